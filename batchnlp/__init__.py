@@ -1,0 +1,1 @@
+"""Values and exact sparse derivatives for batches of nonlinear programs."""

@@ -1,0 +1,1 @@
+"""The CPU back end: explicit vector lanes, on a pool of native threads."""
