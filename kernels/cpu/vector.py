@@ -22,19 +22,10 @@ def splat(builder: ir.IRBuilder, scalar: ir.Value, width: int) -> Vector:
     return Vector(builder, builder.shuffle_vector(first, undefined, ir.VectorType(index, width)(None)))
 
 
-def call_intrinsic(builder: ir.IRBuilder, name: str, *arguments: ir.Value) -> ir.Value:
-    """Call `llvm.<name>`, whose arguments and result share one floating-point scalar or vector type."""
-    kind = arguments[0].type
-    is_vector = isinstance(kind, ir.VectorType)
-    suffix = f"v{kind.count}{kind.element.intrinsic_name}" if is_vector else kind.intrinsic_name
-    signature = ir.FunctionType(kind, [kind] * len(arguments))
-    return builder.call(builder.module.declare_intrinsic(f"llvm.{name}.{suffix}", fnty=signature), arguments)
-
-
 @lru_cache(maxsize=1024)
-def _float_constant(dtype: type[np.floating], width: int, hexadecimal: str) -> ir.Constant:
+def _float_constant(is_double: bool, width: int, hexadecimal: str) -> ir.Constant:
     # Cached because formatting constants is most of the cost of tracing; keyed by text as 0.0 == -0.0.
-    element = ir.DoubleType() if dtype is np.float64 else ir.FloatType()
+    element, dtype = (ir.DoubleType(), np.float64) if is_double else (ir.FloatType(), np.float32)
     with np.errstate(over="ignore"):
         rounded = float(dtype(float.fromhex(hexadecimal)))
     return ir.Constant(ir.VectorType(element, width), [element(rounded)] * width)
@@ -107,6 +98,10 @@ class Bits(_Lanes):
     def __rshift__(self, count: int) -> Bits:
         return self._apply(self.builder.lshr, count)
 
+    def nonzero(self) -> Mask:
+        """Tell which lanes have any bit set."""
+        return Mask(self.builder, self.builder.icmp_unsigned("!=", self.value, self.value.type(None)))
+
     def top_bit(self) -> Mask:
         """Tell which lanes have their highest bit, the sign of a float, set."""
         return Mask(self.builder, self.builder.icmp_signed("<", self.value, self.value.type(None)))
@@ -120,10 +115,10 @@ class Vector(_Lanes):
 
     _flags: ClassVar[tuple[str, ...]] = ("contract",)
 
-    def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
+    def __init__(self, builder: ir.IRBuilder, value: ir.Value, memo: dict[str, Any] | None = None) -> None:
         super().__init__(builder, value)
         # Work that several functions of this value share. It is valid wherever its first use dominates.
-        self.memo: dict[str, Any] = {}
+        self.memo = {} if memo is None else memo
 
     @property
     def dtype(self) -> type[np.floating]:
@@ -132,11 +127,16 @@ class Vector(_Lanes):
 
     def constant(self, number: float) -> Self:
         """Return `number` in every lane of a vector of this type."""
-        return self._like(_float_constant(self.dtype, self.width, float(number).hex()))
+        return self._like(_float_constant(self.dtype is np.float64, self.width, float(number).hex()))
 
     def intrinsic(self, name: str, *others: Vector | float) -> Self:
         """Apply `llvm.<name>` to this vector and `others`."""
-        return self._like(call_intrinsic(self.builder, name, self.value, *map(self._operand, others)))
+        kind, arguments = self.value.type, [self.value, *map(self._operand, others)]
+        symbol = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+        callee = self.builder.module.declare_intrinsic(
+            symbol, fnty=ir.FunctionType(kind, [kind] * len(arguments))
+        )
+        return self._like(self.builder.call(callee, arguments))
 
     def bits(self) -> Bits:
         """Reinterpret the lanes as integers."""

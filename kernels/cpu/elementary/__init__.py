@@ -1,33 +1,53 @@
-"""Elementary functions of a `Vector`, under their NumPy names and with NumPy's special values."""
+"""Elementary functions of a `Vector`, under their NumPy names and with NumPy's special values.
+
+Each is within 4 units in the last place over its whole range, in float64 and in float32.
+"""
 
 from collections.abc import Callable
 
-from llvmlite import ir
-
-from batchnlp.kernels.cpu.vector import Vector
-
-
-def _per_lane(name: str) -> Callable[..., Vector]:
-    def function(*vectors: Vector) -> Vector:
-        x = vectors[0]
-        builder, element, result = x.builder, x.value.type.element, x.value
-        symbol = name + ("f" if isinstance(element, ir.FloatType) else "")
-        callee = builder.module.declare_intrinsic(
-            symbol, fnty=ir.FunctionType(element, [element] * len(vectors))
-        )
-        for lane in map(ir.IntType(32), range(x.width)):
-            scalars = [builder.extract_element(vector.value, lane) for vector in vectors]
-            result = builder.insert_element(result, builder.call(callee, scalars), lane)
-        return Vector(builder, result)
-
-    return function
+from batchnlp.kernels.cpu.elementary import (
+    error_function,
+    exponential,
+    hyperbolic,
+    inverse_trigonometric,
+    logarithm,
+    power,
+    trigonometric,
+)
+from batchnlp.kernels.cpu.vector import StrictVector, Vector
 
 
-_LIBM = "sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh exp expm1 log log1p log10 erf"
+def _strictly(function: Callable[..., StrictVector]) -> Callable[..., Vector]:
+    """Run `function` with one rounding per operator, so that the caller's arithmetic cannot fuse into it."""
+
+    def traced(*vectors: Vector) -> Vector:
+        result = function(*(StrictVector(x.builder, x.value, x.memo) for x in vectors))
+        return Vector(result.builder, result.value)
+
+    return traced
+
 
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
-    **{name: _per_lane(name.replace("arc", "a")) for name in _LIBM.split()},
-    "power": _per_lane("pow"),
+    "sin": _strictly(trigonometric.sin),
+    "cos": _strictly(trigonometric.cos),
+    "tan": _strictly(trigonometric.tan),
+    "arcsin": _strictly(inverse_trigonometric.arcsin),
+    "arccos": _strictly(inverse_trigonometric.arccos),
+    "arctan": _strictly(inverse_trigonometric.arctan),
+    "arctan2": _strictly(inverse_trigonometric.arctan2),
+    "sinh": _strictly(hyperbolic.sinh),
+    "cosh": _strictly(hyperbolic.cosh),
+    "tanh": _strictly(hyperbolic.tanh),
+    "arcsinh": _strictly(hyperbolic.arcsinh),
+    "arccosh": _strictly(hyperbolic.arccosh),
+    "arctanh": _strictly(hyperbolic.arctanh),
+    "exp": _strictly(exponential.exp),
+    "expm1": _strictly(exponential.expm1),
+    "log": _strictly(logarithm.log),
+    "log1p": _strictly(logarithm.log1p),
+    "log10": _strictly(logarithm.log10),
+    "power": _strictly(power.power),
+    "erf": _strictly(error_function.erf),
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "floor": lambda x: x.intrinsic("floor"),
     "ceil": lambda x: x.intrinsic("ceil"),
