@@ -1,0 +1,1 @@
+"""What users write models with: shaped expressions, their functions, and `Model`."""

@@ -1,0 +1,257 @@
+"""`Expr`: an array of one instance, with NumPy's shapes, broadcasting and indexing."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import ArrayLike, NDArray
+
+from batchnlp.graph import build
+from batchnlp.graph.nodes import Integers, Node, Packed
+from batchnlp.modelling.blocks import Block, newest
+from batchnlp.modelling.printing import describe
+from batchnlp.modelling.stable import stable_apply
+
+Axis = int | tuple[int, ...] | None
+Shape = tuple[int, ...]
+
+
+def _arithmetic(op: str) -> tuple[Callable[..., "Expr"], Callable[..., "Expr"]]:
+    return (lambda a, b: elementwise(op, a, b)), (lambda a, b: elementwise(op, b, a))
+
+
+class Expr:
+    """A symbolic array. It comes from `Model.variable`, `Model.parameter` and arithmetic on those."""
+
+    def __init__(self, node: Node, shape: Shape, block: Block | None, is_condition: bool = False) -> None:
+        self.node = node
+        self.shape = shape
+        self.block = block
+        self.is_condition = is_condition
+
+    @property
+    def size(self) -> int:
+        return self.node.size
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @cached_property
+    def positions(self) -> Integers:
+        """Each element's place in the flat node; NumPy rearranges these on our behalf."""
+        return np.arange(self.size).reshape(self.shape)
+
+    def rearranged(self, positions: Integers) -> "Expr":
+        return Expr(build.gather(self.node, positions), positions.shape, self.block, self.is_condition)
+
+    def broadcast_to(self, shape: Shape) -> "Expr":
+        return self if shape == self.shape else self.rearranged(np.broadcast_to(self.positions, shape))
+
+    def __getitem__(self, key: Any) -> "Expr":
+        if any(isinstance(item, Expr) for item in (key if isinstance(key, tuple) else [key])):
+            raise TypeError(f"an index of {self.brief} must be constant; to choose by value, use where()")
+        try:
+            return self.rearranged(np.asarray(self.positions[key]))
+        except IndexError as error:
+            raise IndexError(f"{self.brief} has shape {self.shape}: {error}") from None
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise TypeError(
+            "expressions cannot be assigned into; build one with concatenate(), stack() or where()"
+        )
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"{self.brief} is a scalar and has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Expr"]:
+        return (self[i] for i in range(len(self)))
+
+    def reshape(self, *shape: Any) -> "Expr":
+        try:
+            return Expr(self.node, self.positions.reshape(*shape).shape, self.block, self.is_condition)
+        except ValueError as error:
+            raise ValueError(f"{self.brief} has shape {self.shape}: {error}") from None
+
+    def ravel(self) -> "Expr":
+        return self.reshape(self.size)
+
+    flatten = ravel
+
+    def transpose(self, *axes: Any) -> "Expr":
+        return self.rearranged(self.positions.transpose(*axes))
+
+    @property
+    def T(self) -> "Expr":
+        return self.transpose()
+
+    def reduction(self, axis: Axis, keepdims: bool) -> tuple[Shape, Integers]:
+        """The shape after reducing over `axis`, and the place there of each element."""
+        axes = range(self.ndim) if axis is None else normalize_axis_tuple(axis, self.ndim)
+        kept = tuple(1 if i in axes else length for i, length in enumerate(self.shape))
+        target = np.broadcast_to(np.arange(math.prod(kept)).reshape(kept), self.shape).ravel()
+        return kept if keepdims else tuple(n for i, n in enumerate(self.shape) if i not in axes), target
+
+    def sum(self, axis: Axis = None, *, keepdims: bool = False) -> "Expr":
+        shape, target = self.reduction(axis, keepdims)
+        return Expr(build.scatter(math.prod(shape), [(self.node, target)]), shape, self.block)
+
+    def mean(self, axis: Axis = None, *, keepdims: bool = False) -> "Expr":
+        total = self.sum(axis, keepdims=keepdims)
+        if total.size and not self.size:
+            raise ValueError(f"the mean over no elements is undefined (shape {self.shape}, axis {axis})")
+        return total / (self.size // max(total.size, 1))
+
+    __add__, __radd__ = _arithmetic("add")
+    __sub__, __rsub__ = _arithmetic("sub")
+    __mul__, __rmul__ = _arithmetic("mul")
+    __truediv__, __rtruediv__ = _arithmetic("div")
+    __pow__, __rpow__ = _arithmetic("pow")
+    __and__, __rand__ = _arithmetic("both")
+    __or__, __ror__ = _arithmetic("either")
+    __lt__, __gt__ = _arithmetic("lt")
+    __le__, __ge__ = _arithmetic("le")
+    __eq__ = _arithmetic("eq")[0]  # type: ignore[assignment]
+    __ne__ = _arithmetic("ne")[0]  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> "Expr":
+        return elementwise("neg", self)
+
+    def __pos__(self) -> "Expr":
+        return self
+
+    def __abs__(self) -> "Expr":
+        return elementwise("abs", self)
+
+    def __invert__(self) -> "Expr":
+        return elementwise("eq", self, 0)
+
+    def __matmul__(self, other: Any) -> "Expr":
+        from batchnlp.modelling.products import matmul
+
+        return matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> "Expr":
+        from batchnlp.modelling.products import matmul
+
+        return matmul(other, self)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            f"{self.brief} has no truth value while the model is written. For `if`, use where(); for "
+            "`lower <= expr <= upper`, pass the two bounds separately, as lower= and upper=; "
+            "for `and`, `or`, `min` and `max`, use &, |, minimum() and maximum()"
+        )
+
+    def __float__(self) -> NoReturn:
+        raise TypeError(f"{self.brief} is symbolic, not a number; use batchnlp's functions, not math's")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[np.object_]:
+        # SciPy leaves `sparse @ expr` to us only if it sees a 0-d array of objects.
+        holder = np.empty((), object)
+        holder[()] = self
+        return holder
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> "Expr":
+        from batchnlp.modelling.numpy_dispatch import call_ufunc
+
+        return call_ufunc(ufunc, method, args, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        from batchnlp.modelling.numpy_dispatch import call_function
+
+        return call_function(function, args, options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (Packed([self.node]), self.shape, self.block, self.is_condition)
+
+    def __str__(self) -> str:
+        return describe(self.node, self.block.history if self.block else [])
+
+    def __repr__(self) -> str:
+        return f"Expr({self}, shape={self.shape})"
+
+    @property
+    def brief(self) -> str:
+        """The start of the formula, for messages."""
+        text = str(self)
+        return f"`{text}`" if len(text) <= 60 else f"`{text[:59]}…`"
+
+
+def _restore(nodes: tuple[Node], *rest: Any) -> Expr:
+    return Expr(nodes[0], *rest)
+
+
+def real_array(value: ArrayLike, what: str) -> NDArray[np.float64]:
+    """A float64 copy of `value`, or an error that names `what`."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        got = type(value).__name__ if array.dtype.kind == "O" else f"values of type {array.dtype}"
+        hint = "; a sparse matrix works with @ only" if hasattr(value, "tocsr") else ""
+        raise TypeError(f"{what} must hold real numbers, got {got}{hint}")
+    return array.astype(np.float64)
+
+
+def as_expr(value: Any, what: str = "an operand") -> Expr:
+    """`value` itself, a constant, or a stack of a list that holds expressions."""
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, float | int):
+        return Expr(build.filled(value, 1), (), None)
+    if isinstance(value, list | tuple) and _holds_expression(value):
+        return join(np.stack, value, 0)
+    array = real_array(value, what)
+    return Expr(build.constant(array), array.shape, None)
+
+
+def _holds_expression(items: list[Any] | tuple[Any, ...]) -> bool:
+    return any(isinstance(i, Expr) or (isinstance(i, list | tuple) and _holds_expression(i)) for i in items)
+
+
+def elementwise(op: str, *values: Any) -> Expr:
+    """The operator `op` of the table, on broadcast operands."""
+    args = [as_expr(value) for value in values]
+    if op in ("both", "either"):
+        args = [arg if arg.is_condition else elementwise("ne", arg, 0) for arg in args]
+    shapes = {arg.shape for arg in args}
+    try:
+        shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    except ValueError:
+        described = " and ".join(f"{arg.brief} of shape {arg.shape}" for arg in args)
+        raise ValueError(f"cannot broadcast {described} together") from None
+    node = stable_apply(op, *(arg.broadcast_to(shape).node for arg in args))
+    is_condition = op in ("lt", "le", "eq", "ne", "both", "either")
+    return Expr(node, shape, newest(*(arg.block for arg in args)), is_condition)
+
+
+def join(arrange: Callable[..., Integers], values: Any, *args: Any, **options: Any) -> Expr:
+    """Put expressions together as the NumPy function `arrange` does with arrays."""
+    pieces = [as_expr(value) for value in values]
+    starts = np.cumsum([0, *(piece.size for piece in pieces)])
+    try:
+        sources = arrange([piece.positions + starts[i] for i, piece in enumerate(pieces)], *args, **options)
+    except ValueError as error:
+        shapes = ", ".join(str(piece.shape) for piece in pieces[:8])
+        raise ValueError(f"cannot {arrange.__name__} expressions of shapes {shapes}: {error}") from None
+    target = np.empty(sources.size, np.int64)
+    target[sources.ravel()] = np.arange(sources.size)
+    parts = [(piece.node, target[starts[i] : starts[i + 1]]) for i, piece in enumerate(pieces)]
+    return Expr(build.scatter(sources.size, parts), sources.shape, newest(*(p.block for p in pieces)))
+
+
+def as_count(value: Any, what: str) -> int:
+    """`value` as a non-negative integer, or an error that names `what`."""
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{what} must be an integer, got {value!r}") from None
+    if count < 0:
+        raise ValueError(f"{what} must not be negative, got {count}")
+    return count
