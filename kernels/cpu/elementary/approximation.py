@@ -23,10 +23,10 @@ def polynomial(x: StrictVector, table: Coefficients) -> StrictVector:
     coefficients = table[x.dtype]
     if len(coefficients) <= _LONGEST_CHAIN:
         return _horner(x, coefficients)
-    # The constant term joins last, so that only one rounding is as large as the result's.
+    # Even and odd terms cancel where signs alternate, so the two largest join last, one at a time.
     square = x * x
-    rest = _horner(square, coefficients[2::2]).muladd(x, _horner(square, coefficients[1::2]))
-    return rest.muladd(x, coefficients[0])
+    rest = _horner(square, coefficients[3::2]).muladd(x, _horner(square, coefficients[2::2]))
+    return rest.muladd(x, coefficients[1]).muladd(x, coefficients[0])
 
 
 def _horner(x: StrictVector, coefficients: Sequence[float]) -> StrictVector:
