@@ -1,1 +1,21 @@
 """Ready-made models, and readers of model files."""
+
+from batchnlp.problems.dc3 import dc3_samples
+from batchnlp.problems.library import LIBRARY, Problem
+from batchnlp.problems.loading import load, load_grid
+from batchnlp.problems.power.ac_opf import ac_opf
+from batchnlp.problems.power.dc_opf import dc_opf
+from batchnlp.problems.power.grid import Grid
+from batchnlp.problems.power.synthetic import generate_grid
+
+__all__ = [
+    "LIBRARY",
+    "Grid",
+    "Problem",
+    "ac_opf",
+    "dc3_samples",
+    "dc_opf",
+    "generate_grid",
+    "load",
+    "load_grid",
+]

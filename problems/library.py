@@ -1,0 +1,78 @@
+"""The table of built-in problems."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import batchnlp as bn
+from batchnlp.problems.dc3 import dc3
+from batchnlp.problems.luksan_vlcek import luksan_vlcek
+from batchnlp.problems.optimal_control import optimal_control
+from batchnlp.problems.portfolio import portfolio
+from batchnlp.problems.power.ac_opf import ac_opf
+from batchnlp.problems.power.dc_opf import dc_opf
+from batchnlp.problems.power.synthetic import generate_grid
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A built-in problem. `build` takes the size, if the user gives one, and the options of `load`."""
+
+    usage: str
+    summary: str
+    build: Callable[..., bn.Model]
+    smallest: int
+    largest: int
+
+
+def _on_generated_grid(formulation: Callable[..., bn.Model]) -> Callable[..., bn.Model]:
+    def build(buses: int = 100, *, seed: int = 0, **options: Any) -> bn.Model:
+        return formulation(generate_grid(buses, seed=seed), **options)
+
+    return build
+
+
+_PROBLEMS = [
+    Problem(
+        "ac-opf[:BUSES]",
+        "AC optimal power flow on a generated grid; θ is the loads",
+        _on_generated_grid(ac_opf),
+        2,
+        1_000_000,
+    ),
+    Problem(
+        "dc-opf[:BUSES]",
+        "DC optimal power flow on the same grid; θ is the loads",
+        _on_generated_grid(dc_opf),
+        2,
+        1_000_000,
+    ),
+    Problem(
+        "luksan-vlcek[:N]",
+        "Constrained chained Rosenbrock function; θ is its coefficients",
+        luksan_vlcek,
+        3,
+        10_000_000,
+    ),
+    Problem("dc3[:N]", "The convex QP of the DC3 benchmark; θ is the right-hand side", dc3, 2, 2000),
+    Problem(
+        "dc3-nonconvex[:N]", "The same with a sine in the objective", partial(dc3, convex=False), 2, 2000
+    ),
+    Problem(
+        "optimal-control[:STEPS]",
+        "Flight of a planar quadrotor; θ is the initial state and the target",
+        optimal_control,
+        1,
+        1_000_000,
+    ),
+    Problem(
+        "portfolio[:ASSETS]",
+        "Rebalancing under factor risk; θ is returns, holdings and risk aversion",
+        portfolio,
+        2,
+        1_000_000,
+    ),
+]
+
+LIBRARY: Mapping[str, Problem] = {problem.usage.partition("[")[0]: problem for problem in _PROBLEMS}

@@ -1,0 +1,90 @@
+"""From what a user types to a model: a file, a PGLib case or a built-in name."""
+
+import difflib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import batchnlp as bn
+from batchnlp.problems.library import LIBRARY
+from batchnlp.problems.power.ac_opf import ac_opf
+from batchnlp.problems.power.dc_opf import dc_opf
+from batchnlp.problems.power.grid import Grid
+from batchnlp.problems.power.matpower import read_matpower
+from batchnlp.problems.power.pglib import pglib_path
+from batchnlp.problems.python_file import read_python
+
+_FORMULATIONS = {"ac": ac_opf, "dc": dc_opf}
+
+
+def load(spec: str | os.PathLike[str], **options: Any) -> bn.Model:
+    """The model of a `.m`, `.nl` or `.py` file, of `pglib:CASE`, or of a built-in `name[:size]`.
+
+    The options go to the file's reader or the problem's builder. MATPOWER and PGLib cases take
+    `formulation="ac"` or `"dc"`, and `outages=True`. A file that cannot be read raises `ValueError`.
+    """
+    if path := _file(spec):
+        return _READERS[path.suffix.lower()](path, **options)
+    return _built_in(os.fspath(spec), **options)
+
+
+def load_grid(spec: str | os.PathLike[str]) -> Grid:
+    """The data of a `.m` file or of `pglib:CASE`, for `ac_opf` or `dc_opf`."""
+    path = _file(spec)
+    if path is None or path.suffix.lower() != ".m":
+        raise ValueError(f"a grid comes from a .m file or from pglib:CASE, got {os.fspath(spec)!r}")
+    return read_matpower(path)
+
+
+def _read_case(path: Path, *, formulation: str = "ac", **options: Any) -> bn.Model:
+    build = _FORMULATIONS.get(str(formulation).lower())
+    if build is None:
+        raise ValueError(f"formulation must be one of {', '.join(_FORMULATIONS)}, got {formulation!r}")
+    return build(read_matpower(path), **options)
+
+
+def _read_nl(path: Path, **options: Any) -> bn.Model:
+    from batchnlp.problems.nl import read_nl
+
+    return read_nl(path, **options)
+
+
+_READERS: dict[str, Callable[..., bn.Model]] = {".m": _read_case, ".nl": _read_nl, ".py": read_python}
+
+
+def _file(spec: str | os.PathLike[str]) -> Path | None:
+    """The existing file that `spec` stands for, or None if it does not look like a model file."""
+    if not isinstance(spec, str | os.PathLike):
+        raise TypeError(f"a problem is given by a name or a path, got {type(spec).__name__}")
+    text = os.fspath(spec)
+    scheme, _, case = text.partition(":")
+    if scheme.lower() == "pglib":
+        return pglib_path(case)
+    path = Path(os.path.expanduser(text))
+    if path.suffix.lower() not in _READERS:
+        return None
+    if not os.path.isfile(path):
+        raise ValueError(f"cannot read {path}: {'not a file' if os.path.exists(path) else 'no such file'}")
+    return path
+
+
+def _built_in(spec: str, /, **options: Any) -> bn.Model:
+    name, colon, size = spec.strip().partition(":")
+    problem = LIBRARY.get(name.lower().replace("_", "-"))
+    if problem is None:
+        close = difflib.get_close_matches(name.lower(), LIBRARY, n=1)
+        hint = f" (did you mean {close[0]}?)" if close else ""
+        raise ValueError(
+            f"unknown problem {spec!r}{hint}; give a file ending in {', '.join(_READERS)}, "
+            f"or pglib:CASE, or one of {', '.join(LIBRARY)}"
+        )
+    if not colon:
+        return problem.build(**options)
+    if not re.fullmatch(r"\s*[0-9]{1,18}", size) or not problem.smallest <= int(size) <= problem.largest:
+        raise ValueError(
+            f"the size in {problem.usage} must be a whole number "
+            f"from {problem.smallest} to {problem.largest}, got {size[:30]!r}"
+        )
+    return problem.build(int(size), **options)

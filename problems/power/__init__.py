@@ -1,0 +1,1 @@
+"""Power grids: their data, where it comes from, and optimal power flow on them."""

@@ -1,0 +1,231 @@
+"""From a MATPOWER case file to a `Grid`, following the conventions of MATPOWER's `caseformat`."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from batchnlp.problems.power.grid import Branches, Buses, Costs, Couplings, DcLines, Generators, Grid
+from batchnlp.problems.power.tables import Table, read_tables
+
+MAX_COST_DEGREE = 20
+_REFERENCE, _ISOLATED = 3, 4
+_PIECEWISE_LINEAR, _POLYNOMIAL = 1, 2
+_FIRST_COST_COLUMN = 4
+# Published curves have rounded points, which bend straight stretches slightly the wrong way.
+_CONVEXITY_TOLERANCE = 1e-4
+
+
+def read_matpower(path: str | Path) -> Grid:
+    """Read a case file of version 1 or 2. A fault raises `ValueError` with the file and the line."""
+    base, tables = read_tables(Path(path))
+    numbering = _Numbering(tables["bus"])
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            generators = _generators(tables["gen"], tables.get("gencost"), numbering, base)
+            grid = Grid(
+                Path(path).stem,
+                base,
+                _buses(tables["bus"].rows(numbering.live), generators.bus[0], base),
+                generators,
+                _branches(tables["branch"], numbering, base),
+                _dc_lines(tables.get("dcline"), tables.get("dclinecost"), numbering, base),
+            )
+    except FloatingPointError as error:
+        raise tables["bus"].error("or a later one has numbers too extreme to convert to per unit") from error
+    if "gencost" not in tables:
+        # Nothing else tells a file without costs from one that was cut off just before them.
+        warnings.warn(f"{path} has no gencost table, so generation costs nothing", stacklevel=2)
+    return grid
+
+
+class _Numbering:
+    """Maps the file's bus numbers to positions among the buses that are in service."""
+
+    def __init__(self, bus: Table) -> None:
+        ids, kind = bus["BUS_I"], bus["BUS_TYPE"]
+        whole = (ids == np.floor(ids)) & (ids >= 0) & (ids < 2**53)
+        bus.require(whole, "{} is not a valid bus number", ids)
+        bus.require(np.isin(kind, range(5)), "the bus type is {}, but must be 1, 2, 3 or 4", kind)
+        self._ids, first = np.unique(ids, return_index=True)
+        bus.require(np.isin(np.arange(len(bus)), first), "bus {} appears a second time", ids)
+        self.live = kind != _ISOLATED
+        self._positions = np.where(self.live, np.cumsum(self.live) - 1, -1)[first]
+
+    def positions(self, table: Table, column: str) -> np.ndarray:
+        """The position of the bus that each row names, or -1 if it is isolated."""
+        ids = table[column]
+        found = np.minimum(np.searchsorted(self._ids, ids), len(self._ids) - 1)
+        table.require(self._ids[found] == ids, "bus {} does not exist", ids)
+        return self._positions[found]
+
+    def in_service(self, table: Table, status: str, *ends: str) -> np.ndarray:
+        """Which rows are switched on and touch no isolated bus."""
+        return np.all([table[status] > 0, *(self.positions(table, end) >= 0 for end in ends)], axis=0)
+
+
+def _buses(bus: Table, default_reference: int, base: float) -> Buses:
+    reference = np.flatnonzero(bus["BUS_TYPE"] == _REFERENCE)
+    if not reference.size:
+        reference = np.array([default_reference])
+    vmin, vmax = bus.interval("VMIN", "VMAX")
+    return Buses(
+        id=bus["BUS_I"].astype(np.int64),
+        pd=bus["PD"] / base,
+        qd=bus["QD"] / base,
+        gs=bus["GS"] / base,
+        bs=bus["BS"] / base,
+        vmin=vmin,
+        vmax=vmax,
+        base_kv=bus["BASE_KV"],
+        reference=reference,
+        reference_angle=np.radians(bus.rows(reference)["VA"]),
+    )
+
+
+def _branches(branch: Table, numbering: _Numbering, base: float) -> Branches:
+    branch = branch.rows(numbering.in_service(branch, "BR_STATUS", "F_BUS", "T_BUS"))
+    if not len(branch):
+        raise branch.error("has no branch in service")
+    impedance = branch["BR_R"] + 1j * branch["BR_X"]
+    branch.require(
+        abs(impedance) > 1e-100, "the impedance is zero; merge the two buses or give it a reactance"
+    )
+    rate = branch.limit("RATE_A")
+    branch.require(rate >= 0, "RATE_A is {}, but must be positive, or 0 for no limit", rate)
+    tap = np.where(branch["TAP"] == 0, 1.0, branch["TAP"])
+    branch.require(abs(tap) > 1e-100, "the tap ratio is {}", tap)
+    low, high = branch.interval("ANGMIN", "ANGMAX")
+    free = (low == 0) & (high == 0)
+    return Branches(
+        from_bus=numbering.positions(branch, "F_BUS"),
+        to_bus=numbering.positions(branch, "T_BUS"),
+        impedance=impedance,
+        charging=branch["BR_B"],
+        tap=tap,
+        shift=np.radians(branch["SHIFT"]),
+        rate=np.where(rate == 0, np.inf, rate / base),
+        angle_min=np.where(free | (low <= -360), -np.inf, np.radians(low)),
+        angle_max=np.where(free | (high >= 360), np.inf, np.radians(high)),
+    )
+
+
+def _generators(gen: Table, gencost: Table | None, numbering: _Numbering, base: float) -> Generators:
+    count = len(gen)
+    live = np.flatnonzero(numbering.in_service(gen, "GEN_STATUS", "GEN_BUS"))
+    if not live.size:
+        raise gen.error("has no generator in service")
+    p_cost = q_cost = Costs()
+    if gencost is not None:
+        if len(gencost) not in (count, 2 * count):
+            raise gencost.error(
+                f"has {len(gencost)} rows for {count} generator(s); it needs {count}, "
+                f"or {2 * count} with reactive costs"
+            )
+        p_cost = _costs(gencost.rows(live), base)
+        if len(gencost) > count:
+            q_cost = _costs(gencost.rows(count + live), base)
+    gen = gen.rows(live)
+    pmin, pmax = gen.interval("PMIN", "PMAX")
+    qmin, qmax = gen.interval("QMIN", "QMAX")
+    return Generators(
+        bus=numbering.positions(gen, "GEN_BUS"),
+        pmin=pmin / base,
+        pmax=pmax / base,
+        qmin=qmin / base,
+        qmax=qmax / base,
+        p_cost=p_cost,
+        q_cost=q_cost,
+        capability=_capability_curves(gen, base),
+        power_factor=_load_power_factors(gen),
+    )
+
+
+def _capability_curves(gen: Table, base: float) -> Couplings:
+    """The output lies between the line through the two QCMAX points and that through the QCMIN points."""
+    curved = np.flatnonzero(gen["PC1"] != gen["PC2"])
+    gen = gen.rows(curved)
+    p1, p2 = np.tile(gen["PC1"], 2), np.tile(gen["PC2"], 2)
+    q1, q2 = (np.concatenate([gen[f"QC{point}MAX"], gen[f"QC{point}MIN"]]) for point in (1, 2))
+    slope = (q2 - q1) / (p2 - p1)
+    scale = np.repeat([1.0, -1.0], len(gen)) / np.hypot(1, slope)
+    return Couplings(np.tile(curved, 2), -slope * scale, scale, (q1 - slope * p1) * scale / base)
+
+
+def _load_power_factors(gen: Table) -> Couplings:
+    """A generator that can only consume is a dispatchable load, whose limits fix its power factor."""
+    reactive = (gen.limit("QMIN") != 0) | (gen.limit("QMAX") != 0)
+    loads = np.flatnonzero((gen.limit("PMIN") < 0) & (gen.limit("PMAX") == 0) & reactive)
+    gen = gen.rows(loads)
+    gen.require(
+        (gen.limit("QMIN") == 0) | (gen.limit("QMAX") == 0),
+        "PMIN < 0 and PMAX = 0 make this a dispatchable load, whose QMIN or QMAX must be 0",
+    )
+    p, q = gen["PMIN"], gen["QMIN"] + gen["QMAX"]
+    return Couplings(loads, q / np.hypot(p, q), -p / np.hypot(p, q), np.zeros(len(gen)))
+
+
+def _costs(cost: Table, base: float) -> Costs:
+    kind, count, data = cost["MODEL"], cost["NCOST"], cost.values[:, _FIRST_COST_COLUMN:]
+    piecewise = kind == _PIECEWISE_LINEAR
+    cost.require(piecewise | (kind == _POLYNOMIAL), "the cost model is {}, but must be 1 or 2", kind)
+    cost.require((count == np.floor(count)) & (count >= 2 * piecewise), "NCOST cannot be {}", count)
+    cost.require(
+        count <= data.shape[1] / (1 + piecewise),
+        f"NCOST is {{}}, but only {data.shape[1]} numbers follow",
+        count,
+    )
+    count = count.astype(int)
+    used = np.arange(data.shape[1]) < (count * (1 + piecewise))[:, None]
+    cost.require((np.isfinite(data) | ~used).all(axis=1), "a cost is not finite")
+    cost.require(piecewise | (count <= MAX_COST_DEGREE + 1), f"the degree is above {MAX_COST_DEGREE}")
+
+    row, column = np.nonzero(used & ~piecewise[:, None])
+    degree = count[row] - 1 - column
+    polynomial = np.zeros((len(cost), degree.max(initial=0) + 1))
+    polynomial[row, degree] = data[row, column] * base**degree
+
+    owner, point = np.nonzero(used[:, 2::2] & piecewise[:, None])
+    p0, cost0, p1, cost1 = (data[owner, 2 * point + offset] for offset in range(4))
+    segments = replace(cost, row_lines=cost.row_lines[owner])  # only to place errors
+    segments.require(
+        p1 > p0, "the points of a piecewise-linear cost must increase, but {} follows {}", p1, p0
+    )
+    slope = (cost1 - cost0) / (p1 - p0)
+    # The model takes the largest segment, which is the curve itself only if that is convex.
+    overshoot = np.where(point > 0, np.roll(slope, 1) - slope, 0) * (p1 - p0)
+    convex = overshoot <= _CONVEXITY_TOLERANCE * np.maximum(abs(cost0), abs(cost1))
+    segments.require(convex, "a piecewise-linear cost must be convex, but its slope falls at {} MW", p0)
+    return Costs(polynomial, owner, slope * base, cost0 - slope * p0)
+
+
+def _dc_lines(line: Table | None, cost: Table | None, numbering: _Numbering, base: float) -> DcLines | None:
+    if line is None:
+        return None
+    if cost is not None and len(cost) != len(line):
+        raise cost.error(f"has {len(cost)} rows for {len(line)} DC line(s)")
+    live = numbering.in_service(line, "BR_STATUS", "F_BUS", "T_BUS")
+    if not live.any():
+        return None
+    line = line.rows(live)
+    loss0, loss1 = line["LOSS0"], line["LOSS1"]
+    line.require(loss1 < 1, "LOSS1 is {}, but must be below 1", loss1)
+    # A limit applies at the sending end, which for a negative flow is the "to" end.
+    pmin, pmax = (np.where(p < 0, (p + loss0) / (1 - loss1), p) for p in line.interval("PMIN", "PMAX"))
+    line.require(pmin <= pmax, "the losses leave no flow between PMIN and PMAX")
+    qmin_from, qmax_from = line.interval("QMINF", "QMAXF")
+    qmin_to, qmax_to = line.interval("QMINT", "QMAXT")
+    return DcLines(
+        from_bus=numbering.positions(line, "F_BUS"),
+        to_bus=numbering.positions(line, "T_BUS"),
+        pmin=pmin / base,
+        pmax=pmax / base,
+        qmin_from=qmin_from / base,
+        qmax_from=qmax_from / base,
+        qmin_to=qmin_to / base,
+        qmax_to=qmax_to / base,
+        loss0=loss0 / base,
+        loss1=loss1,
+        cost=Costs() if cost is None else _costs(cost.rows(live), base),
+    )
