@@ -1,0 +1,134 @@
+"""The results of the evaluation benchmark, as JSON and as Markdown."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from statistics import geometric_mean
+
+from benchmarks.calls import FIRST_ORDER
+
+CELL_TARGET, MEAN_TARGET = 2, 5
+
+
+@dataclass
+class Cell:
+    """One call of one workload at one batch size. Times are in seconds."""
+
+    workload: str
+    call: str
+    batch: int
+    ours: float
+    ours_allocating: float  # without `out=`
+    transfer: float  # to read the input rows that the call needs, and to fill its output
+    peers: dict[str, float] = field(default_factory=dict)
+    withdrawn: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        """What identifies the cell within a run."""
+        return self.workload, self.call, self.batch
+
+    @property
+    def limit(self) -> float:
+        """The time below which a call counts as bound by memory."""
+        return 1.5 * self.transfer + 30e-6
+
+    @property
+    def ratio(self) -> float:
+        """How many times as fast as the best peer we are; 0 without a peer."""
+        return min(self.peers.values(), default=0) / self.ours
+
+    @property
+    def verdict(self) -> str:
+        """Whether the cell meets its target, and how."""
+        if self.ratio >= CELL_TARGET:
+            return "pass"
+        if self.ours <= self.limit:
+            return "pass (limit)"
+        return "**miss**" if self.peers else "–"
+
+
+@dataclass
+class Run:
+    """The cells of a run, and what they ran on."""
+
+    device: str
+    dtype: str
+    hardware: str
+    versions: str
+    notes: list[str] = field(default_factory=list)
+    cells: list[Cell] = field(default_factory=list)
+
+    def save(self, path: Path) -> None:
+        """Write the run as JSON."""
+        path.write_text(json.dumps(asdict(self), indent=1), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: Path) -> "Run":
+        """Read what `save` wrote."""
+        fields = json.loads(path.read_text(encoding="utf-8"))
+        return cls(**fields | {"cells": [Cell(**cell) for cell in fields["cells"]]})
+
+    def markdown(self) -> str:
+        """The table, worst ratio first, with the means and the notes under it."""
+        cells = sorted(self.cells, key=lambda cell: (cell.ratio, cell.limit / cell.ours))
+        paragraphs = [
+            f"{self.dtype} on {self.hardware}. {self.versions}. Median times in milliseconds.",
+            *self.notes,
+            table([self.row(cell) for cell in cells]),
+            _summary("First order", [cell for cell in cells if cell.call in FIRST_ORDER]),
+            _summary("Second order and products", [cell for cell in cells if cell.call not in FIRST_ORDER]),
+            "\n".join(
+                f"- Not run for {cell.workload} {cell.call} at B = {cell.batch}: {name} ({reason})."
+                for cell in self.cells
+                for name, reason in cell.withdrawn.items()
+            ),
+        ]
+        return "\n\n".join(filter(None, paragraphs))
+
+    def row(self, cell: Cell) -> dict[str, str]:
+        """The cell's line of the table, by heading."""
+        best = min(cell.peers, key=cell.peers.__getitem__, default=None)
+        row = {
+            "workload": cell.workload,
+            "call": cell.call,
+            "B": str(cell.batch),
+            "ours": milliseconds(cell.ours),
+            "without `out=`": milliseconds(cell.ours_allocating),
+            "best peer": milliseconds(cell.peers[best]) if best else "–",
+            "which": best or "–",
+            "ratio": f"{cell.ratio:.2f}" if best else "–",
+            "limit": milliseconds(cell.limit),
+        }
+        if self.device == "cuda":
+            row["of copy bandwidth"] = f"{cell.transfer / cell.ours:.0%}"
+        return row | {"verdict": cell.verdict}
+
+
+def _summary(group: str, cells: list[Cell]) -> str:
+    compared = [cell for cell in cells if cell.peers]
+    if not compared:
+        return ""
+    mean = geometric_mean(cell.ratio for cell in compared)
+    passed = sum(cell.verdict.startswith("pass") for cell in compared)
+    return (
+        f"{group}: geometric mean {mean:.2f}× ({'pass' if mean >= MEAN_TARGET else '**miss**'}, target "
+        f"{MEAN_TARGET}×); {passed} of {len(compared)} cells reach {CELL_TARGET}× or the limit."
+    )
+
+
+def milliseconds(seconds: float) -> str:
+    """Three significant digits, and no exponent."""
+    return f"{float(f'{seconds * 1e3:.3g}'):g}"
+
+
+def table(rows: Sequence[dict[str, str]]) -> str:
+    """A Markdown table of rows that share their headings."""
+    headings = list(rows[0])
+    return "\n".join(map(table_line, [headings, ["---"] * len(headings), *(row.values() for row in rows)]))
+
+
+def table_line(texts: Iterable[str]) -> str:
+    """One line of a Markdown table."""
+    return f"| {' | '.join(texts)} |"

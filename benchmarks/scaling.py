@@ -1,0 +1,160 @@
+"""How building, compiling and scratch memory grow, and what fusing and dense products cost."""
+
+import argparse
+import inspect
+import multiprocessing
+import os
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import batchnlp as bn
+from batchnlp.problems import load
+from benchmarks.calls import FIRST_ORDER, bind, draw_inputs, relative_difference
+from benchmarks.report import milliseconds, table
+from benchmarks.timing import Cpu, versions
+from benchmarks.workloads import SMALL_WORKLOADS, WORKLOADS
+
+FIVE_OUTPUTS = (*FIRST_ORDER, "lagrangian_hessian")
+BATCHES = (64, 1024)
+
+Rows = Iterator[dict[str, str]]
+
+
+def building(small: bool) -> Rows:
+    """Seconds from a case file to the Jacobian's pattern, and then of its first call, with an empty cache.
+
+    Each case has a process of its own. The target for 13,659 buses is 2 s in all before the first call.
+    """
+    for case in ("case14_ieee", "case30_ieee") if small else ("case118_ieee", "case13659_pegase"):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            times = process.submit(_cold_start, case).result()
+        yield {"case": case} | {step: f"{seconds:.3f}" for step, seconds in times.items()}
+
+
+def _cold_start(case: str) -> dict[str, float]:
+    build = bn.BatchModel  # the name loads the engine, and importing is not building
+    times: dict[str, float] = {}
+
+    def timed(step: str, action: Callable[[], Any]) -> Any:
+        begin = time.perf_counter()
+        result = action()
+        times[step] = time.perf_counter() - begin
+        return result
+
+    with tempfile.TemporaryDirectory() as os.environ["BATCHNLP_CACHE_DIR"]:
+        model = timed("`load`", partial(load, f"pglib:{case}"))
+        batched = timed("`BatchModel`", partial(build, model))
+        timed("`jacobian_structure`", batched.jacobian_structure)
+        times["in all"] = sum(times.values())
+        jacobian = partial(batched.constraints_jacobian, np.tile(batched.start[:, None], 64))
+        timed("first call, B = 64", jacobian)
+        timed("second call", jacobian)
+    return times
+
+
+def scratch(small: bool) -> Rows:
+    """The most memory, in KiB, that any of five calls with `out=` takes beyond its inputs and output.
+
+    Every figure is from the first call of a new `BatchModel` at that size, so buffers that it keeps count.
+    """
+    for name, make in (SMALL_WORKLOADS if small else WORKLOADS).items():
+        workload, row = make(), {"workload": name}
+        model = workload.model()
+        for batch in (64, 256, 1024, 4096):
+            batched = bn.BatchModel(model)
+            inputs = draw_inputs(workload, batched.ncon, batch)
+            peak = max(_peak_bytes(batched, call, inputs) for call in FIVE_OUTPUTS)
+            row[f"B = {batch}"] = f"{peak / 1024:.0f}"
+        yield row
+
+
+def _peak_bytes(batched: Any, call: str, inputs: dict[str, np.ndarray]) -> int:
+    # A narrow call first plans and compiles, which is not scratch memory.
+    narrow = bind(batched, call, {name: values[:, :16].copy() for name, values in inputs.items()})()
+    run = bind(batched, call, inputs, out=np.empty((*narrow.shape[:-1], inputs["x"].shape[1])))
+    tracemalloc.start()
+    try:
+        run()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def fusion(small: bool) -> Rows:
+    """Milliseconds for objective, gradient, constraints, Jacobian and Hessian, into new arrays both ways."""
+    for name, make in (SMALL_WORKLOADS if small else WORKLOADS).items():
+        workload = make()
+        batched = bn.BatchModel(workload.model())
+        for batch in BATCHES:
+            inputs = draw_inputs(workload, batched.ncon, batch)
+            calls = {call: bind(batched, call, inputs) for call in FIVE_OUTPUTS}
+            fused = partial(
+                batched.evaluate, inputs["x"], inputs["theta"], outputs=FIVE_OUTPUTS, y=inputs["y"]
+            )
+            separate = partial(_call_all, calls)
+            for call, values in fused().items():
+                _require_close(values, calls[call]())
+            yield {"workload": name, "B": str(batch)} | _race({"fused": fused, "separate": separate})
+
+
+def _call_all(calls: dict[str, Callable[[], Any]]) -> dict[str, Any]:
+    return {name: call() for name, call in calls.items()}
+
+
+def dense(small: bool) -> Rows:
+    """Milliseconds for the constraints A·x − θ, with a dense 500 × 1,000 matrix, and for NumPy's A @ X alone.
+
+    The target is a ratio of at most 1.2.
+    """
+    rng = np.random.default_rng(0)
+    matrix = rng.normal(size=(50, 100) if small else (500, 1000))
+    model = bn.Model()
+    x, target = model.variable("x", matrix.shape[1]), model.parameter("b", default=np.ones(len(matrix)))
+    model.constraint("fit", matrix @ x - target, lower=0, upper=0)
+    batched = bn.BatchModel(model)
+    for batch in BATCHES:
+        points, theta = rng.normal(size=(batched.nvar, batch)), rng.normal(size=(batched.npar, batch))
+        out = np.empty_like(theta)
+        ours = partial(batched.constraints, points, theta, out=out)
+        ours()
+        _require_close(out, matrix @ points - theta)
+        yield {"B": str(batch)} | _race({"ours": ours, "NumPy": partial(np.matmul, matrix, points, out=out)})
+
+
+def _race(pair: dict[str, Callable[[], object]]) -> dict[str, str]:
+    """Both times, and the first as a share of the second."""
+    first, second = times = [Cpu().median(run, budget=0.3) for run in pair.values()]
+    return dict(zip(pair, map(milliseconds, times), strict=True)) | {"ratio": f"{first / second:.2f}"}
+
+
+def _require_close(values: np.ndarray, reference: np.ndarray) -> None:
+    difference = relative_difference(np.atleast_2d(values), None, np.atleast_2d(reference), None)
+    if not difference <= 1e-10:
+        raise ValueError(f"the two results differ by {difference:.1e} of the largest entry")
+
+
+SECTIONS = {section.__name__: section for section in (building, scratch, fusion, dense)}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Print a Markdown table for each section."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
+    parser.add_argument("--section", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--small", action="store_true", help="tiny models, to try the benchmark itself")
+    options = parser.parse_args(arguments)
+    print(f"float64 on {Cpu().describe()}. {versions()}.")
+    for name in options.section:
+        section = SECTIONS[name]
+        print(f"\n## {name.capitalize()}\n\n{inspect.getdoc(section)}\n")
+        print(table(list(section(options.small))), flush=True)
+
+
+if __name__ == "__main__":
+    main()
