@@ -19,7 +19,7 @@ def portfolio(assets: int = 100, *, seed: int = 0) -> bn.Model:
     exposure = model.variable("exposure", FACTORS, start=loadings.mean(axis=1))
     returns = model.parameter("returns", default=random.normal(0.06, 0.03, assets))
     holdings = model.parameter("holdings", default=np.full(assets, 1 / assets))
-    risk_aversion = model.parameter("risk_aversion", default=np.array([2.0]))[0]
+    risk_aversion = model.parameter("risk_aversion", default=2.0)
 
     trading_cost = IMPACT * ((weights - holdings) ** 2 + SMOOTHING**2) ** 0.75
     gain = returns * weights - trading_cost - risk_aversion * own_variance * weights**2

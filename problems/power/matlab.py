@@ -13,12 +13,16 @@ import numpy as np
 from batchnlp.problems.power.scanner import Scanner
 
 MAX_NESTING = 40
-# Statements may compute this many entries, and as many again for each 100,000 characters of the file.
+# How many numbers the statements may compute: enough for many passes over every table.
 BASE_WORK = 1_000_000
+WORK_PER_CHARACTER = 4
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*+(?:\.[A-Za-z][A-Za-z0-9_]*+)*+")
 _NUMBER = re.compile(r"(?:[0-9]++(?:\.(?![*/^]|\.\.)[0-9]*+)?|\.[0-9]++)(?:[eEdD][-+]?[0-9]++)?")
 _STRING = re.compile(r"""'(?:[^'\n]|'')*+'|"(?:[^"\n]|"")*+\"""")
+_FUNCTION = re.compile(r"function\b")
+_SIGNATURE = re.compile(r"[^\n;,(%]*+(?:\([^\n)]*+\))?")  # people name it after the file, identifier or not
+_END = re.compile(r"end\b")
 _SEPARATOR = re.compile(r"[,;\n]")
 _ROW_END = re.compile(r"[;\n]")
 _SIGN = re.compile(r"[-+]")
@@ -33,8 +37,8 @@ _FUNCTIONS = {
 _OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
 _SUBSET = "a case file may hold only assignments of numbers, tables and arithmetic on them"
 
-# Numbers are always two-dimensional. None stands for text and cell arrays, which can only be stored.
-Value = np.ndarray | None
+# Numbers are always two-dimensional. Text can only be stored; cell arrays and empty structs become "".
+Value = np.ndarray | str
 
 
 class Variable(NamedTuple):
@@ -67,15 +71,15 @@ class _Interpreter:
         self.index_functions = index_functions
         self.variables: dict[str, Variable] = {}
         self.structs: set[str] = set()
-        self.work_left = BASE_WORK + BASE_WORK * len(text) // 100_000
+        self.work_left = BASE_WORK + WORK_PER_CHARACTER * len(text)
         self.depth = 0
         self.in_matrix = False
-        self.last_matrix: tuple[Value, list[int]] = (None, [])
+        self.last_matrix: tuple[Value, list[int]] = ("", [])
 
     def run(self) -> Workspace:
         source = self.source
         self.skip_separators()
-        outputs = self.header() if source.take(re.compile(r"function\b")) else []
+        outputs = self.header() if source.take(_FUNCTION) else []
         self.skip_separators()
         while not source.at_end and self.statement():
             if not source.at_end and not source.take(_SEPARATOR):
@@ -90,7 +94,7 @@ class _Interpreter:
     def header(self) -> list[str]:
         outputs = self.names() if self.source.accept("[") else [self.source.take(_NAME)]
         self.source.expect("=")
-        self.source.take(re.compile(r"[^\n;,(%]*+(?:\([^\n)]*+\))?"))  # file names are not always identifiers
+        self.source.take(_SIGNATURE)
         return outputs
 
     def names(self) -> list[str]:
@@ -126,8 +130,6 @@ class _Interpreter:
                 raise source.unexpected(f"nothing after {name!r}")
         elif name == "return":
             return False
-        elif source.at_end:
-            raise source.unexpected("'='")
         else:
             raise source.error(f"cannot run the statement that starts with {name[:40]!r}: {_SUBSET}", line)
         return True
@@ -138,7 +140,7 @@ class _Interpreter:
         if "." in name:
             self.structs.add(name.partition(".")[0])
         matrix, lines = self.last_matrix
-        rows = 0 if value is None else len(value)
+        rows = 0 if isinstance(value, str) else len(value)
         self.variables[name] = Variable(value, line, np.array(lines if value is matrix else [line] * rows))
 
     def assign_indices(self, line: int) -> None:
@@ -207,11 +209,11 @@ class _Interpreter:
             value = _scalar(float(number.lower().replace("d", "e")))
         elif name := source.take(_NAME):
             value = self.named(name)
-        elif source.take(_STRING):
-            return None
+        elif text := source.take(_STRING):
+            return text[1:-1]
         elif source.peek() == "{":
             source.skip_cell_array()
-            return None
+            value = ""
         elif source.peek() == "[":
             value = self.matrix()
         elif source.accept("("):
@@ -220,7 +222,7 @@ class _Interpreter:
         else:
             raise source.unexpected("a number")
         if not source.after_space and source.accept("'"):
-            return self.numeric(value).T
+            return value if isinstance(value, str) else value.T
         return value
 
     def nested(self, in_matrix: bool) -> Value:
@@ -242,18 +244,20 @@ class _Interpreter:
             if has_arguments:
                 table = self.numeric(value)
                 return table[self.subscripts(table)]
-            if value is not None:
-                self.spend(value.size)
-                return value.copy()  # MATLAB has no aliases
-            return None
+            if isinstance(value, str):
+                return value
+            self.spend(value.size + len(value))
+            return value.copy()  # MATLAB has no aliases
         if has_arguments and name in _FUNCTIONS:
             argument = self.numeric(self.nested(in_matrix=False))
             source.expect(")")
             return _FUNCTIONS[name](argument)
         if not has_arguments and name in _CONSTANTS:
             return _scalar(_CONSTANTS[name])
-        if source.at_end:
-            raise source.unexpected("more")
+        if name == "struct" and (not has_arguments or source.accept(")")):
+            return ""
+        if self.in_matrix and source.peek() == "=":
+            raise source.error("the table before this statement is not closed with ']'")
         raise source.error(f"{name[:40]!r} is not defined: {_SUBSET}")
 
     def subscripts(self, table: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -279,7 +283,7 @@ class _Interpreter:
         return index
 
     def positions(self, length: int) -> np.ndarray:
-        if self.source.take(re.compile(r"end\b")):
+        if self.source.take(_END):
             return np.arange(max(length - 1, 0), length)
         index = self.numeric(self.nested(in_matrix=False)).ravel(order="F")
         valid = (index >= 1) & (index <= length) & (index == np.floor(index))
@@ -299,7 +303,7 @@ class _Interpreter:
             if source.take(_ROW_END):
                 continue
             block, block_lines = source.take_plain_rows() or self.row(opened)
-            if block is None:
+            if isinstance(block, str):
                 has_text = True
             elif block.size:
                 if blocks and block.shape[1] != blocks[0].shape[1]:
@@ -308,7 +312,7 @@ class _Interpreter:
                 blocks.append(block)
                 lines += block_lines
         if has_text:
-            return None
+            return ""
         value = np.concatenate(blocks) if blocks else np.empty((0, 0))
         self.last_matrix = (value, lines)
         return value
@@ -324,17 +328,15 @@ class _Interpreter:
             entries.append(self.nested(in_matrix=True))
             if source.accept(","):
                 tight_comma |= not source.after_space and source.peek().isdigit()
-            elif source.peek() == "=":
-                raise source.error(f"the table that opens on line {opened} is not closed with ']'")
             elif source.peek() not in (";", "\n", "]", ""):
                 if not source.after_space:
                     raise source.unexpected("a space or a comma")
                 blank_separator = True
         if tight_comma and blank_separator:
             raise source.error("this row seems to have decimal commas; write decimal points", line)
-        parts = [entry for entry in entries if entry is not None]
+        parts = [entry for entry in entries if not isinstance(entry, str)]
         if len(parts) < len(entries):
-            return None, [line]
+            return "", [line]
         parts = [part for part in parts if part.size]
         if len({len(part) for part in parts}) > 1:
             raise source.error("the parts of this row differ in height", line)
@@ -352,7 +354,7 @@ class _Interpreter:
         return _OPERATORS[operator[-1]](a, b)
 
     def numeric(self, value: Value) -> np.ndarray:
-        if value is None:
+        if isinstance(value, str):
             raise self.source.error("expected numbers, found text or a cell array")
         return value
 

@@ -21,19 +21,15 @@ def read_matpower(path: str | Path) -> Grid:
     """Read a case file of version 1 or 2. A fault raises `ValueError` with the file and the line."""
     base, tables = read_tables(Path(path))
     numbering = _Numbering(tables["bus"])
-    try:
-        with np.errstate(all="raise", under="ignore"):
-            generators = _generators(tables["gen"], tables.get("gencost"), numbering, base)
-            grid = Grid(
-                Path(path).stem,
-                base,
-                _buses(tables["bus"].rows(numbering.live), generators.bus[0], base),
-                generators,
-                _branches(tables["branch"], numbering, base),
-                _dc_lines(tables.get("dcline"), tables.get("dclinecost"), numbering, base),
-            )
-    except FloatingPointError as error:
-        raise tables["bus"].error("or a later one has numbers too extreme to convert to per unit") from error
+    generators = _generators(tables["gen"], tables.get("gencost"), numbering, base)
+    grid = Grid(
+        Path(path).stem,
+        base,
+        _buses(tables["bus"].rows(numbering.live), generators.bus[0], base),
+        generators,
+        _branches(tables["branch"], numbering, base),
+        _dc_lines(tables.get("dcline"), tables.get("dclinecost"), numbering, base),
+    )
     if "gencost" not in tables:
         # Nothing else tells a file without costs from one that was cut off just before them.
         warnings.warn(f"{path} has no gencost table, so generation costs nothing", stacklevel=2)
@@ -89,13 +85,9 @@ def _branches(branch: Table, numbering: _Numbering, base: float) -> Branches:
     if not len(branch):
         raise branch.error("has no branch in service")
     impedance = branch["BR_R"] + 1j * branch["BR_X"]
-    branch.require(
-        abs(impedance) > 1e-100, "the impedance is zero; merge the two buses or give it a reactance"
-    )
+    branch.require(impedance != 0, "the impedance is zero; merge the two buses or give it a reactance")
     rate = branch.limit("RATE_A")
     branch.require(rate >= 0, "RATE_A is {}, but must be positive, or 0 for no limit", rate)
-    tap = np.where(branch["TAP"] == 0, 1.0, branch["TAP"])
-    branch.require(abs(tap) > 1e-100, "the tap ratio is {}", tap)
     low, high = branch.interval("ANGMIN", "ANGMAX")
     free = (low == 0) & (high == 0)
     return Branches(
@@ -103,11 +95,11 @@ def _branches(branch: Table, numbering: _Numbering, base: float) -> Branches:
         to_bus=numbering.positions(branch, "T_BUS"),
         impedance=impedance,
         charging=branch["BR_B"],
-        tap=tap,
+        tap=np.where(branch["TAP"] == 0, 1.0, branch["TAP"]),
         shift=np.radians(branch["SHIFT"]),
         rate=np.where(rate == 0, np.inf, rate / base),
-        angle_min=np.where(free | (low <= -360), -np.inf, np.radians(low)),
-        angle_max=np.where(free | (high >= 360), np.inf, np.radians(high)),
+        angle_min=np.where(free | (abs(low) >= 360), -np.inf, np.radians(low)),
+        angle_max=np.where(free | (abs(high) >= 360), np.inf, np.radians(high)),
     )
 
 

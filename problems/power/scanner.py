@@ -10,9 +10,9 @@ _SPACE = re.compile(r"(?:[^\S\n]++|[%#][^\n]*+|\.\.\.[^\n]*+\n?)*+")
 _BLOCK_COMMENT_MARK = re.compile(r"^[ \t]*+[%#]([{}])[ \t]*+$", re.MULTILINE)
 _CELL_CONTENT = re.compile(r"""(?:[^{}'"%#.]++|'[^'\n]*+'|"[^"\n]*+"|(?:[%#]|\.\.\.)[^\n]*+|['".])*+""")
 # Taken a few hundred at a time, so that one unusual row sends only its neighbours down the slow path.
-_PLAIN_LINES = re.compile(r"(?:[-+.0-9eEInfNa \t,;]*+(?:%[^\n]*+)?\n){1,256}")
+_PLAIN_ROWS = re.compile(r"(?:[-+.0-9eEInfNa \t,]*+(?:;|(?:%[^\n]*+)?\n)){1,512}")
 _COMMENT = re.compile(r"%[^\n]*+")
-_EMPTY_ENTRY = re.compile(r"[,;\n][ \t]*+,")
+_EMPTY_ENTRY = re.compile(r"(?:^|[,;\n])[ \t]*+,")
 _TIGHT_COMMA = re.compile(r"[0-9],[0-9]")
 _BLANK_SEPARATOR = re.compile(r"[0-9][ \t]++[-+.0-9]")
 
@@ -88,15 +88,14 @@ class Scanner:
         raise self.cut_short("cell array", opened)
 
     def take_plain_rows(self) -> tuple[np.ndarray, list[int]] | None:
-        """Convert the coming lines in bulk, if they are equally long rows of plain numbers.
+        """Convert the coming rows in bulk, if they are equally long and hold plain numbers.
 
         Returns the rows and the line of each, or None where the caller must read entry by entry.
         """
         if self._position < self._irregular_to:
             return None
-        match = _PLAIN_LINES.match(self._text, self._position)
+        match = _PLAIN_ROWS.match(self._text, self._position)
         if not match:
-            self._irregular_to = self._text.find("\n", self._position) % (len(self._text) + 1)
             return None
         self._irregular_to = match.end()
         body = _COMMENT.sub("", match.group())
@@ -119,6 +118,8 @@ class Scanner:
 
     def error(self, message: str, line: int | None = None) -> ValueError:
         """The error for a fault on a line, by default the current one."""
+        if "truncated" not in message and self._text.find("\n", self._position) < 0:
+            message += " (the file ends on this line: is it truncated?)"
         return error_at(self.path, line or self.line, message)
 
     def unexpected(self, wanted: str) -> ValueError:

@@ -9,6 +9,7 @@ from batchnlp.problems.power.matlab import run_matlab
 from batchnlp.problems.power.scanner import error_at
 
 MAX_FILE_BYTES = 500 * 2**20  # the largest PGLib case has 27 MB
+HUGE = 1e30  # larger entries count as infinite and those below 1/HUGE as zero, so no conversion overflows
 
 # MATPOWER's names for the columns of each table, in order. Those after the bar may be left out.
 _LAYOUTS = {
@@ -22,6 +23,9 @@ _LAYOUTS = {
     "dclinecost": "MODEL STARTUP SHUTDOWN NCOST | COST",
 }
 _COLUMNS = {table: layout.replace("|", "").split() for table, layout in _LAYOUTS.items()}
+
+# Version 1 tables of these widths hold the results of a solve where version 2 has further limits.
+_SOLVED_VERSION_1 = {"gen": (14,), "branch": (15, 17)}
 
 # Fields that would change the problem and have no counterpart in the model.
 _UNSUPPORTED = {
@@ -106,25 +110,26 @@ def read_tables(path: Path) -> tuple[float, dict[str, Table]]:
     workspace = run_matlab(_read_text(path), file, _INDEX_FUNCTIONS)
     # Version 1 has plain variables where version 2 has the fields of one struct.
     struct = (workspace.outputs[0] if len(workspace.outputs) == 1 else "mpc") + "."
-    version_2 = {n.removeprefix(struct): v for n, v in workspace.variables.items() if n.startswith(struct)}
-    for name, (value, line, _) in version_2.items():
+    in_struct = {n.removeprefix(struct): v for n, v in workspace.variables.items() if n.startswith(struct)}
+    for name, (value, line, _) in in_struct.items():
         for feature, names in _UNSUPPORTED.items():
-            if (name in names or name.partition(".")[0] in names) and (value is None or value.size):
+            if (name in names or name.partition(".")[0] in names) and np.size(value):
                 raise error_at(file, line, f"{feature} ({struct}{name[:40]}) are not supported")
-    fields = {name.lower(): variable for name, variable in (version_2 or workspace.variables).items()}
+    fields = {name.lower(): variable for name, variable in (in_struct or workspace.variables).items()}
 
     for name in ("baseMVA", "bus", "gen", "branch"):
         if name.lower() not in fields:
             message = f"the file ends without {struct}{name}: it is truncated, or not a MATPOWER case"
             raise error_at(file, workspace.last_line, message)
     base, line, _ = fields["basemva"]
-    if base is None or base.size != 1 or not 0 < base.item() < np.inf:
-        raise error_at(file, line, "baseMVA must be one positive number")
+    if isinstance(base, str) or base.size != 1 or not 1e-9 <= base.item() <= 1e9:
+        raise error_at(file, line, "baseMVA must be one number from 1e-9 to 1e9")
+    version = fields["version"].value if "version" in fields else "2" if in_struct else "1"
 
     tables = {}
     for name in (name for name in _LAYOUTS if name in fields):
         values, line, row_lines = fields[name]
-        if values is None:
+        if isinstance(values, str):
             raise error_at(file, line, f"the {name} table must hold only numbers")
         table = Table(file, name, line, values, row_lines)
         needed = _LAYOUTS[name].split().index("|")
@@ -134,9 +139,10 @@ def read_tables(path: Path) -> tuple[float, dict[str, Table]]:
         elif values.shape[1] < needed:
             raise table.error(f"has {values.shape[1]} columns, but needs at least {needed}")
         else:
-            # In version 1, what follows the required columns is the result of a solve.
-            keep = needed if not version_2 and name in ("gen", "branch") else None
-            tables[name] = replace(table, values=values[:, :keep])
+            if str(version) == "1" and values.shape[1] in _SOLVED_VERSION_1.get(name, ()):
+                values = values[:, :needed]
+            values = np.where(abs(values) > HUGE, np.copysign(np.inf, values), values)
+            tables[name] = replace(table, values=np.where(abs(values) < 1 / HUGE, 0, values))
     return base.item(), tables
 
 
