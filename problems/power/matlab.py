@@ -53,7 +53,8 @@ class Workspace(NamedTuple):
     """What a file leaves behind. A field of a struct is a variable with a dotted name."""
 
     variables: dict[str, Variable]
-    outputs: list[str]  # of the file's function; empty for a script
+    function: str  # empty for a script, as are the outputs
+    outputs: list[str]
     last_line: int
 
 
@@ -79,23 +80,22 @@ class _Interpreter:
     def run(self) -> Workspace:
         source = self.source
         self.skip_separators()
-        outputs = self.header() if source.take(_FUNCTION) else []
+        function, outputs = self.header() if source.take(_FUNCTION) else ("", [])
         self.skip_separators()
         while not source.at_end and self.statement():
             if not source.at_end and not source.take(_SEPARATOR):
                 raise source.unexpected("the end of the statement")
             self.skip_separators()
-        return Workspace(self.variables, outputs, source.line)
+        return Workspace(self.variables, function, outputs, source.line)
 
     def skip_separators(self) -> None:
         while self.source.take(_SEPARATOR):
             pass
 
-    def header(self) -> list[str]:
+    def header(self) -> tuple[str, list[str]]:
         outputs = self.names() if self.source.accept("[") else [self.source.take(_NAME)]
         self.source.expect("=")
-        self.source.take(_SIGNATURE)
-        return outputs
+        return self.source.take(_SIGNATURE), outputs
 
     def names(self) -> list[str]:
         names = []

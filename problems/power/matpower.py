@@ -19,9 +19,11 @@ _CONVEXITY_TOLERANCE = 1e-4
 
 def read_matpower(path: str | Path) -> Grid:
     """Read a case file of version 1 or 2. A fault raises `ValueError` with the file and the line."""
-    base, tables = read_tables(Path(path))
+    function, base, tables = read_tables(Path(path))
     numbering = _Numbering(tables["bus"])
-    generators = _generators(tables["gen"], tables.get("gencost"), numbering, base)
+    # PGLib's model has no dispatchable loads, though some of its generators have the limits of one.
+    has_loads = not function.startswith("pglib_")
+    generators = _generators(tables["gen"], tables.get("gencost"), numbering, base, has_loads)
     grid = Grid(
         Path(path).stem,
         base,
@@ -103,7 +105,9 @@ def _branches(branch: Table, numbering: _Numbering, base: float) -> Branches:
     )
 
 
-def _generators(gen: Table, gencost: Table | None, numbering: _Numbering, base: float) -> Generators:
+def _generators(
+    gen: Table, gencost: Table | None, numbering: _Numbering, base: float, has_loads: bool
+) -> Generators:
     count = len(gen)
     live = np.flatnonzero(numbering.in_service(gen, "GEN_STATUS", "GEN_BUS"))
     if not live.size:
@@ -130,7 +134,7 @@ def _generators(gen: Table, gencost: Table | None, numbering: _Numbering, base: 
         p_cost=p_cost,
         q_cost=q_cost,
         capability=_capability_curves(gen, base),
-        power_factor=_load_power_factors(gen),
+        power_factor=_load_power_factors(gen) if has_loads else Couplings(),
     )
 
 

@@ -104,8 +104,8 @@ class Table:
         return error_at(self.path, self.line, f"the {self.name} table {message}")
 
 
-def read_tables(path: Path) -> tuple[float, dict[str, Table]]:
-    """The MVA base, and those tables of a case file that have rows."""
+def read_tables(path: Path) -> tuple[str, float, dict[str, Table]]:
+    """The name of a case file's function, its MVA base, and those of its tables that have rows."""
     file = str(path)
     workspace = run_matlab(_read_text(path), file, _INDEX_FUNCTIONS)
     # Version 1 has plain variables where version 2 has the fields of one struct.
@@ -143,7 +143,7 @@ def read_tables(path: Path) -> tuple[float, dict[str, Table]]:
                 values = values[:, :needed]
             values = np.where(abs(values) > HUGE, np.copysign(np.inf, values), values)
             tables[name] = replace(table, values=np.where(abs(values) < 1 / HUGE, 0, values))
-    return base.item(), tables
+    return workspace.function, base.item(), tables
 
 
 def _read_text(path: Path) -> str:
