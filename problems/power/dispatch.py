@@ -54,10 +54,13 @@ def add_cost(model: bn.Model, name: str, output: Term, costs: Costs, status: Ter
     if costs.segment_owner.size:
         owner = costs.segment_owner
         owners, position = np.unique(owner, return_inverse=True)
+        # In units of the steepest slope the costs are as large as the powers, which saves solvers many steps.
+        unit = np.abs(costs.segment_slope).max() or 1.0
+        slope, intercept = costs.segment_slope / unit, costs.segment_intercept / unit
         cost = model.variable(f"{name}_cost", len(owners))
-        segment = costs.segment_slope * output[owner] + switched(status[owner], costs.segment_intercept)
+        segment = slope * output[owner] + switched(status[owner], intercept)
         model.constraint(f"{name}_cost_segments", cost[position] - segment, lower=0)
-        model.minimize(bn.sum(cost))
+        model.minimize(unit * bn.sum(cost))
 
 
 def angles(model: bn.Model, grid: Grid) -> Term:
