@@ -1,5 +1,9 @@
 """The names that `import batchnlp as bn` offers."""
 
+from batchnlp.checking import check_derivatives
+from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.evaluation.outputs import TooLargeError
+from batchnlp.kernels.cpu.thread_count import get_num_threads, set_num_threads
 from batchnlp.modelling.expression import Expr
 from batchnlp.modelling.functions import (
     abs,
@@ -44,8 +48,10 @@ from batchnlp.modelling.functions import (
 from batchnlp.modelling.model import Model
 
 __all__ = [
+    "BatchModel",
     "Expr",
     "Model",
+    "TooLargeError",
     "abs",
     "acos",
     "acosh",
@@ -55,6 +61,7 @@ __all__ = [
     "atan2",
     "atanh",
     "ceil",
+    "check_derivatives",
     "concatenate",
     "cos",
     "cosh",
@@ -62,6 +69,7 @@ __all__ = [
     "exp",
     "expm1",
     "floor",
+    "get_num_threads",
     "log",
     "log1p",
     "log10",
@@ -73,6 +81,7 @@ __all__ = [
     "norm",
     "relu",
     "segment_sum",
+    "set_num_threads",
     "sigmoid",
     "sign",
     "sin",

@@ -139,9 +139,13 @@ _ROWS = [
 
 OPERATORS: dict[str, Operator] = {row.name: row for row in _ROWS}
 
-NUMPY_FUNCTIONS = tuple(
-    ["absolute", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "ceil", "cos", "cosh", "exp", "expm1", "floor", "log", "log10", "log1p", "maximum", "minimum", "power", "sin", "sinh", "sqrt", "tan", "tanh", "where"]
+# fmt: off
+NUMPY_FUNCTIONS = (
+    "absolute", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "ceil", "cos",
+    "cosh", "exp", "expm1", "floor", "log", "log10", "log1p", "maximum", "minimum", "power", "sin", "sinh",
+    "sqrt", "tan", "tanh", "where",
 )
+# fmt: on
 
 
 def numpy_namespace(real: Callable[[float], Any]) -> dict[str, Any]:

@@ -89,7 +89,9 @@ def split_only(node: Node) -> tuple[Node | None, Node]:
 
 def _fold(op: str, nodes: Sequence[Any]) -> Node:
     if OPERATORS[op].code is None:
-        return expanded(op, nodes) or filled(0, 0)
+        simpler = expanded(op, nodes)
+        assert simpler is not None
+        return simpler
     with np.errstate(all="ignore"):
         values = _numpy_function(op)(*(node.fields[0].array for node in nodes))
     return filled(values[0], nodes[0].size) if len(values) == 1 else constant(values)
@@ -160,9 +162,20 @@ def scatter(size: int, parts: Iterable[Part], fold: str = "add") -> Node:
             merged[key] = apply("add", merged[key], part) if key in merged else part
     if not merged:
         return filled(0, size)
+    if fold == "maximum" and not any(part.reads for part in merged.values()):
+        return _known_maximum(size, merged)
     if len(merged) == 1 and next(iter(merged)).is_range(size):
         return next(iter(merged.values()))
     return Scatter(size, tuple(merged.values()), fold, tuple(merged))
+
+
+def _known_maximum(size: int, parts: dict[Data, Any]) -> Node:
+    peaks, is_reached = np.full(size + 1, -np.inf), np.zeros(size + 1, bool)
+    for target, part in parts.items():
+        with np.errstate(invalid="ignore"):
+            np.maximum.at(peaks, target.array, part.values)
+        is_reached[target.array] = True
+    return constant(np.where(is_reached, peaks, 0)[:size])
 
 
 def _flattened(parts: Iterable[Part], fold: str) -> Iterable[Part]:

@@ -1,0 +1,135 @@
+"""Scheduling: decide which nodes are stored, in which stage, and in which scratch rows."""
+
+import bisect
+from collections import defaultdict
+
+import numpy as np
+
+from batchnlp.compiler.terms import Location, Store, make_terms
+from batchnlp.graph.build import follow
+from batchnlp.graph.nodes import Apply, Constant, Gather, Input, Node, Product, Scatter, ordered
+from batchnlp.kernels.program import MatrixProduct, Program, Stage
+
+# A value that a later stage needs again is stored if it costs more than this, and else recomputed.
+_CHEAP = 24
+
+
+def schedule(outputs: list[Node]) -> Program:
+    """`outputs` must have been through `plan_sums`."""
+    order = ordered(outputs)
+    inputs = tuple(sorted(node.name for node in order if isinstance(node, Input)))
+    scratch = len(inputs) + len(outputs)
+    timing = _Timing(order)
+
+    writes: list[tuple[Node, int | Node]] = [(node, len(inputs) + i) for i, node in enumerate(outputs)]
+    stores: dict[int, list[tuple[Store, int | Node]]] = defaultdict(list)
+    done: set[Node] = set()
+    while writes or (writes := [(node, node) for node in timing.stored if node not in done]):
+        node, owner = writes.pop()
+        if owner is node:
+            done.add(node)
+        if not (owner is node and isinstance(node, Product)):
+            for store in _stores(node, scratch if isinstance(owner, Node) else owner, timing):
+                stores[timing.first_use(store.value)].append((store, owner))
+
+    products = [node for node in timing.stored if isinstance(node, Product)]
+    count = max([*stores, *(timing.ready[node] - 1 for node in products), -1]) + 1
+    reads = [timing.loads([store.value for store, _ in stores[number]], number) for number in range(count)]
+    for node in products:
+        reads[timing.ready[node] - 1] += [arg for arg in node.args if not isinstance(arg, Constant)]
+    first_write = {node: timing.ready[node] - 1 for node in products}
+    for number in reversed(range(count)):
+        first_write |= {owner: number for _, owner in stores[number] if isinstance(owner, Node)}
+    offsets, scratch_rows = _allocate(first_write, reads)
+
+    locations = {Input(0, (), name): Location(i, 0) for i, name in enumerate(inputs)}
+    stages = []
+    for number in range(count):
+        locations |= {node: Location(scratch, offsets[node]) for node in reads[number]}
+        shifted = [s.shifted(offsets[owner]) if isinstance(owner, Node) else s for s, owner in stores[number]]
+        due = [_matrix_product(node, offsets) for node in products if timing.ready[node] == number + 1]
+        stages.append(Stage(make_terms(shifted, locations), due))
+        for node in reads[number]:
+            locations.pop(node, None)
+    return Program(inputs, tuple(node.size for node in outputs), scratch_rows, stages)
+
+
+class _Timing:
+    """The earliest stage in which each node can be computed, and the one from which it can be loaded."""
+
+    def __init__(self, order: list[Node]) -> None:
+        self.stored: dict[Node, None] = {}
+        self.stage: dict[Node, int] = {}
+        self.ready: dict[Node, int] = {}
+        for node in order:
+            if isinstance(node, Gather | Product):
+                whole = [arg for arg in node.args if not isinstance(arg, Input | Constant)]
+                self.stored |= dict.fromkeys([*whole, node] if isinstance(node, Product) else whole)
+                stage = max((self.ready[arg] for arg in whole), default=0)
+            elif isinstance(node, Scatter) and node.is_disjoint:
+                stage = max(self.ready[a] if isinstance(a, Product) else self.stage[a] for a in node.args)
+            else:
+                stage = max(map(self.first_use, node.args), default=0)
+                for arg in node.args:
+                    is_costly = isinstance(arg, Apply) and arg.cost > _CHEAP and self.stage[arg] < stage
+                    if is_costly or isinstance(arg, Scatter | Product):
+                        self.stored[arg] = None
+            self.stage[node], self.ready[node] = stage, stage + 1
+
+    def first_use(self, node: Node) -> int:
+        """The first stage in which a loop can have `node` as an operand."""
+        return self.ready[node] if isinstance(node, Scatter | Product) else self.stage[node]
+
+    def loads(self, values: list[Node], stage: int) -> list[Node]:
+        """The stored nodes that computing `values` in `stage` reads."""
+
+        def is_loaded(node: Node) -> bool:
+            return node in self.stored and self.ready[node] <= stage
+
+        return [node for node in ordered(values, lambda node: not is_loaded(node)) if is_loaded(node)]
+
+
+def _stores(root: Node, buffer: int, timing: _Timing) -> list[Store]:
+    """What must be stored for `root` to fill the first rows of `buffer`."""
+    stores = []
+    stack = [(root, np.arange(root.size))] if root.size else []
+    while stack:
+        node, rows = stack.pop()
+        if not isinstance(node, Scatter):
+            stores.append(Store(node, buffer, rows))
+        elif node.is_disjoint:
+            parts = [(part, follow(target, rows)) for part, target in reversed(node.parts)]
+            stack += [(part, target) for part, target in parts if (target >= 0).any()]
+        else:
+            stores.append(Store(node.args[0], buffer, rows, node.fold, node.targets[0]))
+    return stores
+
+
+def _allocate(first_write: dict[Node, int], reads: list[list[Node]]) -> tuple[dict[Node, int], int]:
+    """First fit: the scratch rows of a node are free again after the last stage that reads it."""
+    last_read = {node: number for number, nodes in enumerate(reads) for node in nodes}
+    born, dying = defaultdict(list), defaultdict(list)
+    for node, number in first_write.items():
+        born[number].append(node)
+        dying[last_read.get(node, len(reads))].append(node)
+    offsets: dict[Node, int] = {}
+    gaps: list[tuple[int, int]] = []
+    top = 0
+    for number in range(len(reads)):
+        for node in born[number]:
+            fit = next((i for i, (start, stop) in enumerate(gaps[:64]) if stop - start >= node.size), None)
+            start, stop = (top, top + node.size) if fit is None else gaps.pop(fit)
+            offsets[node], top = start, max(top, stop)
+            if start + node.size < stop:
+                bisect.insort(gaps, (start + node.size, stop))
+        freed = sorted(gaps + [(offsets[node], offsets[node] + node.size) for node in dying[number]])
+        gaps = []
+        for start, stop in freed:
+            gaps.append((gaps.pop()[0], stop) if gaps and gaps[-1][1] == start else (start, stop))
+    return offsets, top
+
+
+def _matrix_product(node: Product, offsets: dict[Node, int]) -> MatrixProduct:
+    (left, right), (m, k, _) = node.args, node.dims
+    matrix = left.values.reshape(m, k) if isinstance(left, Constant) else offsets[left]
+    return MatrixProduct(node.dims, matrix, offsets[right], offsets[node])

@@ -1,0 +1,135 @@
+"""Terms: group the stores of one stage into loops, and number their arithmetic."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from batchnlp.graph.grouping import run_ends
+from batchnlp.graph.nodes import Apply, Constant, Data, Gather, Integers, Node, ordered
+from batchnlp.kernels.program import CARRY, Body, Term
+
+_MOST_RESULTS = 64
+# In a one-row term other numbers are data, so that like terms written in a Python loop share a body.
+_COMMON_LITERALS = (0, 1, -1, 2, 0.5)
+
+
+class Location(NamedTuple):
+    buffer: int
+    offset: int
+
+
+class Store(NamedTuple):
+    """`value` goes to `rows` of a buffer; with `runs`, it is folded first, and each run goes to one row."""
+
+    value: Node
+    buffer: int
+    rows: Integers
+    fold: str | None = None
+    runs: Data | None = None
+
+    def shifted(self, offset: int) -> "Store":
+        return self._replace(rows=np.where(self.rows >= 0, self.rows + offset, self.rows))
+
+
+def make_terms(stores: list[Store], locations: dict[Node, Location]) -> list[Term]:
+    """`locations` holds the nodes that this stage loads."""
+    alike: dict[tuple[Body, tuple[int, ...]], list[Term]] = defaultdict(list)
+    for group in _sharing_work(stores, locations):
+        by_runs: dict[Data | None, list[Store]] = defaultdict(list)
+        main_runs = next((store.runs for store in group if store.runs is not None), None)
+        for store in group:
+            by_runs[main_runs if store.runs is None else store.runs].append(store)
+        for runs, loop in by_runs.items():
+            for first in range(0, len(loop), _MOST_RESULTS):
+                term = _term(loop[first : first + _MOST_RESULTS], runs, locations)
+                alike[term.body, term.buffers].append(term)
+    return [_joined(terms) for terms in alike.values()]
+
+
+def _sharing_work(stores: list[Store], locations: dict[Node, Location]) -> list[list[Store]]:
+    """The groups of stores that are connected through a common operation or load."""
+    leader = list(range(len(stores)))
+
+    def find(i: int) -> int:
+        while leader[i] != i:
+            leader[i] = i = leader[leader[i]]
+        return i
+
+    first_user: dict[Node, int] = {}
+    for i, store in enumerate(stores):
+        stack = [store.value]
+        while stack:
+            node = stack.pop()
+            # A shared load is worth a joint loop only if it is of many rows.
+            if isinstance(node, Constant) or (node.size == 1 and not _is_computed(node, locations)):
+                continue
+            if node in first_user:
+                leader[find(i)] = find(first_user[node])
+            else:
+                first_user[node] = i
+                stack += node.args if _is_computed(node, locations) else ()
+    groups = defaultdict(list)
+    for i, store in enumerate(stores):
+        groups[find(i)].append(store)
+    return list(groups.values())
+
+
+def _is_computed(node: Node, locations: dict[Node, Location]) -> bool:
+    return isinstance(node, Apply) and node not in locations
+
+
+def _is_literal(node: Constant) -> bool:
+    return node.number is not None and (node.size > 1 or node.number in _COMMON_LITERALS)
+
+
+def _term(stores: list[Store], runs: Data | None, locations: dict[Node, Location]) -> Term:
+    size = stores[0].value.size
+    nodes = ordered([store.value for store in stores], lambda node: _is_computed(node, locations))
+    loads = [n for n in nodes if not isinstance(n, Constant) and not _is_computed(n, locations)]
+    data = [n for n in nodes if isinstance(n, Constant) and not _is_literal(n)]
+    literals = [n for n in nodes if isinstance(n, Constant) and _is_literal(n)]
+    computed = [n for n in nodes if isinstance(n, Apply) and n not in locations]
+    number = {node: i for i, node in enumerate([*loads, *data, *literals, *computed])}
+    body = Body(
+        len(loads),
+        len(data),
+        tuple(repr(node.number) for node in literals),
+        tuple((node.op, tuple(number[arg] for arg in node.args)) for node in computed),
+        tuple((number[store.value], store.fold) for store in stores),
+    )
+
+    index = np.full((len(loads) + len(stores), size), CARRY, np.int32)
+    buffers = []
+    for row, node in zip(index, loads, strict=False):
+        if node in locations:
+            (buffer, offset), rows = locations[node], np.arange(size)
+        else:
+            assert isinstance(node, Gather)
+            (buffer, offset), rows = locations[node.source], node.index.array
+        row[:] = rows + offset
+        buffers.append(buffer)
+    ends = None if runs is None else run_ends(runs.array)
+    for row, store in zip(index[len(loads) :], stores, strict=True):
+        row[ends if store.fold else slice(None)] = store.rows
+        buffers.append(store.buffer)
+    starts = np.append(0, ends + 1).astype(np.int32) if ends is not None and _has_folds(body) else None
+    values = np.array([node.values for node in data]).reshape(len(data), size)
+    return Term(body, tuple(buffers), index, values, starts)
+
+
+def _has_folds(body: Body) -> bool:
+    return any(fold for _, fold in body.results)
+
+
+def _joined(terms: list[Term]) -> Term:
+    """One term with the rows of several that have the same body and buffers."""
+    first = terms[0]
+    if len(terms) == 1:
+        return first
+    starts = None
+    if first.starts is not None:
+        lengths = [np.diff(term.starts) for term in terms if term.starts is not None]
+        starts = np.cumsum(np.concatenate([[0], *lengths]), dtype=np.int32)
+    index, data = np.hstack([term.index for term in terms]), np.hstack([term.data for term in terms])
+    return Term(first.body, first.buffers, index, data, starts)

@@ -1,0 +1,1 @@
+"""Derivatives as graph transforms: each takes nodes and gives nodes."""

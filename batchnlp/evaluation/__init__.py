@@ -1,0 +1,1 @@
+"""`BatchModel`, and what stands between a user's call and a compiled program."""

@@ -1,0 +1,90 @@
+"""Compile functions of machine words with Numba, through the disk cache, to plain function pointers."""
+
+import functools
+import os
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+from batchnlp.kernels.cache import cached, content_key, is_cached, source_key
+
+# For helpers of native functions: NumPy's arithmetic errors, and no reference counting.
+helper = functools.partial(
+    numba.njit, error_model="numpy", _nrt=False, no_cpython_wrapper=True, forceinline=True
+)
+
+_loaded: dict[str, tuple[int, Any]] = {}
+
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit the lock from a thread that it does not have.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def _codegen() -> Any:
+    return cpu_target.target_context.codegen()
+
+
+@functools.cache
+def vector_bytes() -> int:
+    """The size of a vector on the processor that Numba compiles for; two registers where they are short."""
+    return 64 if "+avx512f" in _codegen().magic_tuple()[2].split(",") else 32
+
+
+def lane_count(dtype: np.dtype) -> int:
+    return vector_bytes() // dtype.itemsize
+
+
+@functools.cache
+def _toolchain_key() -> str:
+    sources = source_key("operators.py", "program.py", "cpu/**/*.py")
+    options = (numba.config.OPT, numba.config.BOUNDSCHECK, numba.config.DEBUGINFO_DEFAULT)
+    return content_key(sources, numba.__version__, llvmlite.__version__, _codegen().magic_tuple(), options)
+
+
+def _key(make: Callable[..., Any], args: tuple[Any, ...]) -> str:
+    subpackage = make.__module__.split(".")[2]
+    return content_key(
+        _toolchain_key(), source_key(f"{subpackage}/**/*.py"), make.__module__, make.__name__, args
+    )
+
+
+def is_compiled(make: Callable[..., Any], *args: Any) -> bool:
+    """Whether `native` would return without compiling."""
+    key = _key(make, args)
+    return key in _loaded or is_cached(key)
+
+
+def native(make: Callable[..., Callable[..., None]], *args: Any) -> int:
+    """The address of the function `make(*args)`, which takes 64-bit integers and returns nothing.
+
+    `make` lives in a subpackage of `batchnlp.kernels`, and the `repr` of `args` tells its variants apart.
+    """
+    key = _key(make, args)
+    if key not in _loaded:
+        with global_compiler_lock:
+            if key not in _loaded:
+                payload = cached(key, lambda: _compile(make(*args), key))
+                if key not in _loaded:
+                    symbol, state = pickle.loads(payload)
+                    library = _codegen().unserialize_library(state)
+                    _loaded[key] = library.get_pointer_to_function(symbol), library
+    return _loaded[key][0]
+
+
+def _compile(function: Callable[..., None], key: str) -> bytes:
+    # Libraries share one symbol table, so each kernel needs a name of its own.
+    function.__name__ = function.__qualname__ = f"{function.__name__}_{key}"
+    signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
+    compiled = numba.cfunc(signature, error_model="numpy", _nrt=False)(function)
+    _loaded[key] = compiled.address, compiled
+    return pickle.dumps((compiled.native_name, compiled._library.serialize_using_object_code()))

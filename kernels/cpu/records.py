@@ -1,0 +1,16 @@
+"""Word offsets in the records through which the executor, its tasks and the kernels talk.
+
+Every kernel is `kernel(step, tile, first_row, last_row)`, with the addresses of a step and a tile.
+"""
+
+# A step: one term, or one copy. After the fixed words come the numbers of its buffers.
+KERNEL, ROWS, CHUNKS, STARTS, INDEX, DATA, CODE, STEP_BUFFERS = range(8)
+
+# A tile: a range of columns. Its first vector starts SHIFT columns early, to align the others.
+# After the fixed words comes a view of each buffer.
+WIDTH, SHIFT, REGISTERS, TILE_VIEWS = range(4)
+
+# A view: where the tile's first column of row 0 is, byte strides, and whether to store past the caches.
+ADDRESS, ROW_STRIDE, COLUMN_STRIDE, STREAM, VIEW_WORDS = range(5)
+
+WIDEST_TILE = 512

@@ -1,0 +1,92 @@
+"""How one call is cut into tasks: tiles of columns, pieces of rows, and where its scratch lives."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from batchnlp.kernels.cpu import records as at
+from batchnlp.kernels.cpu.words import call, pointer, stack_words
+
+# A job is a plan's address, the scratch's address, the number of columns, then each array's address.
+PLAN, SCRATCH, COLUMNS, ARRAYS = range(4)
+
+# A plan holds these words and then its views. PHASES points to each phase's first position in STEPS.
+TILE, TILES, SHIFT, PIECES, PER_WORKER, SLOT_BYTES, REGISTER_BYTES, REGISTERS, STEPS, PHASES, VIEWS = range(
+    11
+)
+PLAN_WORDS = VIEWS + 1
+
+# A plan's view has a tile's four words, where ADDRESS is an offset, and then its array's number or −1.
+ARRAY, IN_SCRATCH = at.VIEW_WORDS, -1
+
+_CACHED_SCRATCH_BYTES = 768 << 10
+_MOST_SCRATCH_BYTES = 32 << 20
+_NARROW_TILE_BYTES = 256
+_CYCLES_PER_THREAD = 12_000
+_TASKS_PER_THREAD = 4
+
+
+class Tiling(NamedTuple):
+    """With `per_worker`, one task takes a tile through all stages; else each stage is cut into pieces."""
+
+    tile: int
+    tiles: int
+    pieces: int
+    threads: int
+    per_worker: bool
+
+
+def choose_tiling(
+    columns: int, lanes: int, itemsize: int, scratch_rows: int, cycles: float, threads: int
+) -> Tiling:
+    """Wide tiles stream best through memory; narrow ones keep their scratch in cache."""
+    threads = int(max(1, min(threads, cycles // _CYCLES_PER_THREAD)))
+    row_bytes = max(1, scratch_rows * itemsize)
+    widest = min(max(_CACHED_SCRATCH_BYTES // row_bytes, _NARROW_TILE_BYTES // itemsize), at.WIDEST_TILE)
+    widest = max(lanes, min(widest, _MOST_SCRATCH_BYTES // row_bytes) // lanes * lanes)
+    tiles = -(-columns // widest)
+    per_worker = threads == 1 or (scratch_rows > 0 and tiles >= threads)
+    if per_worker:
+        tiles = -(-tiles // threads) * threads
+    tile = -(-columns // (tiles * lanes)) * lanes
+    tiles = -(-columns // tile)
+    pieces = 1 if per_worker else -(-threads * _TASKS_PER_THREAD // tiles)
+    return Tiling(tile, tiles, pieces, threads, per_worker)
+
+
+def make_task() -> Callable[..., None]:
+    def task(job_address: int, phase: int, number: int, worker: int) -> None:
+        job = pointer(job_address, np.int64)
+        plan = pointer(job[PLAN], np.int64)
+        pieces = plan[PIECES]
+        position, piece = number // pieces, number % pieces
+        shift = plan[SHIFT] if position == 0 else 0
+        first = position * plan[TILE] - plan[SHIFT] + shift
+        last = job[COLUMNS] if position == plan[TILES] - 1 else first + plan[TILE] - shift
+        scratch = job[SCRATCH] + (worker if plan[PER_WORKER] else position) * plan[SLOT_BYTES]
+
+        tile_address = stack_words(at.TILE_VIEWS + at.VIEW_WORDS * plan[VIEWS])
+        tile = pointer(tile_address, np.int64)
+        tile[at.WIDTH], tile[at.SHIFT] = last - first, shift
+        tile[at.REGISTERS] = job[SCRATCH] + plan[REGISTERS] + worker * plan[REGISTER_BYTES]
+        for buffer in range(plan[VIEWS]):
+            planned, view = PLAN_WORDS + buffer * (at.VIEW_WORDS + 1), at.TILE_VIEWS + buffer * at.VIEW_WORDS
+            for word in range(at.VIEW_WORDS):
+                tile[view + word] = plan[planned + word]
+            array, stride = plan[planned + ARRAY], plan[planned + at.COLUMN_STRIDE]
+            start = scratch + shift * stride if array == IN_SCRATCH else job[ARRAYS + array] + first * stride
+            tile[view + at.ADDRESS] += start
+
+        phases, steps = pointer(plan[PHASES], np.int64), pointer(plan[STEPS], np.int64)
+        for i in range(phases[phase], phases[phase + 1]):
+            step = pointer(steps[i], np.int64)
+            chunks = step[at.CHUNKS]
+            share = piece if chunks >= pieces else (piece + i) % pieces  # short terms take turns
+            low, high = chunks * share // pieces, chunks * (share + 1) // pieces
+            if step[at.STARTS]:
+                low, high = pointer(step[at.STARTS], np.int32)[low], pointer(step[at.STARTS], np.int32)[high]
+            if low < high:
+                call(step[at.KERNEL], (steps[i], tile_address, np.int64(low), np.int64(high)))
+
+    return task

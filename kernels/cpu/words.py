@@ -1,0 +1,83 @@
+"""Numba intrinsics on raw addresses: pointers, calls, atomics and stack space."""
+
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+WORD = ir.IntType(64)
+
+
+def typed(builder: ir.IRBuilder, address: ir.Value, kind: ir.Type) -> ir.Value:
+    """An integer `address` as a pointer to `kind`."""
+    return builder.inttoptr(address, kind.as_pointer())
+
+
+@intrinsic
+def pointer(_: Any, address: Any, dtype: Any) -> Any:
+    """`address` as a pointer to values of the NumPy scalar type `dtype`."""
+    result = types.CPointer(dtype.instance_type)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(result))
+
+    return result(types.int64, dtype), emit
+
+
+@intrinsic
+def call(_: Any, address: Any, words: Any) -> Any:
+    """Call the C function at `address` with a tuple of words, and ignore its result."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        function = typed(builder, args[0], ir.FunctionType(ir.VoidType(), [WORD] * len(words)))
+        builder.call(function, cgutils.unpack_tuple(builder, args[1]))
+
+    return types.void(types.int64, types.UniTuple(types.int64, len(words))), emit
+
+
+@intrinsic
+def stack_words(_: Any, count: Any) -> Any:
+    """The address of `count` words that last until the function returns."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.ptrtoint(builder.alloca(WORD, args[0]), WORD)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def atomic_load(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.load_atomic(typed(builder, args[0], WORD), "seq_cst", 8)
+
+    return types.int64(types.int64), emit
+
+
+def _atomic(operation: str) -> Any:
+    @intrinsic
+    def update(_: Any, address: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            return builder.atomic_rmw(operation, typed(builder, args[0], WORD), args[1], "seq_cst")
+
+        return types.int64(types.int64, types.int64), emit
+
+    return update
+
+
+# Both return the old value. On x86 they also drain the thread's non-temporal stores.
+atomic_add = _atomic("add")
+atomic_exchange = _atomic("xchg")
+
+
+@intrinsic
+def pause(_: Any) -> Any:
+    """Tell the processor that this is a waiting loop."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        if binding.get_process_triple().startswith("x86_64"):
+            kind = ir.FunctionType(ir.VoidType(), [])
+            builder.call(builder.module.declare_intrinsic("llvm.x86.sse2.pause", fnty=kind), [])
+
+    return types.void(), emit

@@ -1,0 +1,115 @@
+"""Devices: where arrays live, and what runs a program on them."""
+
+import contextlib
+import math
+import re
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from batchnlp.kernels.program import Program
+
+Array = Any  # of NumPy or of CuPy
+
+
+class Executor(Protocol):
+    def run(self, columns: int, addresses: list[int], strides: list[tuple[int, int]]) -> None:
+        """Evaluate `columns` columns, given each input's and output's address and byte strides."""
+
+    def source(self) -> str:
+        """The generated Python source."""
+
+
+class HostDevice:
+    """The CPU. Other devices override what differs."""
+
+    name = "cpu"
+    xp: Any = np
+
+    def executor(self, program: Program, dtype: np.dtype) -> Executor:
+        from batchnlp.kernels.cpu.executor import CpuExecutor  # importing Numba takes a while
+
+        return CpuExecutor(program, dtype)
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        """The context in which to allocate and run."""
+        return contextlib.nullcontext()
+
+    def is_resident(self, value: Any) -> bool:
+        """Whether `value` is an array in a memory other than the host's, which results then stay in."""
+        return False
+
+    def adopt(self, value: Any, dtype: np.dtype, what: str) -> Array:
+        """`value` as an array of this device, copied only if its type or its place differs."""
+        if value is None:
+            raise TypeError(f"{what} is missing")
+        if hasattr(value, "__cuda_array_interface__"):
+            raise TypeError(
+                f"{what} is on a GPU, but the device is {self.name!r}; use device='cuda' or copy it"
+            )
+        if np.ma.is_masked(value):
+            raise TypeError(f"{what} has masked entries; fill them first")
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{what} is not an array: {error}") from None
+        check_real(array, what)
+        with np.errstate(over="ignore"):
+            return array.astype(dtype, copy=not array.flags.aligned)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        return aligned_empty(shape, dtype)
+
+    def upload(self, array: np.ndarray) -> Array:
+        """A contiguous copy that any stream may read from now on."""
+        return np.array(array, order="C")
+
+    def address(self, array: Array) -> int:
+        return array.ctypes.data
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return array
+
+    def sparse(self) -> Any:
+        """The sparse-matrix module that goes with this device's arrays."""
+        import scipy.sparse
+
+        return scipy.sparse
+
+
+CACHE_LINE = 64
+_SMALL_ARRAY = 1024
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An array that starts on a cache line, unless it is too small for that to matter."""
+    size = math.prod(shape)
+    if size < _SMALL_ARRAY:
+        return np.empty(shape, dtype)
+    raw = np.empty(size * dtype.itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
+
+
+def check_real(array: Array, what: str) -> None:
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{what} must hold real numbers, got values of type {array.dtype}")
+
+
+def real_dtype(dtype: DTypeLike) -> np.dtype:
+    """`dtype` as float64 or float32, or an error."""
+    if dtype is not None and np.dtype(dtype) in (np.float64, np.float32):
+        return np.dtype(dtype)
+    raise ValueError(f"dtype must be float64 or float32, got {dtype!r}")
+
+
+def open_device(name: str) -> HostDevice:
+    """The device "cpu", "cuda" (the current GPU) or "cuda:N"."""
+    match = re.fullmatch(r"cpu|cuda(?::(\d+))?", str(name))
+    if match is None:
+        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', got {name!r}")
+    if match[0] == "cpu":
+        return HostDevice()
+    from batchnlp.kernels.cuda.device import open_cuda
+
+    return open_cuda(None if match[1] is None else int(match[1]))

@@ -1,0 +1,150 @@
+"""What the compiler hands to a back end: loops over rows of index and data arrays, in stages."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchnlp.kernels.operators import OPERATORS
+
+# Instead of a row to store to: store nothing, or carry a running sum on to the next row.
+SKIP, CARRY = -1, -2
+
+FOLD_START = {"add": 0.0, "maximum": -math.inf}
+
+
+@dataclass(frozen=True)
+class Body:
+    """The arithmetic of one row for one instance. It knows nothing of sizes, indices or devices.
+
+    Values are numbered: first the loads, then the data, the literals and the instructions.
+
+    Attributes:
+        literals: Numbers as `repr` spells them, so that 0.0 and -0.0 differ and NaN equals itself.
+        instructions: An operator's name and the numbers of its operands.
+        results: The number of each value to store, and None or the operator that sums it along rows.
+    """
+
+    loads: int
+    data: int
+    literals: tuple[str, ...]
+    instructions: tuple[tuple[str, tuple[int, ...]], ...]
+    results: tuple[tuple[int, str | None], ...]
+
+    @cached_property
+    def names(self) -> list[str]:
+        """How the generated source spells each value."""
+        return [
+            *(f"a{i}" for i in range(self.loads)),
+            *(f"d{i}" for i in range(self.data)),
+            *(f"real({literal})" for literal in self.literals),
+            *(f"t{i}" for i in range(len(self.instructions))),
+        ]
+
+    def lines(self) -> list[str]:
+        """Python statements from the loads `a0, …` and data `d0, …` to the results; all back ends run these."""
+        return [
+            f"t{i} = " + str(OPERATORS[op].code).format(*(self.names[arg] for arg in args))
+            for i, (op, args) in enumerate(self.instructions)
+        ]
+
+    def source(self, name: str = "body") -> str:
+        """The statements as a function."""
+        results = "".join(self.names[value] + ", " for value, _ in self.results).rstrip()
+        header = f"def {name}({', '.join(self.names[: self.loads + self.data])}):"
+        return "\n    ".join([header, *self.lines(), f"return ({results})"]) + "\n"
+
+    @cached_property
+    def cost(self) -> int:
+        """Rough processor cycles for one row of one vector of instances."""
+        arithmetic = sum(OPERATORS[op].cost for op, _ in self.instructions)
+        return arithmetic // 2 + self.loads + 2 * len(self.results)
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A body run over rows.
+
+    Attributes:
+        buffers: For each load and then each result, the number of its buffer.
+        index: (loads + results, rows): the row of that buffer, or for a result `SKIP` or `CARRY`.
+        data: (data, rows).
+        starts: With running sums, the rows at which the loop may be cut, and last the number of rows.
+    """
+
+    body: Body
+    buffers: tuple[int, ...]
+    index: NDArray[np.int32]
+    data: NDArray[np.float64]
+    starts: NDArray[np.int32] | None
+
+    @property
+    def rows(self) -> int:
+        return self.index.shape[1]
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixProduct:
+    """An (m, k) by (k, n) product for BLAS, between ranges of scratch rows that start as given."""
+
+    dims: tuple[int, int, int]
+    left: NDArray[np.float64] | int
+    right: int
+    result: int
+
+    def run(self, xp: Any, matrix: Any, scratch: Any) -> None:
+        """With NumPy or CuPy as `xp`, the constant `left` as their array or None, and contiguous scratch."""
+        m, k, n = self.dims
+        right, result = scratch[self.right : self.right + k * n], scratch[self.result : self.result + m * n]
+        if isinstance(self.left, int):
+            # BLAS wants each instance's matrices contiguous, so the batch moves to the front and back.
+            left = xp.ascontiguousarray(scratch[self.left : self.left + m * k].T).reshape(-1, m, k)
+            result[...] = (left @ xp.ascontiguousarray(right.T).reshape(-1, k, n)).reshape(-1, m * n).T
+        else:
+            xp.matmul(matrix, right.reshape(k, -1), out=result.reshape(m, -1))
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Work that reads only the inputs and earlier stages, so it may run in any order."""
+
+    terms: list[Term]
+    products: list[MatrixProduct]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Buffers hold one instance per column and are numbered: the inputs, the outputs, then the scratch."""
+
+    inputs: tuple[str, ...]
+    output_rows: tuple[int, ...]
+    scratch_rows: int
+    stages: list[Stage]
+
+    @property
+    def scratch(self) -> int:
+        return len(self.inputs) + len(self.output_rows)
+
+    @property
+    def terms(self) -> list[Term]:
+        return [term for stage in self.stages for term in stage.terms]
+
+    def source(self) -> str:
+        """Each term's arithmetic as a Python function, under a comment on what it reads and writes."""
+        names = [*self.inputs, *(f"output{i}" for i in range(len(self.output_rows))), "scratch"]
+        blocks = []
+        for number, stage in enumerate(self.stages):
+            blocks += [f"# stage {number}: matrix product of sizes {p.dims}\n" for p in stage.products]
+            for term in stage.terms:
+                used = [names[buffer] for buffer in term.buffers]
+                stores = [
+                    f"{name} (running {'sum' if fold == 'add' else fold})" if fold else name
+                    for name, (_, fold) in zip(used[term.body.loads :], term.body.results, strict=True)
+                ]
+                loads = ", ".join(used[: term.body.loads]) or "nothing"
+                heading = f"# stage {number}, {term.rows} rows: reads {loads}; writes {', '.join(stores)}\n"
+                blocks.append(heading + term.body.source(f"term{len(blocks)}"))
+        return "\n\n".join(blocks)
