@@ -5,7 +5,7 @@ import tempfile
 from array import array
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import chain, islice
+from itertools import chain
 from typing import IO, NamedTuple
 
 import numpy as np

@@ -1,0 +1,31 @@
+"""The `batchnlp` command. Each subcommand imports the numerical packages itself, so that help is instant."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from batchnlp.cli import check, evaluate, info
+
+app = typer.Typer(
+    help="Evaluate and score batches of nonlinear programs.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("info")(info.run)
+app.command("eval")(evaluate.run)
+app.command("check")(check.run)
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run the command and exit: with 0, with 1 after an error, or with 2 if the command line is wrong."""
+    try:
+        app(args, prog_name="batchnlp")
+    except Exception as error:
+        from batchnlp.cli.terminal import error_line
+
+        print(error_line(error), file=sys.stderr)
+        sys.exit(1)

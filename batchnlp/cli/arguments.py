@@ -1,0 +1,91 @@
+"""Arguments that several commands share, and the model that they describe."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import redirect_stdout, suppress
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from batchnlp import BatchModel
+
+
+class Precision(StrEnum):
+    """The floating-point type to evaluate in."""
+
+    float64 = "float64"
+    float32 = "float32"
+
+
+PROBLEM_HELP = "A .m, .nl or .py file, or a name that 'batchnlp info' lists."
+
+Problem = Annotated[str, typer.Argument(metavar="PROBLEM", help=PROBLEM_HELP)]
+Options = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--option", metavar="KEY=VALUE", help="An option of the problem, such as outages=true. Repeatable."
+    ),
+]
+Points = Annotated[
+    str | None, typer.Option("--x", metavar="FILE", help="Points, one per row: .npy, .npz, .h5 or .csv.")
+]
+Parameters = Annotated[
+    str | None,
+    typer.Option("--theta", metavar="FILE", help="Parameters, likewise. Without it, the defaults."),
+]
+Device = Annotated[str, typer.Option("--device", metavar="D", help="cpu, cuda or cuda:N.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of the summary.")]
+
+
+def comma_separated(text: str) -> list[str]:
+    """The items of a list such as `a,b[1,2]`: a comma inside brackets belongs to its item."""
+    items, depth = [""], 0
+    for letter in text:
+        depth += (letter in "[(") - (letter in "])")
+        if letter == "," and depth == 0:
+            items.append("")
+        else:
+            items[-1] += letter
+    return [item.strip() for item in items if item.strip()]
+
+
+def _value(text: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    items = comma_separated(text)
+    return text if items == [text] else items
+
+
+def parse_options(options: list[str] | None) -> dict[str, Any]:
+    """Keyword arguments from KEY=VALUE texts. A value is a truth value, a number, a list or a word."""
+    parsed: dict[str, Any] = {}
+    for option in options or []:
+        key, equals, text = option.partition("=")
+        key = key.strip().replace("-", "_")
+        if not (key and equals):
+            raise ValueError(f"--option takes KEY=VALUE, not {option!r}")
+        if key in parsed:
+            raise ValueError(f"--option {key} is given twice; separate several values by commas")
+        parsed[key] = _value(text.strip())
+    return parsed
+
+
+def build(
+    problem: str,
+    options: list[str] | None,
+    device: str = "cpu",
+    dtype: Precision = Precision.float64,
+) -> BatchModel:
+    """Load a problem and make it ready to evaluate."""
+    from batchnlp import BatchModel
+    from batchnlp.problems import load
+
+    with redirect_stdout(sys.stderr):  # what a user's model file prints must not end up in the JSON
+        model = load(problem, **parse_options(options))
+    return BatchModel(model, device=device.lower(), dtype=dtype.value)

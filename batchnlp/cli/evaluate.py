@@ -1,0 +1,76 @@
+"""`batchnlp eval`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from batchnlp.cli import arguments
+from batchnlp.cli.arguments import Precision
+
+
+def run(
+    problem: arguments.Problem,
+    x: arguments.Points = None,
+    theta: arguments.Parameters = None,
+    batch: Annotated[
+        int | None, Option(min=1, metavar="N", help="The number of instances to make up without --x.")
+    ] = None,
+    seed: Annotated[int, Option(min=0, metavar="S", help="The seed of their perturbations.")] = 0,
+    tol: Annotated[float, Option(metavar="T", help="The largest violation that counts as feasible.")] = 1e-6,
+    reference: Annotated[str | None, Option(metavar="FILE", help="Objectives to measure the gap to.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the outputs: .npz, .npy, .h5 or .csv.")
+    ] = None,
+    outputs: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAMES",
+            help="What to compute and write, separated by commas: objective, objective_gradient, "
+            "constraints, constraints_jacobian, constraint_violations, bound_violations, x, theta.",
+        ),
+    ] = None,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the violations: .png, .svg or .pdf.")
+    ] = None,
+    option: arguments.Options = None,
+    device: arguments.Device = "cpu",
+    dtype: Annotated[Precision, Option(case_sensitive=False, help="The precision.")] = Precision.float64,
+    as_json: arguments.AsJson = False,
+) -> None:
+    """Evaluate a batch of points and score them.
+
+    Without --x, the batch is the start point and small perturbations of it, and the gradient and the
+    Jacobian are computed too.
+    """
+    from batchnlp.cli.terminal import show, show_json
+    from batchnlp.scorecard import display, score
+
+    with ExitStack() as stack:
+        if plot:
+            from batchnlp.scorecard import plots
+
+            figure = stack.enter_context(plots.open_figure(plot))
+        bm = arguments.build(problem, option, device, dtype)
+        report = score(
+            bm,
+            x,
+            theta,
+            tol=tol,
+            reference=reference,
+            batch=batch,
+            seed=seed,
+            out=out,
+            outputs=arguments.comma_separated(",".join(outputs)) if outputs else None,
+            progress=True,
+        )
+        if plot:
+            plots.draw_violations(figure, report)
+
+    if as_json:
+        sizes = {"nvar": bm.nvar, "npar": bm.npar, "ncon": bm.ncon}
+        show_json({"problem": problem, **sizes, "device": device, "dtype": dtype, **report.to_dict()})
+    else:
+        size = f"{display.sizes(bm.nvar, bm.ncon, bm.npar)}; {dtype} on {device}"
+        show(display.render(report, [("Problem", problem), ("Size", size)]))

@@ -1,0 +1,31 @@
+"""What the commands print."""
+
+import json
+from typing import Any
+
+from rich.console import Console, RenderableType
+
+# Errors whose message was written for the user. Any other is given with its type.
+_EXPLAINED = (ValueError, IndexError, TypeError, OSError, ImportError, RuntimeError)
+
+
+def show(*parts: RenderableType) -> None:
+    """Print to standard output. Brackets and colons in the text mean nothing special."""
+    console = Console(markup=False, emoji=False, highlight=False)
+    for part in parts:
+        console.print(part)
+
+
+def show_json(document: Any) -> None:
+    """Print strictly valid JSON."""
+    print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def error_line(error: Exception) -> str:
+    """An error as a single line of plain text."""
+    from batchnlp.scorecard.display import printable
+
+    message = " ".join(line.strip() for line in str(error).splitlines())
+    if not (message and isinstance(error, _EXPLAINED)):
+        message = f"{type(error).__name__}: {message}".removesuffix(": ")
+    return f"Error: {printable(message)}"

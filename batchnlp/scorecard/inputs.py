@@ -1,0 +1,105 @@
+"""The points, parameters and reference objectives of a batch, from arrays or files."""
+
+from __future__ import annotations
+
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+from rich.progress import Progress
+
+from batchnlp.tables import Layout, Table, open_table, table_of_columns
+
+if TYPE_CHECKING:
+    from batchnlp import BatchModel
+
+Source = ArrayLike | str | os.PathLike[str]
+PERTURBATION = 0.01
+
+
+class StartPoints:
+    """The start point, then seeded perturbations of it that cross none of the default bounds."""
+
+    def __init__(self, bm: BatchModel, count: int, seed: int) -> None:
+        self.count, self.source, self._seed = count, "the batch", seed
+        self._start = bm.start.astype(np.float64)
+        lower, upper = bm.bounds()[:2]
+        reach = PERTURBATION * np.maximum(1, abs(self._start))
+        self._lowest = np.maximum(self._start - reach, np.minimum(lower, self._start))
+        self._span = np.minimum(self._start + reach, np.maximum(upper, self._start)) - self._lowest
+        perturbed = f" and {count - 1:,} perturbations of it (up to {PERTURBATION:.0%}, seed {seed})"
+        self.notes = [
+            f"No x was given: these are the start point{perturbed}."
+            if count > 1
+            else "No x was given: this is the start point."
+        ]
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Instances `start` to `stop` as rows. They do not depend on how the batch is cut into chunks."""
+        if self.count == 1:
+            return np.tile(self._start, (stop - start, 1))
+        bits = np.random.PCG64(self._seed).advance(start * self._start.size)
+        rows = np.random.Generator(bits).random((stop - start, self._start.size))
+        rows *= self._span
+        rows += self._lowest
+        if start == 0:
+            rows[0] = self._start
+        return rows
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """`count` instances. A table with one row serves them all."""
+
+    count: int
+    x: Table | StartPoints
+    theta: Table | None
+    reference: Table | None
+
+    @property
+    def notes(self) -> list[str]:
+        """What was assumed about the inputs."""
+        return [note for table in (self.x, self.theta, self.reference) if table for note in table.notes]
+
+
+def open_inputs(
+    stack: ExitStack,
+    bm: BatchModel,
+    x: Source | None,
+    theta: Source | None,
+    reference: Source | None = None,
+    *,
+    batch: int | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Inputs:
+    """Open whatever is given, until `stack` closes, and check that the numbers of instances agree."""
+
+    def table(source: Source | None, layout: Layout) -> Table | None:
+        if source is None:
+            return None
+        if isinstance(source, str | os.PathLike):
+            if not layout.size:
+                raise ValueError(f"{source}: this problem has no {layout.name}")
+            return stack.enter_context(open_table(source, layout, progress))
+        return table_of_columns(source, layout)
+
+    if batch is not None and batch < 1:
+        raise ValueError(f"batch must be at least 1, not {batch}")
+    points = table(x, Layout("x", bm.nvar, bm.model.variables)) or StartPoints(bm, batch or 1, seed)
+    parameters = table(theta, Layout("theta", bm.npar, bm.model.parameters, bm.theta))
+    references = table(reference, Layout("objective", 1, {}))
+
+    counts = {batch: "the batch"} if batch else {}
+    for given in (points, parameters):
+        if given and given.count != 1:
+            counts.setdefault(given.count, given.source)
+    if references and references.count != 1:
+        counts.setdefault(references.count, "the reference")
+    if len(counts) > 1:
+        found = ", ".join(f"{source} has {count:,}" for count, source in counts.items())
+        raise ValueError(f"the numbers of instances differ: {found}")
+    return Inputs(max(counts, default=1), points, parameters, references)
