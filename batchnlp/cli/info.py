@@ -43,8 +43,9 @@ def run(
         structures, notes = _structures(bm)
         if plot:
             row_blocks = {"Jacobian": bm.model.constraints, "Hessian": bm.model.variables}
+            titles = {"Jacobian": "Jacobian", "Hessian": "Hessian, lower triangle"}
             patterns = [
-                plots.Pattern(name, rows, columns, row_blocks[name], bm.model.variables)
+                plots.Pattern(titles[name], rows, columns, row_blocks[name], bm.model.variables)
                 for name, (rows, columns) in structures.items()
                 if row_blocks[name]
             ]

@@ -1,6 +1,8 @@
 """What the commands print."""
 
+import io
 import json
+import sys
 from typing import Any
 
 from rich.console import Console, RenderableType
@@ -11,6 +13,8 @@ _EXPLAINED = (ValueError, IndexError, TypeError, OSError, ImportError, RuntimeEr
 
 def show(*parts: RenderableType) -> None:
     """Print to standard output. Brackets and colons in the text mean nothing special."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a pipe on Windows has no θ
     console = Console(markup=False, emoji=False, highlight=False)
     for part in parts:
         console.print(part)

@@ -127,12 +127,15 @@ def render(report: Report, heading: Sequence[tuple[str, str]] = ()) -> Renderabl
     if report.nan_derivative_count:
         listed = _instances(report.nan_derivative_count, report.nan_derivative_instances)
         rows.append(("NaN or inf", f"{listed} in the derivatives only"))
+    bounds = {name: block for name, block in report.bounds.items() if block.worst > 0}
+    if objective.count and not bounds:
+        rows.append(("Bounds", "every variable is within its bounds"))
     rows.append(("Computed", ", ".join(report.outputs)))
     rate = f"{_duration(report.seconds)}, {report.instances_per_second:,.0f} instances/s"
     rows.append(("Time", f"{rate}, after {_duration(report.warmup_seconds)} of warm-up"))
 
     parts: list[RenderableType] = [facts([*heading, *rows])]
-    for title, blocks in (("Constraints", report.constraints), ("Bounds on", report.bounds)):
+    for title, blocks in (("Constraints", report.constraints), ("Bounds on", bounds)):
         if blocks:
             parts.append(_violations(title, blocks))
     if report.notes:

@@ -19,7 +19,7 @@ try:
     from matplotlib.colors import ListedColormap
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
-    from matplotlib.ticker import MaxNLocator
+    from matplotlib.ticker import NullLocator
 except ImportError as error:
     raise ImportError("plots need matplotlib: pip install 'batchnlp[plot]'") from error
 
@@ -68,14 +68,14 @@ def _draw_histogram(axes: Axes, block: BlockViolations, tol: float, decades: ran
         lower = 0.0 if first else float(f"1e{top - 1}")
         upper = float(f"1e{top}") if top in HISTOGRAM_DECADES else math.inf
         colour = _WITHIN if upper <= tol or not block.violated else _BEYOND if lower >= tol else _STRADDLING
-        axes.bar(top - (1.0 if first else 0.5), count, width=0.9, color=colour)
+        if count:
+            axes.bar(top - (1.0 if first else 0.5), count, width=0.9, color=colour)
     step = math.ceil(len(decades) / 6)
     ticks = decades[step::step]
     axes.set_xticks([decades.start - 1, *ticks], [f"≤1e{decades.start}", *(f"1e{tick}" for tick in ticks)])
     if tol > 0:
         axes.axvline(math.log10(tol), color="black", linestyle="--", linewidth=0.8)
     axes.set_xlim(decades.start - 1.8, decades.stop - 0.7)
-    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     axes.spines[["top", "right"]].set_visible(False)
 
 
@@ -92,14 +92,18 @@ def draw_violations(figure: Figure, report: Report) -> None:
 
     across = max(1, min(4, math.ceil(math.sqrt(len(shown)))))
     down = max(1, math.ceil(len(shown) / across))
-    figure.set_size_inches(max(7, 3.3 * across), 1.3 + 2.1 * down)
+    figure.set_size_inches(max(7.5, 3.3 * across), 1.6 + 2.1 * down)
     panels = figure.subplots(down, across, squeeze=False, sharey=True).ravel()
     for axes, (name, block) in zip(panels, shown.items(), strict=False):
         _draw_histogram(axes, block, report.tol, range(lowest, highest + 1))
         axes.set_title(f"{_label(name)}: {block.violated:,} violated", loc="left", fontsize=10)
     for axes in panels[len(shown) :]:
         axes.remove()
-    panels[0].set_ylim(0, 1.05 * max(1, report.objective.count))
+    # On a linear scale the few worst instances, which matter most, would not show.
+    panels[0].set_yscale("log")
+    panels[0].set_ylim(0.5, 1.5 * max(1, report.objective.count))
+    panels[0].yaxis.set_major_formatter("{x:,.0f}")
+    panels[0].yaxis.set_minor_locator(NullLocator())
 
     title = f"{report.feasible:,} of {report.instances:,} instances feasible at {report.tol:g} (dashed)"
     if report.nan_count:
@@ -109,7 +113,7 @@ def draw_violations(figure: Figure, report: Report) -> None:
     figure.suptitle(title, fontsize=11)
     figure.supxlabel("worst violation in the block", fontsize=10)
     figure.supylabel("instances", fontsize=10)
-    keys = [Patch(color=_WITHIN, label="within tolerance"), Patch(color=_BEYOND, label="beyond")]
+    keys = [Patch(color=_WITHIN, label="within"), Patch(color=_BEYOND, label="beyond")]
     figure.legend(handles=keys, loc="lower right", ncols=2, frameon=False, borderaxespad=0)
 
 

@@ -72,6 +72,27 @@ def _refuse_overwriting(out: Path, sources: Mapping[str, Source | None]) -> None
             raise ValueError(f"{out} is also the {name} file: write the results to another one")
 
 
+class _TimedEvaluator:
+    """Evaluates chunks, none wider than the first, and keeps the time of compiling apart."""
+
+    def __init__(self, bm: BatchModel, methods: list[str]) -> None:
+        self._bm, self._methods = bm, methods
+        self._buffers: dict[str, np.ndarray] = {}
+        self.seconds = self.warmup_seconds = 0.0
+
+    def __call__(self, x: np.ndarray, theta: np.ndarray | None) -> dict[str, np.ndarray]:
+        """The results. The next call overwrites them, which saves the page faults of new arrays."""
+        if not self._buffers:
+            began = time.perf_counter()
+            self._buffers = self._bm.evaluate(x, theta, outputs=self._methods)
+            self.warmup_seconds = time.perf_counter() - began
+        out = {name: buffer[..., : x.shape[1]] for name, buffer in self._buffers.items()}
+        began = time.perf_counter()
+        results = self._bm.evaluate(x, theta, outputs=self._methods, out=out)
+        self.seconds += time.perf_counter() - began
+        return results
+
+
 class _Scores:
     """Everything that a report says about the values."""
 
@@ -150,15 +171,12 @@ def score(
             append = stack.enter_context(open_writer(target, {name: fields[name] for name in asked}))
 
         task = bar.add_task("Evaluating", total=inputs.count)
-        scores, seconds, columns = _Scores(bm, tol), 0.0, _chunk_columns(fields)
+        scores, evaluator, columns = _Scores(bm, tol), _TimedEvaluator(bm, methods), _chunk_columns(fields)
         for start in range(0, inputs.count, columns):
             stop = min(start + columns, inputs.count)
             points = inputs.x.read(start, stop).T
             parameters = inputs.theta.read(start, stop).T if inputs.theta else None
-            if start == 0:
-                warmup_seconds = _timed_evaluation(bm, points, parameters, methods)[1]
-            results, elapsed = _timed_evaluation(bm, points, parameters, methods)
-            seconds += elapsed
+            results = evaluator(points, parameters)
             results["x"] = points
             references = inputs.reference.read(start, stop)[:, 0] if inputs.reference else None
             scores.add(results, references, np.arange(start, stop))
@@ -166,7 +184,6 @@ def score(
                 defaults = np.broadcast_to(bm.theta[:, None], (bm.npar, stop - start))
                 results["theta"] = defaults if parameters is None else parameters
                 append({name: results[name].T for name in asked})
-            del results  # so that two chunks are never held at once
             bar.advance(task, stop - start)
 
     return Report(
@@ -183,16 +200,8 @@ def score(
         nan_derivative_count=scores.nan_derivative.count,
         nan_derivative_instances=scores.nan_derivative.first,
         outputs=methods,
-        seconds=seconds,
-        instances_per_second=inputs.count / seconds,
-        warmup_seconds=warmup_seconds,
+        seconds=evaluator.seconds,
+        instances_per_second=inputs.count / evaluator.seconds,
+        warmup_seconds=evaluator.warmup_seconds,
         notes=inputs.notes + ([f"Wrote {', '.join(asked)} to {target}."] if target else []),
     )
-
-
-def _timed_evaluation(
-    bm: BatchModel, x: np.ndarray, theta: np.ndarray | None, methods: list[str]
-) -> tuple[dict[str, np.ndarray], float]:
-    began = time.perf_counter()
-    results = bm.evaluate(x, theta, outputs=methods)
-    return results, time.perf_counter() - began

@@ -123,12 +123,10 @@ def read_text(stream: IO[str], layout: Layout, source: str, stack: ExitStack) ->
     above, rows, separator = _find_table(lines)
     if layout.size == 1 and separator == "," and above and "," not in above[-1].text:
         separator = ";"  # under a header of one cell, a comma can only be a decimal mark
-    if not above and _numbers_the_columns(rows, separator):
-        header: list[str] | None = split(rows.pop(0).text, separator)
-        first_row = split(rows[0].text, separator)
-    else:
-        first_row = split(rows[0].text, separator)
-        header = _find_header(above, first_row, separator, layout)
+    header = _find_header(above, split(rows[0].text, separator), separator, layout)
+    if header is None and _numbers_the_columns(rows, separator):
+        header = split(rows.pop(0).text, separator)
+    first_row = split(rows[0].text, separator)
     columns = choose_columns(header, first_row, layout)
     width = max(_width(first_row), _width(header or []))
     margin = next((position for position, cell in enumerate(first_row) if cell), 0)

@@ -100,6 +100,7 @@ def test_a_bad_or_ambiguous_file_names_the_cause(read, content, message):
 def test_a_data_frame_header_is_not_an_instance(read):
     wide = Layout("x", 5, {"v": slice(0, 5)})
     assert read("0,1,2,3,4\n1.0,2.0,3.0,4.0,5.5\n", wide) == [[1, 2, 3, 4, 5.5]]
+    assert read("Title\n0,1,2,3,4\n1.0,2.0,3.0,4.0,5.5\n", wide) == [[1, 2, 3, 4, 5.5]]
     assert read("0,1,2\n3,4,5\n") == [[0, 1, 2], [3, 4, 5]]
 
 
