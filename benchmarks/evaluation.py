@@ -63,14 +63,19 @@ def time_peers(
 ) -> None:
     """Enter the time of each variant in the cell. No time counts unless the values agree with ours."""
     sample = np.linspace(0, cell.batch - 1, min(SAMPLE, cell.batch), dtype=int)
-    best = math.inf
+    best, winner = math.inf, None
     for variant in variants:
         if isinstance(variant, Withdrawn):
             cell.withdrawn[variant.name] = variant.reason
             continue
         seconds = device.median(variant.run, best)
-        check(variant, ours, pattern, slice(None) if seconds < best else sample)
-        cell.peers[variant.name], best = seconds, min(best, seconds)
+        check(variant, ours, pattern, sample)
+        cell.peers[variant.name] = seconds
+        if seconds < best:
+            best, winner = seconds, variant
+    if winner:
+        winner.run()  # variants may share an output buffer
+        check(winner, ours, pattern, slice(None))
 
 
 def measure(name: str, graph: Graph, options: argparse.Namespace, device: Cpu) -> Iterator[Cell]:

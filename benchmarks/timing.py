@@ -59,7 +59,8 @@ class Cpu:
         return _pass_time(np.max, bytes_read) + min(_pass_time(way, bytes_written) for way in _FILLS)
 
 
-_FILLS = (lambda array: array.fill(1.0), lambda array: array.view(np.uint8).fill(0))
+# Not with zeros, which some processors write twice as fast as any other value.
+_FILLS = (lambda array: array.fill(1.0), lambda array: array.view(np.uint8).fill(1))
 
 
 @cache

@@ -10,7 +10,7 @@ from benchmarks.peers.casadi_graph import Graph
 from benchmarks.peers.colouring import Plan, plans
 from benchmarks.workloads import Workload
 
-HOPELESS = 3  # a plan with this many times the colours of another is not run
+HOPELESS = 10  # a plan with this many times the colours of another is not run
 
 
 @dataclass(frozen=True)
