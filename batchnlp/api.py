@@ -46,11 +46,13 @@ from batchnlp.modelling.functions import (
     where,
 )
 from batchnlp.modelling.model import Model
+from batchnlp.scorecard import Report, score
 
 __all__ = [
     "BatchModel",
     "Expr",
     "Model",
+    "Report",
     "TooLargeError",
     "abs",
     "acos",
@@ -80,6 +82,7 @@ __all__ = [
     "minimum",
     "norm",
     "relu",
+    "score",
     "segment_sum",
     "set_num_threads",
     "sigmoid",

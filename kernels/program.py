@@ -45,7 +45,7 @@ class Body:
         ]
 
     def lines(self) -> list[str]:
-        """Python statements from the loads `a0, …` and data `d0, …` to the results; all back ends run these."""
+        """Python statements on the loads `a0, …` and the data `d0, …`; all back ends run these."""
         return [
             f"t{i} = " + str(OPERATORS[op].code).format(*(self.names[arg] for arg in args))
             for i, (op, args) in enumerate(self.instructions)

@@ -30,7 +30,8 @@ class Mismatch:
     estimate: float
 
     def __str__(self) -> str:
-        return f"{self.output}: {self.row} by {self.column} is {self.exact:.9g}, but differences give {self.estimate:.9g}"
+        entry = f"{self.output}: {self.row} by {self.column}"
+        return f"{entry} is {self.exact:.9g}, but differences give {self.estimate:.9g}"
 
 
 @dataclass
@@ -123,7 +124,7 @@ class _Checker:
             elif method == "lagrangian_hessian":
                 place = " by ".join(self._label(wrt, side[bad[0]]) for side in self.bm.hessian_structure(wrt))
             else:
-                place = self._label(kind, bad[0])
+                place = self._label(kind, bad[0]) if kind else ""
             self.report.nan_origin = trace_nan(self.model, method, wrt, int(bad[0]), place, inputs)
         return self.report.nan_origin is None
 
@@ -189,7 +190,7 @@ class _Checker:
         function: Callable[..., Floats],
         exact: Callable[..., Floats],
     ) -> None:
-        """Along each coordinate; in a large model along a sample of them, and one direction that moves all."""
+        """Along each coordinate; in a large model along a sample, and one direction that moves all."""
         size = len(self.point[wrt])
         columns = np.arange(size)
         if size > _MOST_COLUMNS:

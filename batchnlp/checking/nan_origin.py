@@ -25,7 +25,8 @@ class NanOrigin:
     def __str__(self) -> str:
         given = f", from {' and '.join(f'{value:.6g}' for value in self.operands)}" if self.operands else ""
         value = "NaN" if np.isnan(self.value) else self.value
-        return f"{self.output} is not finite at {self.place}: `{self.term}` gives {value} in element {self.element}{given}"
+        cause = f"`{self.term}` gives {value} in element {self.element}{given}"
+        return f"{self.output} is not finite{' at ' + self.place if self.place else ''}: {cause}"
 
 
 def trace_nan(model: Model, method: str, wrt: str, row: int, place: str, inputs: dict[str, Any]) -> NanOrigin:

@@ -37,12 +37,12 @@ def schedule(outputs: list[Node]) -> Program:
     reads = [timing.loads([store.value for store, _ in stores[number]], number) for number in range(count)]
     for node in products:
         reads[timing.ready[node] - 1] += [arg for arg in node.args if not isinstance(arg, Constant)]
-    first_write = {node: timing.ready[node] - 1 for node in products}
+    first_write: dict[Node, int] = {node: timing.ready[node] - 1 for node in products}
     for number in reversed(range(count)):
         first_write |= {owner: number for _, owner in stores[number] if isinstance(owner, Node)}
     offsets, scratch_rows = _allocate(first_write, reads)
 
-    locations = {Input(0, (), name): Location(i, 0) for i, name in enumerate(inputs)}
+    locations: dict[Node, Location] = {Input(0, (), name): Location(i, 0) for i, name in enumerate(inputs)}
     stages = []
     for number in range(count):
         locations |= {node: Location(scratch, offsets[node]) for node in reads[number]}

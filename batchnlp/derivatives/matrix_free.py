@@ -77,4 +77,4 @@ def _adjoint_of_part(adjoint: Slope, target: Integers) -> Slope:
     if is_kept.all():
         return adjoint.gather(target)
     kept = build.constant(is_kept)
-    return Slope(build.only(kept, build.filled(1, len(target))), kept).times(adjoint.gather(target * is_kept))
+    return Slope(kept, kept).times(adjoint.gather(target * is_kept))

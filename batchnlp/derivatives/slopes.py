@@ -34,6 +34,8 @@ class Slope(NamedTuple):
         return Slope(build.gather(self.value, index), self.guard and build.gather(self.guard, index))
 
     def _bare(self) -> Node:
+        if self.value is self.guard and isinstance(self.value, Constant):
+            return build.filled(1, self.value.size)
         condition, value = build.split_only(self.value)
         return value if condition is self.guard else self.value
 
@@ -72,10 +74,15 @@ def product(slope: Slope, other: Node, slope_is_left: bool, m: int, k: int, n: i
     return Slope(value, scatter(count, [(slope, source)]).gather(line).guard)
 
 
+def _guard_of(node: Apply, partial: Node) -> Node | None:
+    is_folded_choice = node.op == "where" and isinstance(partial, Constant)
+    return partial if is_folded_choice else build.split_only(partial)[0]
+
+
 def local_slopes(node: Apply, wrt: str) -> list[tuple[Node, Slope]]:
     """Each argument of `node` that moves with the input `wrt`, and the partial derivative by it."""
     return [
-        (arg, Slope(partial, build.split_only(partial)[0]))
+        (arg, Slope(partial, _guard_of(node, partial)))
         for arg, partial in zip(node.args, build.partials(node), strict=True)
         if partial is not None and wrt in arg.slopes
     ]

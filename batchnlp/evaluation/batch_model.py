@@ -156,7 +156,7 @@ class BatchModel:
         return tuple(self._one_method("bounds_jprod", "x", (theta, v), _four(out, "out")))
 
     def bounds_jtprod(self, theta: Array = None, *, v: Sequence[Array], out: Array = None) -> Array:
-        """The gradient in θ of Σ v·bound, for four weights v in the order of `bounds` (None: zero): (npar, B)."""
+        """The gradient in θ of Σ v·bound, for four weights in the order of `bounds` (None: zero)."""
         return self._one_method("bounds_jtprod", "x", (theta, *self._bound_weights(v)), (out,))[0]
 
     def jacobian_structure(self, wrt: str = "x") -> tuple[Integers, Integers]:
@@ -206,7 +206,9 @@ class BatchModel:
         out = {} if out is None else out
         if not isinstance(out, Mapping) or not out.keys() <= wanted.keys():
             raise ValueError(f"out must map some of {list(wanted)} to arrays")
-        values, requests, outs = {"x": x, "theta": theta}, [], []
+        values = {"x": x, "theta": theta}
+        requests: list[Request] = []
+        outs: list[Array] = []
         for key, (method, own) in wanted.items():
             arguments = shared | own
             if method == "bounds_jtprod":

@@ -54,7 +54,7 @@ class Call:
         return results
 
     def _run(self, values: Sequence[Any], outs: Sequence[Any]) -> list[Array]:
-        device, dtype, kind = self.device, self.dtype, self.device.xp.ndarray
+        device, dtype, xp = self.device, self.dtype, self.device.xp
         arrays = []
         columns, batched_by = None, ""
         for slot, array in zip(self.arguments, values, strict=True):
@@ -73,22 +73,24 @@ class Call:
             arrays.append(array)
 
         batch = () if columns is None else (columns,)
-        results = []
+        results: list[Array] = []
         for slot, out in zip(self.results, outs, strict=True):
             shape = batch if slot.is_scalar else (slot.rows, *batch)
             if out is None:
                 out = device.empty(shape, dtype)
             else:
-                self._check_out(out, kind, slot, shape)
+                self._check_out(out, xp.ndarray, slot, shape)
                 for i in self.read:
-                    if device.xp.may_share_memory(out, arrays[i]):
+                    if xp.may_share_memory(out, arrays[i]):
                         arrays[i] = arrays[i].copy()
-                if results and any(device.xp.shares_memory(out, other) for other in results):
+                # CuPy's exact test waits for the card, so the cheap one goes first.
+                if any(xp.may_share_memory(out, r) and xp.shares_memory(out, r) for r in results):
                     raise ValueError(f"out for {slot.label} overlaps another output")
             results.append(out)
 
         if columns != 0 and not self.is_empty:
-            addresses, strides = [], []
+            addresses: list[int] = []
+            strides: list[Any] = []
             used = [(self.arguments[i], arrays[i]) for i in self.read]
             for slot, array in (*used, *zip(self.results, results, strict=True)):
                 addresses.append(device.address(array))

@@ -41,6 +41,7 @@ class Outputs:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.sizes = {"x": model.nvar, "theta": model.npar}
+        self.variables = build.read("x", 0, model.nvar)
         self._matrices: dict[tuple[Node, str, bool], SparseMatrix] = {}
 
     # Fusing before differentiating gives each term its local derivatives, with no stage in between.
@@ -97,9 +98,9 @@ class Outputs:
             except TooManyEntries as error:
                 entries = error.args[0]
                 raise TooLargeError(
-                    f"the {root.size:,} × {self.sizes[wrt]:,} {name} is too large to hold: forming it takes at "
-                    f"least {entries:,} entries ({entries * 8 / 1e9:,.1f} GB for each instance), and the limit "
-                    f"is {MOST_ENTRIES:,}. Use {instead}, with no matrix"
+                    f"the {root.size:,} × {self.sizes[wrt]:,} {name} is too large to hold: forming it takes "
+                    f"at least {entries:,} entries ({entries * 8 / 1e9:,.1f} GB for each instance), and the "
+                    f"limit is {MOST_ENTRIES:,}. Use {instead}, with no matrix"
                 ) from None
         return self._matrices[key]
 
@@ -122,7 +123,7 @@ METHODS: dict[str, Method] = {
     "objective": Method(0, (), lambda o, wrt: o.objective),
     "constraints": Method(0, (), lambda o, wrt: o.constraints),
     "constraint_violations": Method(0, (), lambda o, wrt: _violation(o.constraints, *o.bounds[2:])),
-    "bound_violations": Method(0, (), lambda o, wrt: _violation(build.read("x", 0, o.sizes["x"]), *o.bounds[:2])),
+    "bound_violations": Method(0, (), lambda o, wrt: _violation(o.variables, *o.bounds[:2])),
     "objective_gradient": Method(1, (), lambda o, wrt: o.gradient(wrt, (o.objective, build.filled(1, 1)))),
     "constraints_jacobian": Method(1, (), lambda o, wrt: o.jacobian(wrt).values),
     "constraints_jprod": Method(1, ("v",), lambda o, wrt, v: forward(o.constraints, wrt, v)),
@@ -133,7 +134,8 @@ METHODS: dict[str, Method] = {
                                forward(o.lagrangian_gradient(_pair(wrt)[0], y, w), _pair(wrt)[1], v)),
     "bounds": Method(0, (), lambda o, wrt: o.bounds),
     "bounds_jprod": Method(0, ("v",), lambda o, wrt, v: [forward(bound, "theta", v) for bound in o.bounds]),
-    "bounds_jtprod": Method(0, BOUNDS, lambda o, wrt, *v: o.gradient("theta", *zip(o.bounds, v, strict=True))),
+    "bounds_jtprod": Method(0, BOUNDS, lambda o, wrt, *v:
+                            o.gradient("theta", *zip(o.bounds, v, strict=True))),
 }
 # fmt: on
 

@@ -58,7 +58,7 @@ def gather(source: Node, index: Integers | Data) -> Node:
     if isinstance(source, Constant):
         return constant(source.values[array]) if source.number is None else filled(source.number, len(array))
     if isinstance(source, Gather):
-        source, index = source.source, source.index.array[array]
+        index, source = source.index.array[array], source.source
     data = index if isinstance(index, Data) else Data(index)
     return source if data.is_range(source.size) else Gather(len(data), (source,), data)
 
@@ -166,7 +166,18 @@ def scatter(size: int, parts: Iterable[Part], fold: str = "add") -> Node:
         return _known_maximum(size, merged)
     if len(merged) == 1 and next(iter(merged)).is_range(size):
         return next(iter(merged.values()))
-    return Scatter(size, tuple(merged.values()), fold, tuple(merged))
+    return _single_gather(size, merged) or Scatter(size, tuple(merged.values()), fold, tuple(merged))
+
+
+def _single_gather(size: int, parts: dict[Data, Any]) -> Node | None:
+    """Slices of one source that fill each place once, such as blocks joined again, are one gather."""
+    sources = {part.source if isinstance(part, Gather) else None for part in parts.values()}
+    if len(sources) > 1 or (source := sources.pop()) is None or sum(map(len, parts)) != size:
+        return None
+    index = np.full(size + 1, DROPPED)  # the spare place takes the dropped elements
+    for target, part in parts.items():
+        index[target.array] = part.index.array
+    return gather(source, index[:size]) if (index[:size] >= 0).all() else None
 
 
 def _known_maximum(size: int, parts: dict[Data, Any]) -> Node:

@@ -134,7 +134,7 @@ class Model:
     __copy__ = copy
 
     def graph(self, stack: str) -> Node:
-        """For the compiler: all blocks of the objective, the constraints, a bound or a default as one node."""
+        """For the compiler: the objective, the constraints, a bound or a default, as one node."""
         nodes = self._stacks[stack]
         if stack == "objective":
             return build.scatter(1, [(node, np.zeros(1, np.int64)) for node in nodes])

@@ -60,11 +60,11 @@ def _clip(a: Expr, a_min: Any = None, a_max: Any = None) -> Expr:
     return a if a_max is None else functions.minimum(a, a_max)
 
 
-def _diff(a: Expr, n: int = 1, axis: int = -1) -> Expr:
-    a = np.moveaxis(a, axis, 0)  # type: ignore[call-overload]
+def _diff(a: Any, n: int = 1, axis: int = -1) -> Expr:
+    a = np.moveaxis(a, axis, 0)
     for _ in range(n):
         a = a[1:] - a[:-1]
-    return np.moveaxis(a, 0, axis)  # type: ignore[call-overload]
+    return np.moveaxis(a, 0, axis)
 
 
 def _rearrange(function: Callable[..., Any], a: Expr, *args: Any, **options: Any) -> Expr:

@@ -51,7 +51,7 @@ def _is_positive(node: Node) -> bool:
 
 def _logarithm(root: Node) -> Node | None:
     """log(root) without its exponentials, if it is made of those and of positive constants."""
-    nodes = _spelling(root, "add", "mul", "div", "pow")
+    nodes = _spelling(root, "add", "sub", "mul", "div", "pow")
     if not _is_positive(root) and not any(operands(node, "exp", "sigmoid", "cosh") for node in nodes):
         return None
     logs: dict[Node, Node] = {}
@@ -62,17 +62,18 @@ def _logarithm(root: Node) -> Node | None:
             logs[node] = args[0]
         elif args := operands(node, "sigmoid"):
             logs[node] = apply("neg", apply("softplus", apply("neg", *args)))
+        elif (args := operands(node, "sub")) and number_of(args[0]) == 1 and operands(args[1], "sigmoid"):
+            logs[node] = apply("neg", apply("softplus", *args[1].args))
         elif args := operands(node, "cosh"):
             logs[node] = apply("sub", apply("logaddexp", *args, apply("neg", *args)), np.log(2))
         elif (args := operands(node, "pow")) and args[0] in logs and _is_positive(args[1]):
             logs[node] = apply("mul", args[1], logs[args[0]])
-        elif node.args and all(arg in logs for arg in node.args):
-            if (combined := _combine_logarithms(node, [logs[arg] for arg in node.args])) is not None:
-                logs[node] = combined
+        elif logs.keys() >= set(node.args) and (log := _combined(node, [logs[arg] for arg in node.args])):
+            logs[node] = log
     return logs.get(root)
 
 
-def _combine_logarithms(node: Node, logs: list[Node]) -> Node | None:
+def _combined(node: Node, logs: list[Node]) -> Node | None:
     if isinstance(node, Gather):
         return gather(logs[0], node.index)
     if isinstance(node, Scatter) and node.fold == "add" and node.counts().all():
@@ -127,7 +128,8 @@ def _divide(top: Node, bottom: Node) -> Node | None:
 def _exponential_factor(node: Node) -> tuple[Node | None, Node | None]:
     """(a, b) with node = a·exp(b); a is None for 1, and b is None if there is no exponential."""
     pair = operands(node, "mul")
-    for factor, rest in [(None, node), *([pair, pair[::-1]] if pair else [])]:
+    splits: list[tuple[Node | None, Node]] = [(None, node), *zip(pair, pair[::-1], strict=True)]
+    for factor, rest in splits:
         if not isinstance(rest, Constant) and (log := _logarithm(rest)):
             return factor, log
     return None, None
@@ -166,7 +168,12 @@ def _power(base: Node, exponent: Node) -> Node | None:
 
 
 def _multiply(a: Node, b: Node) -> Node | None:
-    return stable_apply("pow", a, filled(2, a.size)) if a is b else None
+    if a is b:
+        return stable_apply("pow", a, filled(2, a.size))
+    for rising, logistic in ((a, b), (b, a)):  # exp(z)·(1 / (1 + exp(z)))
+        if (z := operands(rising, "exp")) and operands(logistic, "sigmoid") == (apply("neg", *z),):
+            return apply("sigmoid", *z)
+    return None
 
 
 def _add(a: Node, b: Node) -> Node | None:

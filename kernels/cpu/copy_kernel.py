@@ -56,7 +56,7 @@ def _block_transposer(dtype: np.dtype, is_partial: bool) -> Any:
 
             loaded = [memory.load(builder, kind, *access(i, *args[:2], *args[4:])) for i in range(width)]
             for i, line in enumerate(_transposed(loaded)):
-                memory.store(line, *access(i, *args[2:4], args[5], args[4]))
+                memory.store(line, *access(i, args[2], args[3], args[5], args[4]))
 
         return types.void(*[types.int64] * 6), emit
 

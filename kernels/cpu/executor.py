@@ -54,12 +54,13 @@ class CpuExecutor:
                 ]
                 self.run(min(width, columns - first), moved, strides)
             return
-        key = (columns, addresses[self.largest] % CACHE_LINE, get_num_threads(), *strides)
+        misalignment, threads = addresses[self.largest] % CACHE_LINE, get_num_threads()
+        key = (columns, misalignment, threads, *strides)
         plan = self._plans.get(key)
         if plan is None:
             if len(self._plans) >= _REMEMBERED_LAYOUTS:
                 self._plans.clear()
-            plan = self._plans[key] = _Plan(self, columns, key[1], key[2], strides)
+            plan = self._plans[key] = _Plan(self, columns, misalignment, threads, strides)
         address, space = memory.scratch(plan.scratch_bytes)
         job = self.pack(plan.address, address, columns, *addresses)
         if not self.has_products:

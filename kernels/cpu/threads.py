@@ -120,7 +120,7 @@ class _Pool:
         self.started = 0
         self.growing = threading.Lock()
         for offset, name in ((_WAIT, "PyThread_acquire_lock_timed"), (_WAKE, "PyThread_release_lock")):
-            self.words[offset // 8] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
+            self.words[offset // 8] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
         arguments = [ctypes.c_void_p] * 3 + [ctypes.c_int64] * 4
         self.run = ctypes.CFUNCTYPE(None, *arguments)(native(_make_runner))
 

@@ -22,6 +22,10 @@ if not hasattr(np, "row_stack"):
     np.row_stack = np.vstack  # type: ignore[attr-defined, unused-ignore]  # numba-cuda 0.30 still asks for it
 
 
+def _where(condition: Any, a: Any, b: Any) -> Any:
+    return cuda.selp(condition, a, b)
+
+
 def _minimum(a: Any, b: Any) -> Any:
     return cuda.selp((a < b) | (a != a), a, b)
 
@@ -34,7 +38,7 @@ def _device_namespace(dtype: np.dtype) -> dict[str, Any]:
     """The names that `Operator.code` uses, in compiled kernels."""
     inline = cuda.jit(device=True, inline="always")
     names = {name: getattr(math, name.replace("arc", "a"), None) for name in (*NUMPY_FUNCTIONS, "erf")}
-    names |= {"absolute": math.fabs, "power": math.pow, "where": cuda.selp}
+    names |= {"absolute": math.fabs, "power": math.pow, "where": inline(_where)}
     return names | {"minimum": inline(_minimum), "maximum": inline(_maximum), "real": numba.from_dtype(dtype)}
 
 

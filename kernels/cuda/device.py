@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import operator
 import re
 import threading
 from collections.abc import Callable, Sequence
@@ -77,7 +78,10 @@ class _Gpu(CudaDevice):
             module = self.xp.cuda.Module()
             module.load(ptx.encode())
             function = module.get_function(re.findall(r"\.entry\s+([\w$]+)", ptx)[0])
-            self._launchers[key] = lambda grid, block, args: function(grid, block, tuple(args))
+            kinds = [dtype.type if kind is float else np.int64 for kind in signature]
+            self._launchers[key] = lambda grid, block, args: function(
+                grid, block, tuple(map(operator.call, kinds, args))
+            )
         return self._launchers[key]
 
 

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+import batchnlp as bn
+from batchnlp.compiler.pipeline import compile_graph
+from batchnlp.evaluation.outputs import METHODS, Outputs, Request
+from batchnlp.problems import load
+from tests.cuda.ptx import assemble
+from tests.engine.test_operators import cases
+
+
+def launches(model, *methods):
+    pytest.importorskip("numba_cuda")
+    from batchnlp.kernels.cuda.term_kernel import plan_launches
+
+    outputs = Outputs(model)
+    nodes = [node for name in methods for node in outputs.nodes(Request(name, "x", METHODS[name].arguments))]
+    return [launch for stage in compile_graph(nodes).stages for launch in plan_launches(stage.terms)]
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(
+    ("methods", "most_launches"),
+    [
+        (["constraints_jacobian"], 1),
+        (["lagrangian_hessian"], 2),
+        (["objective", "objective_gradient", "constraints", "constraints_jacobian"], 3),
+    ],
+)
+def test_a_grid_takes_few_launches_and_spills_nothing(methods, most_launches, dtype, tmp_path):
+    planned = launches(load("ac-opf:300"), *methods)
+    assert len(planned) <= most_launches
+    for launch in planned:
+        ptx, registers = assemble(launch.source, launch.signature(np.dtype(dtype)), dtype, tmp_path)
+        assert registers <= 168  # three blocks of 128 threads on a multiprocessor
+        assert "atom." not in ptx
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_every_operator_assembles(dtype, tmp_path):
+    m = bn.Model()
+    x = m.variable("x", 100)
+    m.constraint("c", sum(expression for expression, _ in cases(x)) + bn.logsumexp(x), lower=0)
+    for launch in launches(m, "constraint_violations"):
+        ptx, _ = assemble(launch.source, launch.signature(np.dtype(dtype)), dtype, tmp_path)
+        assert ".entry" in ptx
+
+
+def test_cuda_without_a_gpu_is_a_clear_error():
+    try:
+        bn.BatchModel(bn.Model(), device="cuda")
+    except RuntimeError as error:
+        assert "GPU" in str(error)
+    else:
+        pytest.skip("this machine has a GPU")
