@@ -1,0 +1,114 @@
+"""Carry out a plan: one array expression for each group, and one sum for each stage."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import batchnlp as bn
+from batchnlp.problems.nl.grouping import Group, Integers, Plan, Reals
+from batchnlp.problems.nl.opcodes import NUMBER, OPCODES, VARIABLE
+
+
+def _by_key(keys: Integers) -> Iterator[tuple[int, Integers]]:
+    """Each distinct key, with the places that hold it."""
+    order = np.argsort(keys, kind="stable")
+    for places in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else ():
+        yield int(keys[places[0]]), places
+
+
+def _data(values: Reals) -> Any:
+    """One number where all are equal, which lets the engine simplify."""
+    return float(values[0]) if (values == values[0]).all() else values
+
+
+class Stages:
+    """The cells of a plan as expressions.
+
+    `inputs` are vectors, each with the cells that it holds. They stay apart, so that a term which reads
+    only variables gathers straight from x.
+    """
+
+    def __init__(self, plan: Plan, inputs: list[tuple[bn.Expr, Integers]]) -> None:
+        self._plan = plan
+        self._vectors: list[bn.Expr] = []
+        self._vector_of, self._row_of = np.zeros((2, len(plan.stages)), np.int64)
+        for vector, cells in inputs:
+            self._number(cells)
+            self._vectors.append(vector)
+        self._groups: dict[int, list[Group]] = defaultdict(list)
+        for group in plan.groups:
+            self._groups[plan.stages[group.owners[0]]].append(group)
+        self._linear = dict(_by_key(plan.stages[plan.linear[0]]))
+        inner = np.flatnonzero((plan.stages > 0) & (plan.stages < plan.last_stage - 1))
+        for _, places in _by_key(plan.stages[inner]):
+            self._vectors.append(self.compute(inner[places]))
+
+    def compute(self, cells: Integers) -> bn.Expr:
+        """All the cells of one stage, in this order."""
+        stage = int(self._plan.stages[cells[0]])
+        self._number(cells)
+        parts = [(self._plan.offsets[cells], cells), *self._linear_parts(stage), *self._terms(stage)]
+        values, owners = zip(*parts, strict=True)
+        return bn.segment_sum(bn.concatenate(values), self._row_of[np.concatenate(owners)], len(cells))
+
+    def _number(self, cells: Integers) -> None:
+        self._vector_of[cells], self._row_of[cells] = len(self._vectors), np.arange(len(cells))
+
+    def _gathered(self, cells: Integers) -> Iterator[tuple[bn.Expr, Integers]]:
+        """The cells, from one vector at a time, with their places in `cells`."""
+        for vector, places in _by_key(self._vector_of[cells]):
+            yield self._vectors[vector][self._row_of[cells[places]]], places
+
+    def _linear_parts(self, stage: int) -> Iterator[tuple[Any, Integers]]:
+        if stage in self._linear:
+            owners, cells, weights = (column[self._linear[stage]] for column in self._plan.linear)
+            for values, places in self._gathered(cells):
+                yield values * _data(weights[places]), owners[places]
+
+    def _terms(self, stage: int) -> Iterator[tuple[Any, Integers]]:
+        groups = self._groups[stage]
+        columns = [
+            group.values[:, token].astype(np.int64)
+            for group in groups
+            for token, code in enumerate(group.codes)
+            if code == VARIABLE
+        ]
+        leaves = self._read(columns)
+        for group in groups:
+            yield _evaluate(group, leaves) * _data(group.weights), group.owners
+
+    def _read(self, columns: list[Integers]) -> Iterator[bn.Expr]:
+        """Each column of cells. Those that mix several vectors read from one pool."""
+        is_mixed = [np.ptp(self._vector_of[cells]) > 0 for cells in columns]
+        if any(is_mixed):
+            pooled = np.unique(
+                np.concatenate([c for c, mixed in zip(columns, is_mixed, strict=True) if mixed])
+            )
+            values, places = zip(*self._gathered(pooled), strict=True)
+            pool = bn.segment_sum(bn.concatenate(values), np.concatenate(places), len(pooled))
+        for cells, mixed in zip(columns, is_mixed, strict=True):
+            if mixed:
+                yield pool[np.searchsorted(pooled, cells)]
+            else:
+                yield self._vectors[self._vector_of[cells[0]]][self._row_of[cells]]
+
+
+def _evaluate(group: Group, leaves: Iterator[bn.Expr]) -> bn.Expr:
+    """All the terms of a group, taking its variables from `leaves` in order."""
+    variables = [next(leaves) for code in group.codes if code == VARIABLE]
+    operands: dict[int, list[Any]] = defaultdict(list)
+    for token in reversed(range(len(group.codes))):
+        code = group.codes[token]
+        if code == VARIABLE:
+            value = variables.pop()
+        elif code == NUMBER:
+            value = _data(group.values[:, token])
+        else:
+            args = operands.pop(token)[::-1]
+            if not any(isinstance(arg, bn.Expr) for arg in args):  # the engine's arithmetic, not Python's
+                args[0] = bn.concatenate([np.broadcast_to(args[0], len(group.owners))])
+            value = OPCODES[code].function(*args)
+        operands[group.parents[token]].append(value)
+    return value
