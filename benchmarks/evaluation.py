@@ -29,7 +29,7 @@ from benchmarks.calls import (
     relative_difference,
 )
 from benchmarks.peers.casadi_graph import Graph, rows_read
-from benchmarks.report import Cell, Run, table_line
+from benchmarks.report import SMALL_NOTE, Cell, Run, table_line
 from benchmarks.timing import DEVICES, Cpu, versions
 from benchmarks.workloads import SMALL_WORKLOADS, WORKLOADS
 
@@ -91,7 +91,7 @@ def measure(name: str, graph: Graph, options: argparse.Namespace, device: Cpu) -
             out = device.xp.empty(first.shape, first.dtype)
             del first
             in_place = bind(model, call, resident, out=out)
-            in_place()
+            device.warm_up(in_place)
             times = device.median(in_place), device.median(allocating)
             transfer = device.transfer_time(rows * batch * out.itemsize, out.nbytes)
             cell = Cell(name, call, batch, *times, transfer)
@@ -117,6 +117,8 @@ def compare(graphs: Iterator[tuple[str, Graph]], options: argparse.Namespace) ->
     """Measure every cell, saving the run as it grows."""
     device = DEVICES[options.device]()
     run = Run(device.name, options.dtype, device.describe(), versions(*options.peer))
+    if options.small:
+        run.notes.append(SMALL_NOTE)
     earlier = {}
     if options.against:
         before = Run.load(options.against)

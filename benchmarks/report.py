@@ -9,6 +9,7 @@ from statistics import geometric_mean
 from benchmarks.calls import FIRST_ORDER
 
 CELL_TARGET, MEAN_TARGET = 2, 5
+SMALL_NOTE = "**Tiny stand-ins** for the models, not the sizes that are named."
 
 
 @dataclass

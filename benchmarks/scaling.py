@@ -4,11 +4,12 @@ import argparse
 import inspect
 import multiprocessing
 import os
+import statistics
 import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ import numpy as np
 import batchnlp as bn
 from batchnlp.problems import load
 from benchmarks.calls import FIRST_ORDER, bind, draw_inputs, relative_difference
-from benchmarks.report import milliseconds, table
+from benchmarks.report import SMALL_NOTE, milliseconds, table
 from benchmarks.timing import Cpu, versions
 from benchmarks.workloads import SMALL_WORKLOADS, WORKLOADS
 
@@ -31,6 +32,7 @@ def building(small: bool) -> Rows:
     """Seconds from a case file to the Jacobian's pattern, and then of its first call, with an empty cache.
 
     Each case has a process of its own. The target for 13,659 buses is 2 s in all before the first call.
+    Some terms are compiled only after a few calls; the last column is all the time beyond the median call's.
     """
     for case in ("case14_ieee", "case30_ieee") if small else ("case118_ieee", "case13659_pegase"):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
@@ -55,36 +57,36 @@ def _cold_start(case: str) -> dict[str, float]:
         times["in all"] = sum(times.values())
         jacobian = partial(batched.constraints_jacobian, np.tile(batched.start[:, None], 64))
         timed("first call, B = 64", jacobian)
-        timed("second call", jacobian)
+        calls = [times["first call, B = 64"], *(Cpu().seconds(jacobian) for _ in range(199))]
+        times["compiling in 200 calls"] = sum(calls) - len(calls) * statistics.median(calls)
     return times
 
 
 def scratch(small: bool) -> Rows:
-    """The most memory, in KiB, that any of five calls with `out=` takes beyond its inputs and output.
-
-    Every figure is from the first call of a new `BatchModel` at that size, so buffers that it keeps count.
-    """
+    """The most memory, in KiB, that any of five calls with `out=` takes beyond its inputs and output."""
     for name, make in (SMALL_WORKLOADS if small else WORKLOADS).items():
         workload, row = make(), {"workload": name}
-        model = workload.model()
+        batched = bn.BatchModel(workload.model())
         for batch in (64, 256, 1024, 4096):
-            batched = bn.BatchModel(model)
             inputs = draw_inputs(workload, batched.ncon, batch)
-            peak = max(_peak_bytes(batched, call, inputs) for call in FIVE_OUTPUTS)
-            row[f"B = {batch}"] = f"{peak / 1024:.0f}"
+            peaks = []
+            for call in FIVE_OUTPUTS:
+                run = bind(batched, call, inputs, out=bind(batched, call, inputs)())
+                # A call may stop to compile, which is not scratch memory.
+                peaks.append(min(_peak_bytes(run) for _ in range(3)))
+            row[f"B = {batch}"] = f"{max(peaks) / 1024:.0f}"
         yield row
 
 
-def _peak_bytes(batched: Any, call: str, inputs: dict[str, np.ndarray]) -> int:
-    # A narrow call first plans and compiles, which is not scratch memory.
-    narrow = bind(batched, call, {name: values[:, :16].copy() for name, values in inputs.items()})()
-    run = bind(batched, call, inputs, out=np.empty((*narrow.shape[:-1], inputs["x"].shape[1])))
-    tracemalloc.start()
-    try:
-        run()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+def _peak_bytes(run: Callable[[], object]) -> int:
+    # A thread keeps its scratch memory from call to call, so only a new one shows all of it.
+    with ThreadPoolExecutor(1) as thread:
+        tracemalloc.start()
+        try:
+            thread.submit(run).result()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
 
 
 def fusion(small: bool) -> Rows:
@@ -130,7 +132,10 @@ def dense(small: bool) -> Rows:
 
 def _race(pair: dict[str, Callable[[], object]]) -> dict[str, str]:
     """Both times, and the first as a share of the second."""
-    first, second = times = [Cpu().median(run, budget=0.3) for run in pair.values()]
+    cpu = Cpu()
+    for run in pair.values():
+        cpu.warm_up(run)
+    first, second = times = [cpu.median(run, budget=0.3) for run in pair.values()]
     return dict(zip(pair, map(milliseconds, times), strict=True)) | {"ratio": f"{first / second:.2f}"}
 
 
@@ -150,6 +155,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--small", action="store_true", help="tiny models, to try the benchmark itself")
     options = parser.parse_args(arguments)
     print(f"float64 on {Cpu().describe()}. {versions()}.")
+    if options.small:
+        print(f"\n{SMALL_NOTE}")
     for name in options.section:
         section = SECTIONS[name]
         print(f"\n## {name.capitalize()}\n\n{inspect.getdoc(section)}\n")

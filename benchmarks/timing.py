@@ -39,6 +39,12 @@ class Cpu:
         run()
         return time.perf_counter() - begin
 
+    def warm_up(self, run: Callable[[], object]) -> None:
+        """Call batchnlp until it runs as in a long job: it compiles a term only once that has had work."""
+        calls, fastest = 0, math.inf
+        while calls < 3 or calls * fastest < 0.05:
+            calls, fastest = calls + 1, min(fastest, self.seconds(run))
+
     def median(self, run: Callable[[], object], best: float = math.inf, budget: float = 0.08) -> float:
         """The median time of `run`, not counting its first call, over about `budget` seconds.
 
