@@ -165,7 +165,7 @@ class _Split:
             sums.values[tokens].astype(np.int64),
             sums.weights[tokens],
         )
-        owners, cells, weights = map(np.concatenate, zip(self._contents.linear, found, strict=True))
+        owners, cells, weights = (np.append(*pair) for pair in zip(self._contents.linear, found, strict=True))
         return owners[weights != 0], cells[weights != 0], weights[weights != 0]
 
     def _references(self) -> tuple[Integers, Integers]:

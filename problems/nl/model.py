@@ -38,7 +38,7 @@ def read_nl(
     try:
         header, records = open_records(str(path), path.read_bytes())
         contents = Contents(header, records, relax)
-        columns = Names(path, ".col", "x", header.variables)
+        columns = Names(path, ".col", "x", header.variables, spare=header.defined_variables)
         rows = Names(path, ".row", "c", header.constraints, spare=header.objectives)
     except OSError as error:
         raise ValueError(f"cannot read {error.filename}: {error.strerror}") from None

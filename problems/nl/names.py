@@ -28,7 +28,7 @@ class Names:
     Without it, the rows are one block called `default`. The file may hold up to `spare` further names.
     """
 
-    def __init__(self, path: Path, suffix: str, default: str, count: int, spare: int = 0) -> None:
+    def __init__(self, path: Path, suffix: str, default: str, count: int, spare: int) -> None:
         self._default, self._count = default, count
         self._names: list[str] = []
         file = path.with_suffix(suffix.upper() if path.suffix.isupper() else suffix)

@@ -83,7 +83,8 @@ class TextRecords(Records):
         return f"line {position}"
 
     def _advance(self) -> bytes:
-        for self.position, line in self._lines:
+        for number, line in self._lines:
+            self.position = number
             if line := line.partition(b"#")[0].strip():
                 self._line = line
                 return line

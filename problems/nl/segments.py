@@ -32,7 +32,7 @@ class Contents:
         self.start = np.zeros(header.variables)
         self.bounds: dict[str, NDArray[np.float64]] = {"b": np.zeros((2, 0)), "r": np.zeros((2, 0))}
         self.maximize = False
-        self.linear = array("q"), array("q"), array("d")
+        self.linear: tuple[array, array, array] = array("q"), array("q"), array("d")
         self._cells: dict[tuple[str, int], int] = {}
         self._seen: set[tuple[str, int]] = set()
         self._linear_parts: list[tuple[tuple[str, int], list[tuple[int, float]]]] = []

@@ -63,9 +63,9 @@ class Stages:
 
     def _linear_parts(self, stage: int) -> Iterator[tuple[Any, Integers]]:
         if stage in self._linear:
-            owners, cells, weights = (column[self._linear[stage]] for column in self._plan.linear)
-            for values, places in self._gathered(cells):
-                yield values * _data(weights[places]), owners[places]
+            (owners, cells, weights), entries = self._plan.linear, self._linear[stage]
+            for values, places in self._gathered(cells[entries]):
+                yield values * _data(weights[entries[places]]), owners[entries[places]]
 
     def _terms(self, stage: int) -> Iterator[tuple[Any, Integers]]:
         groups = self._groups[stage]

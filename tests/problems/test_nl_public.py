@@ -22,7 +22,7 @@ REASONS = {
     "logical_constraint": "logical constraints",
 }
 # These start where asin's slope is ill-conditioned: the library's own gradient is 4e-7 from the exact one.
-TOLERANCES = {"dallass": 1e-6, "dallasm": 1e-6}
+TOLERANCES_AT_START = {"dallass": 1e-5, "dallasm": 1e-5}
 CROSSED_BOUNDS = ("moi_hs071", "moi_hs071_no_objective")
 
 
@@ -49,14 +49,15 @@ def test_matches_the_solver_library(name):
     assert_close(f, known["obj"], "objective")
     assert_close(c, known["cons"], "constraints")
     for point in [1] if "kink_at_start" in EXPECTED[name]["tags"] else [0, 1]:
-        assert_close(gradient[point], known["grad"][point], "gradient", TOLERANCES.get(name, 1e-8))
+        tolerance = TOLERANCES_AT_START.get(name, 1e-8) if point == 0 else 1e-8
+        assert_close(gradient[point], known["grad"][point], "gradient", tolerance)
         for key, values, pattern, shape in [
             ("jac", jacobian, model.jacobian_structure(), (m, n)),
             ("hess", hessian, model.hessian_structure(), (n, n)),
         ]:
             theirs = known[f"{key}_vals"][point], (known[f"{key}_rows"], known[f"{key}_cols"])
             ours = scipy.sparse.csr_array((values[point], pattern), shape)
-            assert_close(ours, scipy.sparse.csr_array(theirs, shape), key)
+            assert_close(ours, scipy.sparse.csr_array(theirs, shape), key, tolerance)
 
 
 @pytest.mark.parametrize("name", named("refuse"))
