@@ -154,7 +154,7 @@ class Contents:
     def _read_bounds(self, key: str) -> None:
         self._begin(key, 0, 1)
         count = self.header.variables if key == "b" else self.header.constraints
-        self.bounds[key] = np.array([self._bound() for _ in range(count)]).reshape(count, 2).T
+        self.bounds[key] = np.fromiter((self._bound() for _ in range(count)), (np.float64, 2)).T
 
     def _bound(self) -> tuple[float, float]:
         kind = self._records.key()
