@@ -1,6 +1,7 @@
 """The names that `import batchnlp as bn` offers."""
 
 from batchnlp.checking import check_derivatives
+from batchnlp.evaluation.batch_function import BatchFunction
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.evaluation.outputs import TooLargeError
 from batchnlp.kernels.cpu.thread_count import get_num_threads, set_num_threads
@@ -27,8 +28,10 @@ from batchnlp.modelling.functions import (
     log10,
     logaddexp,
     logsumexp,
+    max,
     maximum,
     mean,
+    min,
     minimum,
     norm,
     relu,
@@ -49,6 +52,7 @@ from batchnlp.modelling.model import Model
 from batchnlp.scorecard import Report, score
 
 __all__ = [
+    "BatchFunction",
     "BatchModel",
     "Expr",
     "Model",
@@ -77,8 +81,10 @@ __all__ = [
     "log10",
     "logaddexp",
     "logsumexp",
+    "max",
     "maximum",
     "mean",
+    "min",
     "minimum",
     "norm",
     "relu",

@@ -26,6 +26,14 @@ def source_key(*patterns: str) -> str:
     return content_key(*(path.read_bytes() for pattern in patterns for path in sorted(package.glob(pattern))))
 
 
+def maker_key(make: Callable[..., object]) -> str:
+    """A hash of a function that makes kernels, with all the source of its subpackage."""
+    subpackage = make.__module__.removeprefix("batchnlp.kernels.").split(".")[0]
+    return content_key(
+        source_key(f"{subpackage}/**/*.py", f"{subpackage}.py"), make.__module__, make.__name__
+    )
+
+
 def cache_folder() -> Path:
     """Where kernels are kept. Users who share `BATCHNLP_CACHE_DIR` each get their own folder in it."""
     root = os.environ.get("BATCHNLP_CACHE_DIR") or platformdirs.user_cache_dir("batchnlp")

@@ -120,6 +120,10 @@ _ROWS = [
     Operator("both", 2, None, expand=lambda o, a, b: o.where(a, b, 0)),
     Operator("either", 2, None, expand=lambda o, a, b: o.where(a, 1, b)),
     Operator("detach", 1, None, None, 0, lambda o, a: a),
+    # Computed once, so that all its uses see the same rounding.
+    Operator("stored", 1, "{0}", lambda o, y, a: (1,), 0),
+    # The value of a, with the derivative of b.
+    Operator("with_slope", 2, None, lambda o, y, a, b: (None, 1), 0, lambda o, a, b: a),
     Operator("sign", 1, None, None, 4, lambda o, a: o.where(o.lt(0, a), 1, o.where(o.lt(a, 0), -1, a))),
     Operator("relu", 1, None, lambda o, y, a: (o.only(o.lt(0, a), 1),), 2,
              lambda o, a: o.where(o.le(a, 0), 0, a)),

@@ -230,7 +230,7 @@ def _viewed(whole: Recipe, view: View, lookup: Lookup) -> Node:
 
 
 def _is_worth_recomputing(node: Apply, views: list[View]) -> bool:
-    if len(views) > _MOST_VIEWS:
+    if len(views) > _MOST_VIEWS or node.op == "stored":
         return False
     reads = sum(node.size if view is None else len(view) for view in views)
     stored_cost = node.size * (node.cost + _STORE_COST) + reads * LOAD_COST

@@ -7,7 +7,7 @@ import numpy as np
 
 from batchnlp.compiler.terms import Location, Store, make_terms
 from batchnlp.graph.build import follow
-from batchnlp.graph.nodes import Apply, Constant, Gather, Input, Node, Product, Scatter, ordered
+from batchnlp.graph.nodes import Apply, Constant, Gather, Input, Node, Product, Scatter, operands, ordered
 from batchnlp.kernels.program import MatrixProduct, Program, Stage
 
 # A value that a later stage needs again is stored if it costs more than this, and else recomputed.
@@ -28,8 +28,11 @@ def schedule(outputs: list[Node]) -> Program:
         node, owner = writes.pop()
         if owner is node:
             done.add(node)
+            node = (*operands(node, "stored"), node)[0]
         if not (owner is node and isinstance(node, Product)):
-            for store in _stores(node, scratch if isinstance(owner, Node) else owner, timing):
+            for store in _stores(node, scratch if isinstance(owner, Node) else owner):
+                if _is_barrier(store.value):
+                    timing.stored[store.value] = None
                 stores[timing.first_use(store.value)].append((store, owner))
 
     products = [node for node in timing.stored if isinstance(node, Product)]
@@ -54,6 +57,11 @@ def schedule(outputs: list[Node]) -> Program:
     return Program(inputs, tuple(node.size for node in outputs), scratch_rows, stages)
 
 
+def _is_barrier(node: Node) -> bool:
+    """Whether loops can only load `node`, never compute it in passing."""
+    return isinstance(node, Scatter | Product) or bool(operands(node, "stored"))
+
+
 class _Timing:
     """The earliest stage in which each node can be computed, and the one from which it can be loaded."""
 
@@ -67,18 +75,18 @@ class _Timing:
                 self.stored |= dict.fromkeys([*whole, node] if isinstance(node, Product) else whole)
                 stage = max((self.ready[arg] for arg in whole), default=0)
             elif isinstance(node, Scatter) and node.is_disjoint:
-                stage = max(self.ready[a] if isinstance(a, Product) else self.stage[a] for a in node.args)
+                stage = max(self.stage[a] if isinstance(a, Scatter) else self.first_use(a) for a in node.args)
             else:
                 stage = max(map(self.first_use, node.args), default=0)
                 for arg in node.args:
                     is_costly = isinstance(arg, Apply) and arg.cost > _CHEAP and self.stage[arg] < stage
-                    if is_costly or isinstance(arg, Scatter | Product):
+                    if is_costly or _is_barrier(arg):
                         self.stored[arg] = None
             self.stage[node], self.ready[node] = stage, stage + 1
 
     def first_use(self, node: Node) -> int:
         """The first stage in which a loop can have `node` as an operand."""
-        return self.ready[node] if isinstance(node, Scatter | Product) else self.stage[node]
+        return self.ready[node] if _is_barrier(node) else self.stage[node]
 
     def loads(self, values: list[Node], stage: int) -> list[Node]:
         """The stored nodes that computing `values` in `stage` reads."""
@@ -89,7 +97,7 @@ class _Timing:
         return [node for node in ordered(values, lambda node: not is_loaded(node)) if is_loaded(node)]
 
 
-def _stores(root: Node, buffer: int, timing: _Timing) -> list[Store]:
+def _stores(root: Node, buffer: int) -> list[Store]:
     """What must be stored for `root` to fill the first rows of `buffer`."""
     stores = []
     stack = [(root, np.arange(root.size))] if root.size else []

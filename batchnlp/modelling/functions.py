@@ -79,6 +79,28 @@ def logsumexp(values: Any, axis: Axis = None, *, keepdims: bool = False) -> Expr
     return Expr(log_sum_exp(math.prod(shape), [(terms.node, target)]), shape, terms.block)
 
 
+def max(values: Any, axis: Axis = None, *, keepdims: bool = False) -> Expr:
+    """The largest element over `axis`, by default of all. Elements that tie share the slope equally."""
+    terms = as_expr(values)
+    shape, target = terms.reduction(axis, keepdims)
+    if math.prod(shape) and not terms.size:
+        raise ValueError(f"the extreme of no elements is undefined (shape {terms.shape}, axis {axis})")
+
+    def peak(of: Expr) -> Expr:
+        node = build.scatter(math.prod(shape), [(of.node, target)], "maximum")
+        return elementwise("detach", Expr(node, shape, terms.block))
+
+    exact = elementwise("stored", terms)
+    is_peak = exact == peak(exact).rearranged(target.reshape(terms.shape))
+    average = where(is_peak, terms, 0).sum(axis, keepdims=keepdims) / is_peak.sum(axis, keepdims=keepdims)
+    return elementwise("with_slope", peak(terms), average)
+
+
+def min(values: Any, axis: Axis = None, *, keepdims: bool = False) -> Expr:
+    """The smallest element over `axis`, by default of all. Elements that tie share the slope equally."""
+    return -max(-as_expr(values), axis, keepdims=keepdims)
+
+
 def concatenate(values: Iterable[Any], axis: int | None = 0) -> Expr:
     """Join along an existing axis, as `numpy.concatenate` does."""
     return join(np.concatenate, values, axis)

@@ -82,6 +82,8 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{f: partial(_rearrange, f) for f in _REARRANGING},
     **{f: partial(join, f) for f in (np.concatenate, np.stack, np.hstack, np.vstack, np.column_stack)},
     np.sum: functions.sum,
+    np.max: functions.max,
+    np.min: functions.min,
     np.mean: functions.mean,
     np.where: functions.where,
     np.linalg.norm: _norm,

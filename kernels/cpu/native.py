@@ -12,7 +12,7 @@ import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from batchnlp.kernels.cache import cached, content_key, is_cached, source_key
+from batchnlp.kernels.cache import cached, content_key, is_cached, maker_key, source_key
 
 # For helpers of native functions: NumPy's arithmetic errors, and no reference counting.
 helper = functools.partial(
@@ -52,10 +52,7 @@ def _toolchain_key() -> str:
 
 
 def _key(make: Callable[..., Any], args: tuple[Any, ...]) -> str:
-    subpackage = make.__module__.split(".")[2]
-    return content_key(
-        _toolchain_key(), source_key(f"{subpackage}/**/*.py"), make.__module__, make.__name__, args
-    )
+    return content_key(_toolchain_key(), maker_key(make), args)
 
 
 def is_compiled(make: Callable[..., Any], *args: Any) -> bool:

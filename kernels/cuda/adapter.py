@@ -4,19 +4,33 @@ import functools
 import importlib.metadata
 import math
 from collections.abc import Callable
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba import cuda
 
-from batchnlp.kernels.cache import cached, content_key, source_key
+from batchnlp.kernels.cache import cached, content_key, maker_key, source_key
 from batchnlp.kernels.operators import NUMPY_FUNCTIONS, numpy_namespace
 
 IS_SIMULATED = bool(numba.config.ENABLE_CUDASIM)
 
-# A kernel's parameters: a dtype for a pointer to such values, `int` for a 64-bit integer, `float` for a real.
-Signature = tuple[np.dtype | type, ...]
+
+class Kernel(NamedTuple):
+    """The CUDA kernel that `make(thread_operations(dtype), *options)` returns.
+
+    Attributes:
+        signature: For each parameter, a dtype for a pointer to such values, `int` for a 64-bit integer,
+            or `float` for a real of `dtype`.
+        options: Plain values, whose `repr` tells the variants apart.
+    """
+
+    make: Callable[..., Callable[..., None]]
+    dtype: np.dtype
+    signature: tuple[np.dtype | type, ...]
+    options: tuple[Any, ...] = ()
+
 
 if not hasattr(np, "row_stack"):
     np.row_stack = np.vstack  # type: ignore[attr-defined, unused-ignore]  # numba-cuda 0.30 still asks for it
@@ -34,16 +48,40 @@ def _maximum(a: Any, b: Any) -> Any:
     return cuda.selp((a > b) | (a != a), a, b)
 
 
-def _device_namespace(dtype: np.dtype) -> dict[str, Any]:
-    """The names that `Operator.code` uses, in compiled kernels."""
-    inline = cuda.jit(device=True, inline="always")
-    names = {name: getattr(math, name.replace("arc", "a"), None) for name in (*NUMPY_FUNCTIONS, "erf")}
-    names |= {"absolute": math.fabs, "power": math.pow, "where": inline(_where)}
-    return names | {"minimum": inline(_minimum), "maximum": inline(_maximum), "real": numba.from_dtype(dtype)}
+def _load(values: Any, position: int) -> Any:
+    return values[position]
 
 
-def _function(source: str, names: dict[str, Any]) -> Callable[..., None]:
-    names = names | {"cuda": cuda, "inf": math.inf, "nan": math.nan, "__name__": __name__}
+def _store(values: Any, position: int, value: Any) -> None:
+    values[position] = value
+
+
+class _RunningKernel:
+    """The simulator swaps `cuda` only in this module's globals; this forwards to whatever is there now."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(cuda, name)
+
+
+def thread_operations(dtype: np.dtype) -> SimpleNamespace:
+    """What a kernel computes with: `cuda`, and the scalar twins of `cpu.lanes.lane_operations`."""
+    names: dict[str, Any]
+    if IS_SIMULATED:  # with NumPy's functions, as Python's `math` raises instead of giving NaN
+        names = numpy_namespace(dtype.type) | {"where": lambda test, a, b: a if test else b}
+        names |= {"cuda": _RunningKernel(), "function": lambda function: function}
+    else:
+        inline = cuda.jit(device=True, inline="always")
+        names = {name: getattr(math, name.replace("arc", "a"), None) for name in (*NUMPY_FUNCTIONS, "erf")}
+        names |= {"absolute": math.fabs, "power": math.pow, "real": numba.from_dtype(dtype)}
+        names |= {"where": inline(_where), "minimum": inline(_minimum), "maximum": inline(_maximum)}
+        names |= {"cuda": cuda, "function": inline}
+    access = {"load": names["function"](_load), "store": names["function"](_store), "splat": names["real"]}
+    return SimpleNamespace(width=1, **names, **access)
+
+
+def from_source(operations: SimpleNamespace, source: str) -> Callable[..., None]:
+    """The `make` of a `Kernel` that is generated text, with a function `kernel`."""
+    names: dict[str, Any] = vars(operations) | {"inf": math.inf, "nan": math.nan, "__name__": __name__}
     exec(source, names)
     return names["kernel"]
 
@@ -58,29 +96,29 @@ def _toolchain_key() -> str:
     return content_key(source_key("cuda/adapter.py"), versions, NVVM().get_version())
 
 
-def compile_ptx(source: str, signature: Signature, dtype: np.dtype, capability: tuple[int, int]) -> str:
-    """The PTX of the function `kernel` in `source`, through the disk cache. It needs no GPU."""
+def compile_ptx(kernel: Kernel, capability: tuple[int, int]) -> str:
+    """The kernel's PTX, through the disk cache. It needs no GPU."""
 
     def build() -> bytes:
-        scalars = {int: numba.int64, float: numba.from_dtype(dtype)}
+        scalars = {int: numba.int64, float: numba.from_dtype(kernel.dtype)}
         kinds = [
             scalars[kind] if isinstance(kind, type) else numba.types.CPointer(numba.from_dtype(kind))
-            for kind in signature
+            for kind in kernel.signature
         ]
-        ptx, _ = cuda.compile_ptx(
-            _function(source, _device_namespace(dtype)), numba.void(*kinds), cc=capability
-        )
-        return ptx.encode()
+        function = kernel.make(thread_operations(kernel.dtype), *kernel.options)
+        return cuda.compile_ptx(function, numba.void(*kinds), cc=capability)[0].encode()
 
-    return cached(content_key(_toolchain_key(), source, signature, dtype, capability), build).decode()
+    return cached(
+        content_key(_toolchain_key(), maker_key(kernel.make), kernel[1:], capability), build
+    ).decode()
 
 
-def simulate(source: str, dtype: np.dtype) -> Any:
-    """The function `kernel` in `source` for Numba's simulator. Python's `math` would raise for a NaN."""
-    names = numpy_namespace(dtype.type) | {"where": lambda test, a, b: a if test else b}
-    kernel = _function(source, names)
-    # The simulator swaps `cuda` in the globals of the function that it is given.
-    wrapper = "def quiet(*args):\n    with errstate(all='ignore'):\n        kernel(*args)"
-    kernel.__globals__["errstate"] = np.errstate
-    exec(wrapper, kernel.__globals__)
-    return cuda.jit(kernel.__globals__["quiet"])
+def simulate(kernel: Kernel) -> Any:
+    """The kernel for Numba's simulator."""
+    function = kernel.make(thread_operations(kernel.dtype), *kernel.options)
+
+    def quiet(*args: Any) -> None:
+        with np.errstate(all="ignore"):
+            function(*args)
+
+    return cuda.jit(quiet)

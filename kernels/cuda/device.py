@@ -27,8 +27,8 @@ class CudaDevice(HostDevice):
 
         return CudaExecutor(self, program, dtype)
 
-    def kernel(self, source: str, signature: adapter.Signature, dtype: np.dtype) -> Launcher:
-        """The function `kernel` in `source`, to be launched on the caller's current stream."""
+    def kernel(self, kernel: adapter.Kernel) -> Launcher:
+        """The kernel, ready to launch on the caller's current stream."""
         raise NotImplementedError
 
 
@@ -36,7 +36,7 @@ class _Gpu(CudaDevice):
     def __init__(self, cupy: Any, number: int) -> None:
         self.xp, self.number, self.name = cupy, number, f"cuda:{number}"
         self.capability = divmod(int(cupy.cuda.Device(number).compute_capability), 10)
-        self._launchers: dict[tuple[Any, ...], Launcher] = {}
+        self._launchers: dict[adapter.Kernel, Launcher] = {}
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         return self.xp.cuda.Device(self.number)
@@ -70,19 +70,18 @@ class _Gpu(CudaDevice):
 
         return cupyx.scipy.sparse
 
-    def kernel(self, source: str, signature: adapter.Signature, dtype: np.dtype) -> Launcher:
-        key = (source, signature, dtype)
-        if key not in self._launchers:
+    def kernel(self, kernel: adapter.Kernel) -> Launcher:
+        if kernel not in self._launchers:
             # CuPy launches in a few microseconds; Numba's own launch converts each argument in Python.
-            ptx = adapter.compile_ptx(source, signature, dtype, self.capability)
+            ptx = adapter.compile_ptx(kernel, self.capability)
             module = self.xp.cuda.Module()
             module.load(ptx.encode())
             function = module.get_function(re.findall(r"\.entry\s+([\w$]+)", ptx)[0])
-            kinds = [dtype.type if kind is float else np.int64 for kind in signature]
-            self._launchers[key] = lambda grid, block, args: function(
+            kinds = [kernel.dtype.type if kind is float else np.int64 for kind in kernel.signature]
+            self._launchers[kernel] = lambda grid, block, args: function(
                 grid, block, tuple(map(operator.call, kinds, args))
             )
-        return self._launchers[key]
+        return self._launchers[kernel]
 
 
 class _SimulatedPointer:
@@ -103,11 +102,11 @@ class _Simulator(CudaDevice):
 
     _one_at_a_time = threading.Lock()  # the simulator keeps the running kernel in a global
 
-    def kernel(self, source: str, signature: adapter.Signature, dtype: np.dtype) -> Launcher:
-        function = adapter.simulate(source, dtype)
+    def kernel(self, kernel: adapter.Kernel) -> Launcher:
+        function = adapter.simulate(kernel)
 
         def launch(grid: tuple[int, ...], block: tuple[int, ...], args: Sequence[Any]) -> None:
-            pairs = zip(args, signature, strict=True)
+            pairs = zip(args, kernel.signature, strict=True)
             with self._one_at_a_time:
                 function[grid, block](
                     *(a if isinstance(t, type) else _SimulatedPointer(a, t) for a, t in pairs)

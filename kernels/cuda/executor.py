@@ -17,7 +17,7 @@ class _Loaded:
 
     def __init__(self, device: CudaDevice, launch: Launch, dtype: np.dtype) -> None:
         self.buffers, self.chunks = launch.buffers, launch.chunks
-        self.launch = device.kernel(launch.source, launch.signature(dtype), dtype)
+        self.launch = device.kernel(launch.kernel(dtype))
         with np.errstate(over="ignore"):
             self._tables = [
                 device.upload(t) for t in (launch.layout, launch.index, launch.data.astype(dtype))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from batchnlp.kernels.cuda.adapter import Signature
+from batchnlp.kernels.cuda.adapter import Kernel, from_source
 from batchnlp.kernels.operators import OPERATORS
 from batchnlp.kernels.program import CARRY, FOLD_START, Term
 
@@ -30,8 +30,9 @@ class Launch:
     index: NDArray[np.int32]
     data: NDArray[np.float64]
 
-    def signature(self, dtype: np.dtype) -> Signature:
-        return (*(dtype, int, int) * len(self.buffers), self.layout.dtype, self.index.dtype, dtype, int)
+    def kernel(self, dtype: np.dtype) -> Kernel:
+        signature = (*(dtype, int, int) * len(self.buffers), self.layout.dtype, self.index.dtype, dtype, int)
+        return Kernel(from_source, dtype, signature, (self.source,))
 
 
 def plan_launches(terms: list[Term]) -> list[Launch]:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 
-def assemble(source, signature, dtype, folder):
+def assemble(kernel, folder):
     """Check that the kernel has no spills, and in float32 no float64; return its PTX and its registers."""
     pathfinder = pytest.importorskip("cuda.pathfinder", reason="needs numba-cuda")
     ptxas = pathfinder.find_nvidia_binary_utility("ptxas")
@@ -15,14 +15,14 @@ def assemble(source, signature, dtype, folder):
         pytest.skip("needs ptxas")
     from batchnlp.kernels.cuda.adapter import compile_ptx
 
-    ptx = compile_ptx(source, signature, np.dtype(dtype), (9, 0))
+    ptx = compile_ptx(kernel, (9, 0))
     (folder / "kernel.ptx").write_text(ptx)
     command = [ptxas, "-v", "-arch=sm_90", "kernel.ptx", "-o", "kernel.cubin"]
     report = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
     assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, report
     assert len(re.findall(r"\.param \.\w+ \w+_param_\d+", ptx[ptx.index(".entry") :].split(")")[0])) == len(
-        signature
+        kernel.signature
     )
-    if dtype == np.float32:
+    if kernel.dtype == np.float32:
         assert "cvt.f64.f32" not in ptx
     return ptx, int(re.search(r"Used (\d+) registers", report)[1])

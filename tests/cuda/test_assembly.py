@@ -31,7 +31,7 @@ def test_a_grid_takes_few_launches_and_spills_nothing(methods, most_launches, dt
     planned = launches(load("ac-opf:300"), *methods)
     assert len(planned) <= most_launches
     for launch in planned:
-        ptx, registers = assemble(launch.source, launch.signature(np.dtype(dtype)), dtype, tmp_path)
+        ptx, registers = assemble(launch.kernel(np.dtype(dtype)), tmp_path)
         assert registers <= 168  # three blocks of 128 threads on a multiprocessor
         assert "atom." not in ptx
 
@@ -42,7 +42,7 @@ def test_every_operator_assembles(dtype, tmp_path):
     x = m.variable("x", 100)
     m.constraint("c", sum(expression for expression, _ in cases(x)) + bn.logsumexp(x), lower=0)
     for launch in launches(m, "constraint_violations"):
-        ptx, _ = assemble(launch.source, launch.signature(np.dtype(dtype)), dtype, tmp_path)
+        ptx, _ = assemble(launch.kernel(np.dtype(dtype)), tmp_path)
         assert ".entry" in ptx
 
 

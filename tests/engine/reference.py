@@ -11,6 +11,8 @@ import batchnlp as bn
 jax.config.update("jax_enable_x64", True)
 
 _SPECIAL = {
+    "max": lambda a: a[jnp.argmax(a)],  # jnp.max can give a NaN slope, if XLA rounds its operand twice
+    "min": lambda a: a[jnp.argmin(a)],
     "relu": jax.nn.relu,
     "sigmoid": jax.nn.sigmoid,
     "softplus": jax.nn.softplus,

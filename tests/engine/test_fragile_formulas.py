@@ -20,7 +20,8 @@ def derivatives(formula, points, device, theta=None, dtype=np.float64):
     m.constraint("f", f, lower=0)
     bm = bn.BatchModel(m, device, dtype)
     v = np.arange(1.0, n + 1)
-    names = "objective objective_gradient constraints_jacobian constraints_jprod lagrangian_hessian lagrangian_hprod"
+    names = "objective objective_gradient constraints_jacobian constraints_jprod"
+    names += " lagrangian_hessian lagrangian_hprod"
     results = bm.evaluate(points, outputs=names.split(), y=[0.5], obj_weight=0.5, v=v).values()
     value, gradient, jacobian, slope, lower, product = results
     assert {result.dtype for result in results} == {np.dtype(dtype)}

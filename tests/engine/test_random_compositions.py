@@ -73,6 +73,7 @@ def random_formula(seed, steps, largest):
                     lambda: sparse(size, len(a)) @ a / len(a),
                     lambda: (pick(2 * rows).reshape(2, rows) @ pick(rows * 3).reshape(rows, 3)).T.reshape(-1),
                     lambda: a - o.mean(a),
+                    lambda: a * o.max(a) - o.min(pick()),
                     lambda: o.logsumexp(pick(rows * size).reshape(rows, size), axis=0),
                     lambda: o.exp(o.sin(a)) / o.sum(o.exp(o.sin(a))),
                     lambda: a / o.norm(2 + o.sin(a)),
