@@ -1,1 +1,15 @@
 """Machine-level building blocks for the CPU and CUDA. Nothing here knows about models."""
+
+import importlib
+from typing import Any
+
+# Each public name and its module, which loads on first use because importing Numba takes a while.
+_MODULES: dict[str, str] = {}
+
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'batchnlp.kernels' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"batchnlp.kernels.{_MODULES[name]}"), name)
