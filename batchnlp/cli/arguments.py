@@ -37,6 +37,13 @@ Parameters = Annotated[
     typer.Option("--theta", metavar="FILE", help="Parameters, likewise. Without it, the defaults."),
 ]
 Device = Annotated[str, typer.Option("--device", metavar="D", help="cpu, cuda or cuda:N.")]
+Workers = Annotated[
+    int | None, typer.Option("--workers", min=1, metavar="N", help="Run in N processes on this machine.")
+]
+Scheduler = Annotated[
+    str | None,
+    typer.Option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of the summary.")]
 
 

@@ -1,0 +1,67 @@
+"""The pool that a job runs in, chosen by `workers`, `scheduler` or `client`."""
+
+import numbers
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+MOST_LOCAL_WORKERS = 1024
+
+
+class Pool(Protocol):
+    """Calls one job on items."""
+
+    def map(self, items: Iterable[Any]) -> Iterator[Any]:
+        """`job(item)` for each item, in order. Only a few items per worker are taken ahead of the results."""
+
+
+class _InProcess:
+    def __init__(self, job: Callable[[Any], Any]) -> None:
+        self._job = job
+
+    def map(self, items: Iterable[Any]) -> Iterator[Any]:
+        return map(self._job, items)
+
+
+def check_choice(workers: int | None, scheduler: str | None, client: Any) -> bool:
+    """Whether the options ask for a cluster. It is an error if they contradict each other."""
+    options = {"workers": workers, "scheduler": scheduler, "client": client}
+    given = [name for name, value in options.items() if value is not None]
+    if len(given) > 1:
+        raise ValueError(f"give only one of {' and '.join(given)}")
+    if workers is not None and not (
+        isinstance(workers, numbers.Integral) and 1 <= workers <= MOST_LOCAL_WORKERS
+    ):
+        raise ValueError(f"workers must be an integer from 1 to {MOST_LOCAL_WORKERS}, got {workers!r}")
+    if scheduler is not None and not (isinstance(scheduler, str) and scheduler.strip()):
+        raise ValueError(f"scheduler must be an address such as tcp://HOST:8786, got {scheduler!r}")
+    return bool(given)
+
+
+@contextmanager
+def open_pool(
+    job: Callable[[Any], Any], *, workers: int | None = None, scheduler: str | None = None, client: Any = None
+) -> Iterator[Pool]:
+    """A pool in which to call `job`. With none of the options, that is this process, and needs no Dask.
+
+    The job is pickled once, and unpickled once by each worker, also by those that join later. So a model
+    that it holds is sent and compiled once per worker. A call that a dying worker loses is made again,
+    and a worker with several threads makes several at once.
+
+    Args:
+        job: A picklable callable, such as `functools.partial(function, bm)`.
+        workers: Start this many processes on this machine, which share its threads and listen on loopback.
+        scheduler: The address of a running Dask scheduler.
+        client: A `distributed.Client`. It stays open.
+    """
+    if not check_choice(workers, scheduler, client):
+        yield _InProcess(job)
+        return
+    try:
+        from batchnlp.cluster.dask_pool import open_dask_pool
+    except ImportError as error:
+        raise ImportError(
+            "clusters need the distributed extra: pip install 'batchnlp[distributed]'"
+        ) from error
+    with open_dask_pool(job, workers, scheduler, client) as pool:
+        yield pool
