@@ -48,7 +48,9 @@ from batchnlp.modelling.functions import (
     tanh,
     where,
 )
+from batchnlp.modelling.graph_layers import gcn, gin
 from batchnlp.modelling.model import Model
+from batchnlp.modelling.products import spmm
 from batchnlp.scorecard import Report, score
 
 __all__ = [
@@ -75,7 +77,9 @@ __all__ = [
     "exp",
     "expm1",
     "floor",
+    "gcn",
     "get_num_threads",
+    "gin",
     "log",
     "log1p",
     "log10",
@@ -96,6 +100,7 @@ __all__ = [
     "sin",
     "sinh",
     "softplus",
+    "spmm",
     "sqrt",
     "stack",
     "sum",

@@ -4,7 +4,9 @@ import importlib
 from typing import Any
 
 # Each public name and its module, which loads on first use because importing Numba takes a while.
-_MODULES: dict[str, str] = {}
+_MODULES: dict[str, str] = {
+    "normalize_adjacency": "sparse.adjacency",
+}
 
 __all__ = list(_MODULES)
 
