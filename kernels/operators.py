@@ -73,7 +73,7 @@ def _expand_sigmoid(o: Any, a: Any) -> Any:
 
 
 def _inverse_cosine(o: Any, a: Any) -> Any:
-    return 1 / o.sqrt((1 - a) * (1 + a))
+    return 1 / o.sqrt(1 - a**2)
 
 
 # fmt: off

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
+from batchnlp.compiler.batching import batch
 from batchnlp.compiler.fusion import fuse
 from batchnlp.derivatives.matrix_free import forward, reverse
 from batchnlp.derivatives.sparse import MOST_ENTRIES, SparseMatrix, TooManyEntries, jacobian
@@ -47,15 +48,15 @@ class Outputs:
     # Fusing before differentiating gives each term its local derivatives, with no stage in between.
     @cached_property
     def objective(self) -> Node:
-        return fuse([self.model.graph("objective")])[0]
+        return fuse([batch(self.model.graph("objective"))])[0]
 
     @cached_property
     def constraints(self) -> Node:
-        return fuse([self.model.graph("constraints")])[0]
+        return fuse([batch(self.model.graph("constraints"))])[0]
 
     @cached_property
     def bounds(self) -> list[Node]:
-        return fuse([self.model.graph(name) for name in BOUNDS])
+        return fuse([batch(self.model.graph(name)) for name in BOUNDS])
 
     def argument_rows(self, request: Request) -> list[int]:
         """The rows of each of the request's own arguments."""

@@ -31,7 +31,7 @@ class CpuExecutor:
     def __init__(self, program: Program, dtype: np.dtype) -> None:
         self.program, self.dtype = program, dtype
         self.lanes = lane_count(dtype)
-        self.steps = Steps(program, dtype)
+        self._steps: dict[bool, Steps] = {}
         self.task = _task()
         self.pack = struct.Struct(f"{tiling.ARRAYS + program.scratch}q").pack
         self.has_products = any(stage.products for stage in program.stages)
@@ -43,10 +43,12 @@ class CpuExecutor:
 
     def run(self, columns: int, addresses: list[int], strides: list[Strides]) -> None:
         """Evaluate `columns` columns, given each input's and output's address and byte strides."""
-        steps = self.steps
-        steps.due -= (vectors := -(-columns // self.lanes))
-        if steps.due <= 0:
-            steps.choose_kernels(vectors)
+        steps = self._steps.get(is_single := columns == 1)
+        if steps is None:
+            steps = self._steps.setdefault(is_single, Steps(self.program, self.dtype, is_single))
+        steps.vectors += -(-columns // self.lanes)
+        if steps.vectors >= steps.next_choice:
+            steps.choose_kernels()
         if self.has_products and columns > (width := self._product_width()):
             for first in range(0, columns, width):
                 moved = [
@@ -60,7 +62,7 @@ class CpuExecutor:
         if plan is None:
             if len(self._plans) >= _REMEMBERED_LAYOUTS:
                 self._plans.clear()
-            plan = self._plans[key] = _Plan(self, columns, misalignment, threads, strides)
+            plan = self._plans[key] = _Plan(self, steps, columns, misalignment, threads, strides)
         address, space = memory.scratch(plan.scratch_bytes)
         job = self.pack(plan.address, address, columns, *addresses)
         if not self.has_products:
@@ -100,14 +102,15 @@ class _Plan:
     """The words that tasks read, for one number of columns and one layout of the arrays."""
 
     def __init__(
-        self, executor: CpuExecutor, columns: int, misalignment: int, threads: int, strides: list[Strides]
+        self,
+        executor: CpuExecutor,
+        steps: Steps,
+        columns: int,
+        misalignment: int,
+        threads: int,
+        strides: list[Strides],
     ) -> None:
-        program, steps, lanes, size = (
-            executor.program,
-            executor.steps,
-            executor.lanes,
-            executor.dtype.itemsize,
-        )
+        program, lanes, size = executor.program, executor.lanes, executor.dtype.itemsize
         inputs = len(program.inputs)
         # Kernels need adjacent columns. Other arrays pass through the scratch, a tile at a time.
         staged = {i: executor.spans[i] for i, (_, step) in enumerate(strides) if step != size and columns > 1}

@@ -15,7 +15,7 @@ from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu import records as at
 from batchnlp.kernels.cpu.copy_kernel import view_of
 from batchnlp.kernels.cpu.native import lane_count, vector_bytes
-from batchnlp.kernels.cpu.term_kernel import vector_namespace
+from batchnlp.kernels.cpu.tracing import trace
 from batchnlp.kernels.cpu.vector import Vector, splat
 from batchnlp.kernels.cpu.words import WORD, pointer
 from batchnlp.kernels.device import CACHE_LINE
@@ -47,12 +47,9 @@ def _arithmetic(dtype: np.dtype) -> Any:
                 builder.position_at_end(builder.append_basic_block(operator.name))
                 switch.add_case(WORD(number), builder.block)
                 with cgutils.for_range_slice(builder, WORD(0), args[1], WORD(vector_bytes())) as (offset, _):
-                    starts = zip("abc"[: operator.arity], args[3:], strict=False)
-                    operands = {
-                        name: memory.load(builder, kind, builder.add(x, offset)) for name, x in starts
-                    }
-                    value = eval(str(operator.code).format(*"abc"), vector_namespace(operands["a"]), operands)
-                    memory.store(value, builder.add(args[2], offset))
+                    places = [builder.add(start, offset) for start in args[2 : 3 + operator.arity]]
+                    operands = [memory.load(builder, kind, place) for place in places[1:]]
+                    memory.store(trace(operator.name, *operands), places[0])
                 builder.branch(done)
             builder.position_at_end(done)
 

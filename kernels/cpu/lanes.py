@@ -129,14 +129,7 @@ def _accessors(kind: Lanes, dtype: np.dtype) -> dict[str, Any]:
 
     @intrinsic
     def total(_: Any, lanes: Any) -> Any:
-        def emit(context: Any, b: ir.IRBuilder, _: Any, args: Any) -> Any:
-            value, half = args[0], kind.width // 2
-            while half:
-                picks = ir.VectorType(ir.IntType(32), kind.width)([i ^ half for i in range(kind.width)])
-                value, half = b.fadd(value, b.shuffle_vector(value, value, picks)), half // 2
-            return b.extract_element(value, ir.IntType(32)(0))
-
-        return kind.element(kind), emit
+        return kind.element(kind), lambda c, b, s, args: Vector(b, args[0]).reduced(operator.add)
 
     return {
         "load": load,

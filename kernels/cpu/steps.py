@@ -1,7 +1,9 @@
 """A program's terms as native step records, each interpreted until compiling it pays."""
 
+import math
 import threading
 from collections import defaultdict
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,35 +11,47 @@ from numpy.typing import NDArray
 from batchnlp.kernels.bytecode import assemble
 from batchnlp.kernels.cpu import interpreter
 from batchnlp.kernels.cpu import records as at
-from batchnlp.kernels.cpu.native import is_compiled, native
-from batchnlp.kernels.cpu.term_kernel import make_term_kernel
+from batchnlp.kernels.cpu.across_columns import AcrossColumns
+from batchnlp.kernels.cpu.across_rows import AcrossRows
+from batchnlp.kernels.cpu.native import is_compiled, lane_count, native
+from batchnlp.kernels.cpu.tracing import Wrapper, make_term_kernel
 from batchnlp.kernels.program import Body, Program, Term
 
-# Estimates, in cycles, that decide when to compile. They need only be right within a small factor.
-_CYCLES_PER_INTERPRETED_COST = 6
-_COMPILE_CYCLES, _COMPILE_CYCLES_PER_COST = 1e8, 1.5e6
-# The first two seconds of compiling are spent readily, after a few milliseconds of interpreting.
-_READY_CYCLES, _READINESS = 6e9, 400
+# What compiling costs, in units of `Body.cost` interpreted. Being right within a small factor will do.
+_PRICE, _PRICE_PER_COST = 2e7, 2.5e5
 _LARGEST_COMPILED_COST = 6000
+# The first two seconds of compiling are spent readily, after a few milliseconds of interpreting.
+_READY_PRICE, _READINESS = 1e9, 400
+_MOST_LOOKED_UP = 64
 
 # For tests: "interpret" or "compile" overrides the choice.
 forced: str | None = None
 
 
+@dataclass
+class _Kernel:
+    """The records that one compiled kernel would serve, and their work for a vector of columns."""
+
+    records: list[NDArray[np.int64]] = field(default_factory=list)
+    work: int = 0
+    threshold: float = math.inf  # in vectors of columns evaluated
+
+
 class Steps:
     """The records of each stage's terms, with all the arrays that they point to."""
 
-    def __init__(self, program: Program, dtype: np.dtype) -> None:
-        self.dtype = dtype
+    def __init__(self, program: Program, dtype: np.dtype, is_single: bool) -> None:
+        """With `is_single` they serve calls of one column only."""
+        self.dtype, self._is_single = dtype, is_single
         self._alive: list[NDArray[np.generic]] = []
-        self._waiting: dict[Body, list[NDArray[np.int64]]] = defaultdict(list)
-        self._work: dict[Body, int] = defaultdict(int)
+        self._waiting: dict[tuple[type[Wrapper], Body], _Kernel] = defaultdict(_Kernel)
         self._choosing = threading.Lock()
-        self._vectors = 0
         self.stages = [[self._record(term) for term in stage.terms] for stage in program.stages]
+        self.work = sum(kernel.work for kernel in self._waiting.values())
         self.register_bytes = 0
-        self.work = sum(self._work.values())
-        self.due = 0.0  # vectors of columns until `choose_kernels` must run again
+        self.vectors = 0  # of columns, evaluated so far
+        self.next_choice = 0.0
+        self._set_thresholds()
 
     def _keep(self, array: NDArray[np.generic]) -> int:
         self._alive.append(array)
@@ -51,60 +65,53 @@ class Steps:
             record[at.DATA] = self._keep(np.ascontiguousarray(term.data, self.dtype))
         if term.starts is not None:
             record[at.CHUNKS], record[at.STARTS] = len(term.starts) - 1, self._keep(term.starts)
-        self._waiting[term.body].append(record)
-        self._work[term.body] += term.rows * term.body.cost
+        is_across_rows = self._is_single and term.rows >= lane_count(self.dtype)
+        kernel = self._waiting[AcrossRows if is_across_rows else AcrossColumns, term.body]
+        kernel.records.append(record)
+        kernel.work += -(-term.rows * term.body.cost // (2 if is_across_rows else 1))
         return record
 
-    def choose_kernels(self, vectors: int) -> None:
-        """Give every record a kernel, now that `vectors` more vectors of columns are to be evaluated."""
-        # Once all records have one, a second thread need not wait for better ones.
-        if not self._choosing.acquire(blocking=self._vectors == 0):
+    def _set_thresholds(self) -> None:
+        """Each kernel is compiled when interpreting it has cost as much, and the weightiest much sooner."""
+        priced = [
+            (_PRICE + _PRICE_PER_COST * body.cost, kernel)
+            for (_, body), kernel in self._waiting.items()
+            if body.cost <= _LARGEST_COMPILED_COST
+        ]
+        ready, spent = [], 0.0
+        for price, kernel in sorted(priced, key=lambda pair: pair[0] / pair[1].work):
+            kernel.threshold = price / kernel.work
+            if kernel.work * 1000 >= self.work and (spent + price <= _READY_PRICE or not ready):
+                ready.append(kernel)
+                spent += price
+        for kernel in ready:  # together, so that a program pauses for its compiler only once
+            kernel.threshold = spent / _READINESS / sum(each.work for each in ready)
+
+    def choose_kernels(self) -> None:
+        """Give every record the best kernel that `vectors` has earned it. Due again at `next_choice`."""
+        # Once all records have a kernel, a second thread need not wait for better ones.
+        if not self._choosing.acquire(blocking=self.next_choice == 0):
             return
         try:
-            total = max(
-                self._vectors + vectors, min(self._break_even().values(), default=0) * bool(self._vectors)
-            )
-            for body, threshold in self._break_even().items():
-                is_due = total >= threshold or (not self._vectors and self._is_at_hand(body))
+            is_first = self.next_choice == 0
+            looks_up = is_first and len(self._waiting) <= _MOST_LOOKED_UP
+            for key, kernel in list(self._waiting.items()):
+                recipe = (make_term_kernel, *key, self.dtype)
+                is_due = self.vectors >= kernel.threshold or (looks_up and is_compiled(*recipe))
                 if forced == "compile" or (is_due and forced is None):
-                    kernel = native(make_term_kernel, body, self.dtype)
-                    for record in self._waiting.pop(body):
-                        record[at.KERNEL] = kernel
-                elif not self._vectors:
-                    self._interpret(body)
-            self._vectors = max(1, int(total))
-            upcoming = self._break_even().values() if forced is None else ()
-            self.due = min(upcoming, default=np.inf) - total
+                    address = native(*recipe)
+                    for record in self._waiting.pop(key).records:
+                        record[at.KERNEL] = address
+                elif is_first:
+                    self._interpret(key[1], kernel)
+            thresholds = [kernel.threshold for kernel in self._waiting.values() if forced is None]
+            self.next_choice = min(thresholds, default=math.inf)
         finally:
             self._choosing.release()
 
-    def _is_at_hand(self, body: Body) -> bool:
-        return len(self._work) <= 64 and is_compiled(make_term_kernel, body, self.dtype)
-
-    def _interpret(self, body: Body) -> None:
+    def _interpret(self, body: Body, kernel: _Kernel) -> None:
         words, register_bytes = interpreter.encode(assemble(body))
         self.register_bytes = max(self.register_bytes, register_bytes)
-        address, kernel = self._keep(words), _interpreter(self.dtype)
-        for record in self._waiting[body]:
-            record[at.CODE], record[at.KERNEL] = address, kernel
-
-    def _break_even(self) -> dict[Body, float]:
-        """For each body still interpreted, the vectors of columns from which it is compiled."""
-        price = {body: _COMPILE_CYCLES + _COMPILE_CYCLES_PER_COST * body.cost for body in self._work}
-        ready, spent = [], 0.0
-        for body in sorted(self._work, key=lambda body: price[body] / self._work[body]):
-            if spent + price[body] <= _READY_CYCLES and self._work[body] * 1000 >= self.work:
-                ready.append(body)
-                spent += price[body]
-        # These go together, so that a program slows down for its compiler only once.
-        ready_work = sum(self._work[body] for body in ready) or 1
-        thresholds = {body: price[body] / self._work[body] for body in self._waiting}
-        thresholds |= {body: spent / _READINESS / ready_work for body in ready if body in self._waiting}
-        return {
-            body: threshold / _CYCLES_PER_INTERPRETED_COST if body.cost <= _LARGEST_COMPILED_COST else np.inf
-            for body, threshold in thresholds.items()
-        }
-
-
-def _interpreter(dtype: np.dtype) -> int:
-    return native(interpreter.make_interpreter, dtype)
+        code, address = self._keep(words), native(interpreter.make_interpreter, self.dtype)
+        for record in kernel.records:
+            record[at.CODE], record[at.KERNEL] = code, address

@@ -22,6 +22,20 @@ def splat(builder: ir.IRBuilder, scalar: ir.Value, width: int) -> Vector:
     return Vector(builder, builder.shuffle_vector(first, undefined, ir.VectorType(index, width)(None)))
 
 
+def either_way(builder: ir.IRBuilder, condition: ir.Value, *ways: Callable[[], list[Vector]]) -> list[Vector]:
+    """Branch on `condition`, which is likely: return what the first of two `ways` emits, else the second."""
+    taken = []
+    with builder.if_else(condition, likely=True) as branches:
+        for branch, way in zip(branches, ways, strict=True):
+            with branch:
+                taken.append((way(), builder.block))
+    joined = [Vector(builder, builder.phi(vector.value.type)) for vector in taken[0][0]]
+    for vectors, block in taken:
+        for phi, vector in zip(joined, vectors, strict=True):
+            phi.value.add_incoming(vector.value, block)
+    return joined
+
+
 @lru_cache(maxsize=1024)
 def _float_constant(is_double: bool, width: int, hexadecimal: str) -> ir.Constant:
     # Cached because formatting constants is most of the cost of tracing; keyed by text as 0.0 == -0.0.
@@ -150,6 +164,15 @@ class Vector(_Lanes):
     def replace(self, mask: Mask, other: Vector | float) -> Self:
         """Return this vector with `other` in the lanes where `mask` holds."""
         return self._like(self.builder.select(mask.value, self._operand(other), self.value))
+
+    def reduced(self, combine: Callable[[Self, Self], Self]) -> ir.Value:
+        """Return the scalar that `combine` makes of all lanes, pair by pair."""
+        index, vector, half = ir.IntType(32), self, self.width // 2
+        while half:
+            picks = ir.VectorType(index, self.width)([lane ^ half for lane in range(self.width)])
+            swapped = self._like(self.builder.shuffle_vector(vector.value, vector.value, picks))
+            vector, half = combine(vector, swapped), half // 2
+        return self.builder.extract_element(vector.value, index(0))
 
     def _operand(self, other: Vector | float) -> ir.Value:
         return other.value if isinstance(other, Vector) else self.constant(other).value

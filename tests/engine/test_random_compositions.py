@@ -5,8 +5,9 @@ import os
 import numpy as np
 import pytest
 
+import batchnlp as bn
 from tests.conftest import IS_SIMULATED
-from tests.engine.reference import assert_matches_jax
+from tests.engine.reference import assert_matches_jax, build
 
 UNARY = [
     lambda o, a: o.sin(a),
@@ -95,6 +96,35 @@ def test_random_composition(seed, monkeypatch):
     monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", "interpret")
     largest = [6, 12, 80][seed % 3]
     assert_matches_jax(random_formula(seed, 6 + seed % 14, largest), largest, 3, "cpu", 1 + seed % 11, seed)
+
+
+@pytest.mark.parametrize("seed", range(2000, 2008))
+def test_random_composition_after_batching(seed, monkeypatch):
+    monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", "interpret")
+    monkeypatch.setattr("batchnlp.compiler.batching._FEWEST_SMALL_NODES", 0)
+    monkeypatch.setattr("batchnlp.compiler.batching._LONG_CHAIN", 3)
+    assert_matches_jax(random_formula(seed, 16, 20), 6, 3, "cpu", seed=seed)
+
+
+def test_a_python_loop_becomes_array_terms():
+    def formula(o, x, theta):
+        rows = [x[i] * o.exp(x[i + 1] / (i + 1.5)) - theta[0] * x[i - 3] ** 3 for i in range(299)]
+        return sum(row**2 for row in rows[::2]) - rows[1], rows
+
+    def vectorised(o, x, theta):
+        rows = x[:-1] * o.exp(x[1:] / np.arange(1.5, 300)) - theta[0] * x[np.arange(299) - 3] ** 3
+        return o.sum(rows[::2] ** 2) - rows[1], [rows]
+
+    looped, plain = (bn.BatchModel(build(each, 300, 1)) for each in (formula, vectorised))
+    x, y = np.random.default_rng(0).normal(size=(300, 2)), np.ones(299)
+    np.testing.assert_allclose(looped.lagrangian_hessian(x, y=y), plain.lagrangian_hessian(x, y=y), 1e-10)
+    assert looped.source("constraints_jacobian").count("def ") <= 2
+
+
+@pytest.mark.parametrize("seed", [3002, 3005])
+def test_a_single_instance_runs_across_rows(seed, monkeypatch):
+    monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", "compile")
+    assert_matches_jax(random_formula(seed, 10, 80), 75, 3, "cpu", 1, seed, blocks=("x",))
 
 
 @pytest.mark.parametrize("seed", range(1000, 1003))

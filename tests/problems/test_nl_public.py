@@ -21,8 +21,6 @@ REASONS = {
     "complementarity": "complementarity constraints",
     "logical_constraint": "logical constraints",
 }
-# These start where asin's slope is ill-conditioned: the library's own gradient is 4e-7 from the exact one.
-TOLERANCES_AT_START = {"dallass": 1e-5, "dallasm": 1e-5}
 CROSSED_BOUNDS = ("moi_hs071", "moi_hs071_no_objective")
 
 
@@ -30,11 +28,11 @@ def named(verdict):
     return [name for name, entry in EXPECTED.items() if entry["verdict"] == verdict]
 
 
-def assert_close(ours, theirs, what, tolerance=1e-8):
+def assert_close(ours, theirs, what):
     if scipy.sparse.issparse(ours):
         at = (abs(ours) + abs(theirs)).nonzero()
         ours, theirs = (matrix[at] if len(at[0]) else np.zeros(0) for matrix in (ours, theirs))
-    np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, err_msg=what)
+    np.testing.assert_allclose(ours, theirs, rtol=1e-8, atol=1e-8, err_msg=what)
 
 
 @pytest.mark.parametrize("name", named("accept"))
@@ -49,15 +47,14 @@ def test_matches_the_solver_library(name):
     assert_close(f, known["obj"], "objective")
     assert_close(c, known["cons"], "constraints")
     for point in [1] if "kink_at_start" in EXPECTED[name]["tags"] else [0, 1]:
-        tolerance = TOLERANCES_AT_START.get(name, 1e-8) if point == 0 else 1e-8
-        assert_close(gradient[point], known["grad"][point], "gradient", tolerance)
+        assert_close(gradient[point], known["grad"][point], "gradient")
         for key, values, pattern, shape in [
             ("jac", jacobian, model.jacobian_structure(), (m, n)),
             ("hess", hessian, model.hessian_structure(), (n, n)),
         ]:
             theirs = known[f"{key}_vals"][point], (known[f"{key}_rows"], known[f"{key}_cols"])
             ours = scipy.sparse.csr_array((values[point], pattern), shape)
-            assert_close(ours, scipy.sparse.csr_array(theirs, shape), key, tolerance)
+            assert_close(ours, scipy.sparse.csr_array(theirs, shape), key)
 
 
 @pytest.mark.parametrize("name", named("refuse"))

@@ -1,0 +1,152 @@
+"""Batching: merge the many small nodes of a model written in Python loops into a few long ones.
+
+Small nodes at the same height that apply the same operator become one node. Where the loop repeated one
+formula, fusion then recovers it as one term; where it did not, the model is still only a few arrays.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from batchnlp.graph import build
+from batchnlp.graph.nodes import (
+    Apply,
+    Constant,
+    Data,
+    Gather,
+    Input,
+    Integers,
+    Node,
+    Scatter,
+    number_of,
+    operands,
+    ordered,
+)
+
+_SMALL = 16
+_FEWEST_SMALL_NODES = 600
+_LONG_CHAIN = 16
+_COMMON_SHAPE = 32
+
+# Elements `index` of a node of the new graph.
+Place = tuple[Node, Integers]
+
+
+def batch(root: Node) -> Node:
+    order = ordered([root])
+    if sum(map(_is_small, order)) < _FEWEST_SMALL_NODES:
+        return root
+    root = _flatten_chains(root, order)
+    places: dict[Node, Place] = {}
+    for group in _groups(ordered([root])):
+        first = group[0]
+        if isinstance(first, Gather):
+            for node in group:
+                (source, index), picked = places[node.args[0]], node.fields[0].array
+                places[node] = source, picked if isinstance(source, Input) else index[picked]
+            continue
+        starts = np.cumsum([0, *(node.size for node in group)])
+        merged = _merged(group, starts, places)
+        places |= {node: (merged, np.arange(starts[i], starts[i + 1])) for i, node in enumerate(group)}
+    return build.gather(*places[root])
+
+
+def _is_small(node: Node) -> bool:
+    return isinstance(node, Apply | Scatter) and node.size <= _SMALL
+
+
+def _flatten_chains(root: Node, order: list[Node]) -> Node:
+    """Python's `sum` and `+=` make a chain as tall as it is long; turn it into one scatter."""
+    uses = Counter(arg for node in order for arg in node.args)
+    inner = {
+        arg
+        for node in order
+        for arg in operands(node, "add", "sub")
+        if uses[arg] == 1 and _is_small(arg) and operands(arg, "add", "sub")
+    }
+    new: dict[Node, Node] = {}
+    for node in order:
+        new[node] = build.rebuild(node, [new[arg] for arg in node.args])
+        if node not in inner and _is_small(node) and operands(node, "add", "sub"):
+            summands, stack = [], [(node, False)]
+            while stack:
+                term, is_negative = stack.pop()
+                if term is node or term in inner:
+                    stack += [
+                        (term.args[1], is_negative != bool(operands(term, "sub"))),
+                        (term.args[0], is_negative),
+                    ]
+                else:
+                    summands.append(build.apply("neg", new[term]) if is_negative else new[term])
+            if len(summands) >= _LONG_CHAIN:
+                joined = build.concatenate(summands)  # `scatter` would chain the summands again
+                target = Data(np.arange(joined.size) % node.size)
+                new[node] = Scatter(node.size, (joined,), "add", (target,))
+    return new[root]
+
+
+def _groups(order: list[Node]) -> list[list[Node]]:
+    """Nodes to merge, each group after those that it reads."""
+    numbers: dict[Hashable, int] = {}
+    shape: dict[Node, int] = {}
+    height: dict[Node, int] = {}
+    for node in order:
+        height[node] = 1 + max((height[arg] for arg in node.args), default=0)
+        below = tuple(shape[arg] for arg in node.args) if isinstance(node, Apply | Gather) else ()
+        shape[node] = numbers.setdefault((_kind(node), below), len(numbers))
+    popularity = Counter(shape.values())
+    groups: dict[tuple[Any, ...], list[Node]] = defaultdict(list)
+    for node in order:
+        common = shape[node] if popularity[shape[node]] >= _COMMON_SHAPE else None
+        is_merged = _is_small(node) or isinstance(node, Gather)
+        groups[(height[node], _kind(node), common) if is_merged else (height[node], node)].append(node)
+    return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
+
+
+def _kind(node: Node) -> Hashable:
+    if power := operands(node, "pow", "root"):
+        return node.fields[0], number_of(power[1])  # a fixed exponent must stay one
+    return node.fields[0] if isinstance(node, Apply | Input) else (type(node), getattr(node, "fold", None))
+
+
+def _merged(group: list[Any], starts: Integers, places: dict[Node, Place]) -> Node:
+    first, size = group[0], int(starts[-1])
+    if isinstance(first, Scatter):
+        moves = [
+            (places[part], np.where(target >= 0, target + start, target))
+            for node, start in zip(group, starts, strict=False)
+            for part, target in node.parts
+        ]
+        return _collected(size, moves, first.fold)
+    if len(group) == 1:
+        return build.rebuild(first, [build.gather(*places[arg]) for arg in first.args])
+    spans = np.split(np.arange(size), starts[1:-1])
+    columns = zip(*(node.args for node in group), strict=True)
+    return build.apply(first.op, *(_operand(column, spans, size, places) for column in columns))
+
+
+def _operand(column: tuple[Node, ...], spans: list[Integers], size: int, places: dict[Node, Place]) -> Node:
+    if (
+        isinstance(column[0], Constant)
+        and len({node.fields for node in column}) == 1
+        and column[0].number is not None
+    ):
+        return build.filled(column[0].number, size)
+    return _collected(size, [(places[node], span) for node, span in zip(column, spans, strict=True)], "add")
+
+
+def _collected(size: int, moves: list[tuple[Place, Integers]], fold: str) -> Node:
+    """A scatter with one part for each source, and one for all constants."""
+    by_source: dict[Node | None, list[tuple[np.ndarray, Integers]]] = defaultdict(list)
+    for (source, index), target in moves:
+        if isinstance(source, Constant):
+            by_source[None].append((source.values[index], target))
+        else:
+            by_source[source].append((index, target))
+    parts = []
+    for origin, pairs in by_source.items():
+        picked, target = (np.concatenate(side) for side in zip(*pairs, strict=True))
+        parts.append((build.constant(picked) if origin is None else build.gather(origin, picked), target))
+    return build.scatter(size, parts, fold)

@@ -1,0 +1,131 @@
+"""The CPU wrapper of a body for a single instance: its lanes are adjacent rows of the term."""
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from batchnlp.kernels.cpu import memory
+from batchnlp.kernels.cpu.memory import element
+from batchnlp.kernels.cpu.tracing import INDEX, Wrapper, trace
+from batchnlp.kernels.cpu.vector import Mask, Vector, either_way, splat
+from batchnlp.kernels.cpu.words import WORD, typed
+from batchnlp.kernels.program import CARRY, FOLD_START
+
+
+class AcrossRows(Wrapper):
+    """The term needs at least a vector's worth of rows: its last vector moves back instead of overhanging."""
+
+    def emit(self, first: ir.Value, last: ir.Value) -> None:
+        builder, body = self.builder, self.body
+        self.spill = self.stack(1)
+        sums = {i: self.stack(1) for i, (_, fold) in enumerate(body.results) if fold}
+        for i, total in sums.items():
+            memory.store(self.zero.constant(FOLD_START[str(body.results[i][1])]), total)
+        latest = builder.sub(self.rows, WORD(self.lanes))
+        with cgutils.for_range_slice(builder, first, last, WORD(self.lanes)) as (due, _):
+            row = self._least(due, latest)
+            own = builder.sub(due, row), self._least(builder.sub(last, row), WORD(self.lanes))
+            is_full = builder.icmp_signed("==", builder.sub(own[1], own[0]), WORD(self.lanes))
+            operands = [self._load(slot, row) for slot in range(body.loads)]
+            for slot in range(body.data):
+                offset = builder.mul(self.position(slot, row), WORD(self.itemsize))
+                operands.append(memory.load(builder, self.kind, builder.add(self.data, offset)))
+            for i, (result, (_, fold)) in enumerate(zip(self.results(operands), body.results, strict=True)):
+                if fold:
+                    self._fold(body.loads + i, row, own, is_full, result, fold, sums[i])
+                else:
+                    self._store(body.loads + i, row, own, is_full, result)
+
+    def _least(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        return self.builder.select(self.builder.icmp_signed("<", a, b), a, b)
+
+    def _all_equal(self, slot: int, row: ir.Value, expected: ir.Value) -> ir.Value:
+        builder = self.builder
+        address = builder.add(self.index, builder.mul(self.position(slot, row), WORD(4)))
+        found = builder.load(typed(builder, address, expected.type), align=4)
+        return builder.not_(Mask(builder, builder.icmp_signed("!=", found, expected)).any())
+
+    def _are_adjacent(self, slot: int, row: ir.Value) -> ir.Value:
+        """Whether the lanes' elements follow each other in memory, as those of a slice do."""
+        builder, first = self.builder, self.buffer_row(slot, row)
+        counting = ir.VectorType(INDEX, self.lanes)(list(range(self.lanes)))
+        expected = builder.add(splat(builder, builder.trunc(first, INDEX), self.lanes).value, counting)
+        is_dense = builder.icmp_signed("==", self.views[slot].row_stride, WORD(self.itemsize))
+        is_stored = builder.icmp_signed(">=", first, WORD(0))
+        return builder.and_(builder.and_(is_dense, is_stored), self._all_equal(slot, row, expected))
+
+    def _address(self, slot: int, row: ir.Value, lane: ir.Value) -> ir.Value:
+        return self.row_address(slot, self.buffer_row(slot, self.builder.add(row, lane)))
+
+    def _load(self, slot: int, row: ir.Value) -> Vector:
+        builder = self.builder
+
+        def adjacent() -> list[Vector]:
+            return [memory.load(builder, self.kind, self._address(slot, row, WORD(0)))]
+
+        def scattered() -> list[Vector]:
+            value = self.kind(ir.Undefined)
+            for lane in range(self.lanes):  # faster than a gather instruction on most processors
+                item = element(builder, self._address(slot, row, WORD(lane)), 0, self.kind.element)
+                value = builder.insert_element(value, item, INDEX(lane))
+            return [Vector(builder, value)]
+
+        return either_way(builder, self._are_adjacent(slot, row), adjacent, scattered)[0]
+
+    def _store_lane(self, slot: int, row: ir.Value, lane: ir.Value, value: ir.Value) -> ir.Value:
+        builder = self.builder
+        target = self.buffer_row(slot, builder.add(row, lane))
+        address = builder.select(
+            builder.icmp_signed(">=", target, WORD(0)), self.row_address(slot, target), self.discard
+        )
+        builder.store(value, typed(builder, address, self.kind.element))
+        return target
+
+    def _store(
+        self, slot: int, row: ir.Value, own: tuple[ir.Value, ir.Value], is_full: ir.Value, result: Vector
+    ) -> None:
+        builder = self.builder
+        with builder.if_else(builder.and_(is_full, self._are_adjacent(slot, row))) as (adjacent, scattered):
+            with adjacent:
+                memory.store(result, self._address(slot, row, WORD(0)))
+            with scattered:
+                memory.store(result, self.spill)
+                with cgutils.for_range(builder, own[1], own[0], WORD) as lane:
+                    self._store_lane(
+                        slot, row, lane.index, element(builder, self.spill, lane.index, self.kind.element)
+                    )
+
+    def _fold(
+        self,
+        slot: int,
+        row: ir.Value,
+        own: tuple[ir.Value, ir.Value],
+        is_full: ir.Value,
+        result: Vector,
+        fold: str,
+        total: ir.Value,
+    ) -> None:
+        """Inside a run each lane keeps a sum of its own; where a run ends, they are taken one by one."""
+        builder = self.builder
+        carried = memory.load(builder, self.kind, total)
+        all_carry = self._all_equal(slot, row, ir.VectorType(INDEX, self.lanes)([CARRY] * self.lanes))
+        with builder.if_else(builder.and_(is_full, all_carry)) as (inside, ending):
+            with inside:
+                memory.store(trace(fold, carried, result), total)
+            with ending:
+                memory.store(result, self.spill)
+                running = cgutils.alloca_once_value(builder, carried.reduced(lambda a, b: trace(fold, a, b)))
+                start = self.zero.constant(FOLD_START[fold]).value
+                with cgutils.for_range(builder, own[1], own[0], WORD) as lane:
+                    pair = builder.load(running), element(builder, self.spill, lane.index, self.kind.element)
+                    value = builder.extract_element(
+                        trace(fold, *(splat(builder, item, 1) for item in pair)).value, INDEX(0)
+                    )
+                    carries = builder.icmp_signed(
+                        "==", self._store_lane(slot, row, lane.index, value), WORD(CARRY)
+                    )
+                    builder.store(
+                        builder.select(carries, value, self.kind.element(FOLD_START[fold])), running
+                    )
+                memory.store(
+                    Vector(builder, builder.insert_element(start, builder.load(running), INDEX(0))), total
+                )

@@ -1,0 +1,96 @@
+"""What the two CPU wrappers of a body share: reading their records, and tracing the body to LLVM."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from batchnlp.kernels.cpu import memory
+from batchnlp.kernels.cpu import records as at
+from batchnlp.kernels.cpu.elementary import FUNCTIONS
+from batchnlp.kernels.cpu.memory import element
+from batchnlp.kernels.cpu.native import lane_count
+from batchnlp.kernels.cpu.vector import Vector
+from batchnlp.kernels.cpu.words import WORD
+from batchnlp.kernels.operators import OPERATORS
+from batchnlp.kernels.program import Body
+
+INDEX = ir.IntType(32)
+
+
+def trace(op: str, *operands: Vector) -> Vector:
+    """Emit the table's code for `op`."""
+    names = dict(zip("abc", operands, strict=False))
+    return eval(str(OPERATORS[op].code).format(*names), _namespace(operands[0]), names)
+
+
+def _namespace(like: Vector) -> dict[str, Any]:
+    return FUNCTIONS | {"real": like.constant, "inf": math.inf, "nan": math.nan}
+
+
+class View(NamedTuple):
+    address: ir.Value
+    row_stride: ir.Value
+    column_stride: ir.Value
+    stream: ir.Value
+
+
+class Wrapper:
+    """Emits the loops around a body, from its first row to before its last."""
+
+    def __init__(
+        self, builder: ir.IRBuilder, body: Body, dtype: np.dtype, step: ir.Value, tile: ir.Value
+    ) -> None:
+        self.builder, self.body, self.itemsize, self.tile = builder, body, dtype.itemsize, tile
+        self.lanes = lane_count(dtype)
+        self.kind = memory.vector_type(dtype, self.lanes)
+        self.zero = Vector(builder, self.kind(None))
+        self.rows, self.index, self.data = (element(builder, step, i) for i in (at.ROWS, at.INDEX, at.DATA))
+        self.views = []
+        for slot in range(body.loads + len(body.results)):
+            view = builder.mul(element(builder, step, at.STEP_BUFFERS + slot), WORD(at.VIEW_WORDS))
+            words = (builder.add(view, WORD(at.TILE_VIEWS + word)) for word in range(at.VIEW_WORDS))
+            self.views.append(View(*(element(builder, tile, word) for word in words)))
+        self.discard = self.stack(1)  # where results go that are not wanted
+
+    def emit(self, first: ir.Value, last: ir.Value) -> None:
+        raise NotImplementedError
+
+    def results(self, operands: list[Vector]) -> list[Vector]:
+        """Run the body's generated source on vectors, which emits its arithmetic."""
+        names = _namespace(self.zero)
+        exec(self.body.source(), names)
+        return list(names["body"](*operands))
+
+    def stack(self, vectors: int) -> ir.Value:
+        return self.builder.ptrtoint(cgutils.alloca_once(self.builder, self.kind, vectors), WORD)
+
+    def position(self, slot: int, row: ir.Value) -> ir.Value:
+        """Where a slot's entry for `row` is in the index or the data."""
+        return self.builder.add(self.builder.mul(self.rows, WORD(slot)), row)
+
+    def buffer_row(self, slot: int, row: ir.Value) -> ir.Value:
+        return self.builder.sext(element(self.builder, self.index, self.position(slot, row), INDEX), WORD)
+
+    def row_address(self, slot: int, buffer_row: ir.Value) -> ir.Value:
+        view = self.views[slot]
+        return self.builder.add(view.address, self.builder.mul(buffer_row, view.row_stride))
+
+
+def make_term_kernel(wrapper: type[Wrapper], body: Body, dtype: np.dtype) -> Callable[..., None]:
+    @intrinsic
+    def loops(_: Any, step: Any, tile: Any, first: Any, last: Any) -> Any:
+        def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> None:
+            wrapper(builder, body, dtype, *args[:2]).emit(*args[2:])
+
+        return types.void(step, tile, first, last), emit
+
+    def term(step: int, tile: int, first: int, last: int) -> None:
+        loops(step, tile, first, last)
+
+    return term
