@@ -5,6 +5,7 @@ from batchnlp.evaluation.batch_function import BatchFunction
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.evaluation.outputs import TooLargeError
 from batchnlp.kernels.cpu.thread_count import get_num_threads, set_num_threads
+from batchnlp.modelling.classification import cross_entropy, lsoftmax
 from batchnlp.modelling.expression import Expr
 from batchnlp.modelling.functions import (
     abs,
@@ -73,6 +74,7 @@ __all__ = [
     "concatenate",
     "cos",
     "cosh",
+    "cross_entropy",
     "erf",
     "exp",
     "expm1",
@@ -85,6 +87,7 @@ __all__ = [
     "log10",
     "logaddexp",
     "logsumexp",
+    "lsoftmax",
     "max",
     "maximum",
     "mean",

@@ -5,6 +5,12 @@ from typing import Any
 
 # Each public name and its module, which loads on first use because importing Numba takes a while.
 _MODULES: dict[str, str] = {
+    "cross_entropy": "margin.arrays",
+    "cross_entropy_backward": "margin.arrays",
+    "lsoftmax": "margin.arrays",
+    "lsoftmax_backward": "margin.arrays",
+    "sparse_relu": "relu.matrices",
+    "sparse_relu_backward": "relu.matrices",
     "normalize_adjacency": "sparse.adjacency",
 }
 

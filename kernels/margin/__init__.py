@@ -1,0 +1,1 @@
+"""Large-margin softmax and cross-entropy on plain arrays."""

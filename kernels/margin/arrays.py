@@ -1,0 +1,113 @@
+"""Large-margin softmax and cross-entropy, with their backward passes, on NumPy or CuPy arrays.
+
+The first array decides the dtype (float32, or else float64) and, unless `device` is given, the device.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from batchnlp.kernels.device import Array, HostDevice
+from batchnlp.kernels.margin import bodies
+from batchnlp.kernels.margin.formula import (
+    check_labels,
+    check_layer,
+    checked_beta,
+    checked_margin,
+    loss_weight,
+)
+from batchnlp.kernels.margin.placement import device_of
+from batchnlp.kernels.margin.teams import for_each_row, team_count
+
+# A run of samples has a copy of dW, which must stay small beside the run itself.
+_SAMPLES_PER_CLASS_IN_A_RUN = 4
+
+
+class _Operands:
+    """Brings a call's arrays to one device and dtype, and its results back to where the first came from."""
+
+    def __init__(self, first: Array, device: str | None) -> None:
+        self.device: HostDevice = device_of(first, device)
+        self.dtype = np.dtype(np.float32 if getattr(first, "dtype", None) == np.float32 else np.float64)
+        self._stays = self.device.is_resident(first)
+
+    def real(self, value: Array, what: str) -> Array:
+        return self.device.xp.asarray(self.device.adopt(value, self.dtype, what), order="C")
+
+    def labels(self, value: Any, logits: tuple[int, ...]) -> Array:
+        labels = (self.device.xp if self.device.is_resident(value) else np).asarray(value)
+        check_labels(labels, logits)
+        return self.device.xp.asarray(self.device.adopt(labels, np.dtype(np.int64), "labels"), order="C")
+
+    def layer(self, X: Array, W: Array, labels: Any) -> tuple[Array, Array, Array]:
+        X, W = self.real(X, "X"), self.real(W, "W")
+        check_layer(X.shape, W.shape)
+        return X, W, self.labels(labels, (len(X), len(W)))
+
+    def result(self, array: Array) -> Array:
+        return array if self._stays else self.device.to_host(array)[()]
+
+
+def lsoftmax(
+    X: Array, W: Array, labels: Any, margin: int, beta: float = 0, *, device: str | None = None
+) -> Array:
+    """The logits X·Wᵀ, (samples, classes), with the angular margin at each sample's label."""
+    call, margin, share = _Operands(X, device), checked_margin(margin), 1 / (1 + checked_beta(beta))
+    with call.device.scope():
+        X, W, labels = call.layer(X, W, labels)
+        logits, sizes = X @ W.T, (X.shape[1], len(W), margin)
+        for_each_row(call.device, bodies.margin_forward, len(X), labels, (X, W, logits), sizes, share)
+        return call.result(logits)
+
+
+def lsoftmax_backward(
+    X: Array, W: Array, labels: Any, grad: Array, margin: int, beta: float = 0, *, device: str | None = None
+) -> tuple[Array, Array]:
+    """(dX, dW), given the gradient `grad` in the logits of `lsoftmax`."""
+    call, margin, share = _Operands(X, device), checked_margin(margin), 1 / (1 + checked_beta(beta))
+    with call.device.scope():
+        (X, W, labels), grad = call.layer(X, W, labels), call.real(grad, "grad")
+        (samples, features), classes = X.shape, len(W)
+        if grad.shape != (samples, classes):
+            raise ValueError(f"grad must have the logits' shape {(samples, classes)}, got {grad.shape}")
+        teams = team_count(call.device)
+        runs = max(1, min(teams, samples // max(1, _SAMPLES_PER_CLASS_IN_A_RUN * classes)))
+        groups = 1 << (max(1, min(classes, teams // runs)).bit_length() - 1)
+        dX, dW = grad @ W, call.device.empty((runs, classes, features), call.dtype)
+        call.device.xp.matmul(grad.T, X, out=dW[0])
+        dW[1:] = 0
+        arrays, sizes = (X, W, grad, dX, dW), (features, classes, margin, samples, runs, groups)
+        for_each_row(call.device, bodies.margin_backward, runs * groups, labels, arrays, sizes, share)
+        return call.result(dX), call.result(dW.sum(axis=0) if runs > 1 else dW[0])
+
+
+def cross_entropy(logits: Array, labels: Any, reduction: str = "mean", *, device: str | None = None) -> Array:
+    """−log softmax(logits) at each row's label: their "mean", their "sum", or for "none" each of them."""
+    call = _Operands(logits, device)
+    with call.device.scope():
+        logits = call.real(logits, "logits")
+        labels = call.labels(labels, logits.shape)
+        samples, classes = logits.shape
+        losses, weight = call.device.empty((samples,), call.dtype), loss_weight(reduction, samples)
+        for_each_row(
+            call.device, bodies.entropy_forward, samples, labels, (logits, losses), [classes], weight
+        )
+        return call.result(losses if reduction == "none" else losses.sum())
+
+
+def cross_entropy_backward(
+    logits: Array, labels: Any, grad: Array = 1.0, reduction: str = "mean", *, device: str | None = None
+) -> Array:
+    """The gradient in the logits, given `grad` in the loss: a number, or for "none" also one per sample."""
+    call = _Operands(logits, device)
+    with call.device.scope():
+        logits, grad = call.real(logits, "logits"), call.real(grad, "grad")
+        labels = call.labels(labels, logits.shape)
+        samples, classes = logits.shape
+        weight = loss_weight(reduction, samples)
+        if grad.shape != () and (reduction != "none" or grad.shape != (samples,)):
+            raise ValueError(f"grad must have the shape of the {reduction!r} loss, got shape {grad.shape}")
+        result = call.device.empty(logits.shape, call.dtype)
+        arrays, sizes = (logits, grad, result), (classes, grad.ndim)
+        for_each_row(call.device, bodies.entropy_backward, samples, labels, arrays, sizes, weight)
+        return call.result(result)

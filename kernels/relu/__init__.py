@@ -1,0 +1,1 @@
+"""ReLU on the stored values of a sparse matrix."""
