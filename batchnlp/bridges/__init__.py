@@ -1,0 +1,1 @@
+"""What the PyTorch and JAX bridges share. Nothing here imports either framework."""

@@ -1,0 +1,12 @@
+"""PyTorch modules that differentiate through a model, its optimum and the primitives. Batch first."""
+
+import importlib.util
+
+if importlib.util.find_spec("torch") is None:
+    raise ModuleNotFoundError(
+        "batchnlp.torch needs PyTorch; install batchnlp with its `torch` extra", name="torch"
+    )
+
+from batchnlp.torch.evaluator import Evaluator
+
+__all__ = ["Evaluator"]

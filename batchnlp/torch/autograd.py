@@ -1,0 +1,117 @@
+"""An `Operation` in autograd, in `torch.func` and under `torch.compile`.
+
+Every tensor here is (B,) or (B, size), with one B, dtype and device. Plain tensors go straight to the
+kernels; only tracing pays for the dispatcher.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from batchnlp.bridges.operation import Operation, Positions
+from batchnlp.torch.tensors import DTYPES, current_stream
+
+
+@torch.compiler.allow_in_graph
+def apply(key: str, *inputs: Tensor) -> tuple[Tensor, ...]:
+    """The outputs of the operation with this key, differentiable to any order."""
+    return _apply(Operation.find(key), inputs)
+
+
+def _apply(operation: Operation, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    function = _Transformable if torch._C._are_functorch_transforms_active() else _Eager
+    return function.apply(operation, *inputs)
+
+
+def _allocate(operation: Operation, like: Tensor) -> list[Tensor]:
+    return [like.new_empty((like.shape[0], *shape)) for shape in operation.shapes]
+
+
+def _launch(operation: Operation, inputs: Sequence[Tensor]) -> list[Tensor]:
+    first = inputs[0]
+    dtype, outputs = DTYPES[first.dtype], _allocate(operation, first)
+    tensors, size = (*inputs, *outputs), dtype.itemsize
+    addresses = [tensor.data_ptr() for tensor in tensors]
+    strides = [
+        (step[1] * size if len(step) > 1 else 0, step[0] * size) for step in map(Tensor.stride, tensors)
+    ]
+    with current_stream(first):
+        operation.runner(str(first.device), dtype).run(first.shape[0], addresses, strides)
+    return outputs
+
+
+@torch.library.custom_op("batchnlp::evaluate", mutates_args=())
+def _dispatched(key: str, inputs: list[Tensor]) -> list[Tensor]:
+    return _launch(Operation.find(key), inputs)
+
+
+@_dispatched.register_fake
+def _shapes_only(key: str, inputs: list[Tensor]) -> list[Tensor]:
+    return _allocate(Operation.find(key), inputs[0])
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """Whether its values lie in its memory: not so for a traced, a meta, a lazily zero or negated one."""
+    return type(tensor) in (Tensor, torch.nn.Parameter) and tensor.data_ptr() != 0 and not tensor.is_neg()
+
+
+def _evaluate(operation: Operation, *inputs: Tensor) -> tuple[Tensor, ...]:
+    if not torch._C._len_torch_dispatch_stack() and all(map(_is_plain, inputs)):
+        return tuple(_launch(operation, inputs))
+    return tuple(_dispatched(operation.key, list(inputs)))
+
+
+def _remember(ctx: Any, operation: Operation, inputs: Sequence[Tensor]) -> None:
+    ctx.operation = operation
+    ctx.set_materialize_grads(False)  # an unused output then costs nothing, and its NaN stays out
+    ctx.save_for_backward(*inputs)
+    ctx.save_for_forward(*inputs)
+
+
+def _present(tensors: Sequence[Tensor | None]) -> Positions:
+    return tuple(i for i, tensor in enumerate(tensors) if tensor is not None)
+
+
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, operation: Operation, *inputs: Tensor) -> tuple[Tensor, ...]:
+        _remember(ctx, operation, inputs)
+        return _evaluate(operation, *inputs)
+
+    @staticmethod
+    def backward(ctx: Any, *weights: Tensor | None) -> tuple[Tensor | None, ...]:
+        needed, weighted = ctx.needs_input_grad, _present(weights)
+        if not weighted:
+            return (None,) * len(needed)
+        pullback = ctx.operation.pullback(tuple(i for i, need in enumerate(needed[1:]) if need), weighted)
+        gradients = iter(_apply(pullback, (*ctx.saved_tensors, *(weights[i] for i in weighted))))
+        return tuple(next(gradients) if need else None for need in needed)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor, ...]:
+        inputs = ctx.saved_tensors
+        given = [tangent.to(inputs[0]) for tangent in tangents if tangent is not None]
+        return _apply(ctx.operation.pushforward(_present(tangents)), (*inputs, *given))
+
+
+class _Transformable(_Eager):
+    """The form that `torch.func` requires, for which torch inspects a signature at every call."""
+
+    forward: Any = staticmethod(_evaluate)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        _remember(ctx, inputs[0], inputs[1:])
+
+    @staticmethod
+    def vmap(
+        info: Any, axes: tuple[int | None, ...], operation: Operation, *inputs: Tensor
+    ) -> tuple[Any, int]:
+        stacked = [
+            tensor.expand(info.batch_size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
+            for tensor, axis in zip(inputs, axes[1:], strict=True)
+        ]
+        outputs = _apply(operation, [tensor.flatten(0, 1) for tensor in stacked])
+        return tuple(output.unflatten(0, stacked[0].shape[:2]) for output in outputs), 0

@@ -1,0 +1,80 @@
+"""`Evaluator`: a model's objective, constraints and violations as a differentiable module."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from batchnlp.bridges.model_outputs import (
+    DEFAULT_OUTPUTS,
+    VIOLATIONS,
+    ModelOutputs,
+    check_shape,
+    common_batch,
+    own_model,
+)
+from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.modelling.model import Model
+from batchnlp.torch.autograd import apply
+from batchnlp.torch.tensors import check_tensor
+
+
+class Evaluator(torch.nn.Module):
+    """Maps x of (B, nvar) and θ of (B, npar) to the tuple of `outputs`, from one fused pass.
+
+    The outputs are "objective" and "penalty" (the sum of the squared violations of constraints and
+    bounds), which are (B,), and "constraints", "constraint_violations", "bound_violations", "x_lower",
+    "x_upper", "c_lower" and "c_upper". Batch axes broadcast, and `theta=None` means the defaults. Results
+    have the inputs' device and dtype, and are differentiable to any order in x and θ.
+    """
+
+    def __init__(self, model: Model | BatchModel, outputs: Sequence[str] = DEFAULT_OUTPUTS) -> None:
+        super().__init__()
+        model = own_model(model)
+        self._outputs = ModelOutputs(model, outputs)
+        self._violations = [ModelOutputs(model, [name], self._outputs.graphs) for name in VIOLATIONS]
+        self._constraints, self._variables = _sizes(model.constraints), _sizes(model.variables)
+
+    def forward(self, x: Tensor, theta: Tensor | None = None) -> tuple[Tensor, ...]:
+        return _evaluate(self._outputs, x, theta)
+
+    def violations(self, x: Tensor, theta: Tensor | None = None) -> dict[str, Tensor]:
+        """For each block of constraints, its rows' distances to their bounds: (B, rows)."""
+        return _by_block(_evaluate(self._violations[0], x, theta)[0], self._constraints)
+
+    def bound_violations(self, x: Tensor, theta: Tensor | None = None) -> dict[str, Tensor]:
+        """The same for each block of variables."""
+        return _by_block(_evaluate(self._violations[1], x, theta)[0], self._variables)
+
+    def extra_repr(self) -> str:
+        return f"{self._outputs.model!r}, outputs={self._outputs.names}"
+
+
+def _sizes(blocks: Mapping[str, slice]) -> dict[str, int]:
+    return {name: span.stop - span.start for name, span in blocks.items()}
+
+
+def _by_block(rows: Tensor, sizes: dict[str, int]) -> dict[str, Tensor]:
+    return dict(zip(sizes, rows.split(list(sizes.values()), -1), strict=True))
+
+
+def _evaluate(outputs: ModelOutputs, x: Tensor, theta: Tensor | None) -> tuple[Tensor, ...]:
+    check_tensor("x", x)
+    check_shape("x", x.shape, outputs.nvar)
+    key, inputs, batch = outputs.of_x.key, [x], x.shape[:-1]
+    if theta is not None:
+        check_tensor("theta", theta)
+        check_shape("theta", theta.shape, outputs.npar)
+        if theta.device != x.device:
+            raise ValueError(f"x is on {x.device} and theta on {theta.device}; move them to one device")
+        key, inputs = outputs.of_both.key, [x, theta]
+        if theta.dtype != x.dtype:
+            inputs = [tensor.double() for tensor in inputs]
+        if theta.shape[:-1] != batch:
+            batch = common_batch(x.shape, theta.shape)
+            inputs = [tensor.expand(*batch, tensor.shape[-1]) for tensor in inputs]
+    if len(batch) == 1:
+        return apply(key, *inputs)
+    results = apply(key, *[tensor.reshape(math.prod(batch), tensor.shape[-1]) for tensor in inputs])
+    return tuple(result.reshape((*batch, *result.shape[1:])) for result in results)
