@@ -8,5 +8,7 @@ if importlib.util.find_spec("torch") is None:
     )
 
 from batchnlp.torch.evaluator import Evaluator
+from batchnlp.torch.margin import LSoftmaxLinear, lsoftmax
+from batchnlp.torch.relu import sparse_relu
 
-__all__ = ["Evaluator"]
+__all__ = ["Evaluator", "LSoftmaxLinear", "lsoftmax", "sparse_relu"]

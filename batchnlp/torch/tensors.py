@@ -1,6 +1,7 @@
 """How the engine sees a tensor: its dtype, its device and its stream."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from batchnlp.bridges.streams import on_stream
+from batchnlp.kernels.device import Array, open_device
 
 DTYPES: dict[torch.dtype, np.dtype] = {
     torch.float64: np.dtype(np.float64),
@@ -30,3 +32,33 @@ def current_stream(tensor: Tensor) -> contextlib.AbstractContextManager[None]:
     if tensor.is_cuda:
         return on_stream(str(tensor.device), torch.cuda.current_stream(tensor.device).cuda_stream)
     return contextlib.nullcontext()
+
+
+def check_alike(**tensors: Any) -> None:
+    """Refuse tensors that differ in dtype or device."""
+    (first_name, first), *_ = tensors.items()
+    for name, tensor in tensors.items():
+        check_tensor(name, tensor)
+        if (tensor.dtype, tensor.device) != (first.dtype, first.device):
+            raise TypeError(
+                f"{first_name} is {first.dtype} on {first.device}, but {name} is {tensor.dtype} on "
+                f"{tensor.device}; convert one of them with .to()"
+            )
+
+
+def call_on_arrays(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function of NumPy or CuPy arrays on the tensors' own memory; its arrays return as tensors."""
+    with current_stream(next(value for value in arguments if isinstance(value, Tensor))):
+        results = function(*(_as_array(value) if isinstance(value, Tensor) else value for value in arguments))
+        return tuple(map(_as_tensor, results)) if isinstance(results, tuple) else _as_tensor(results)
+
+
+def _as_array(tensor: Tensor) -> Array:
+    if tensor.is_cpu:
+        return tensor.numpy(force=True)
+    return open_device(str(tensor.device)).xp.from_dlpack(tensor.detach().resolve_neg())
+
+
+def _as_tensor(array: Array) -> Tensor:
+    is_host = isinstance(array, np.ndarray | np.generic)
+    return torch.from_numpy(np.asarray(array)) if is_host else torch.from_dlpack(array)
