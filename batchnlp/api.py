@@ -53,14 +53,19 @@ from batchnlp.modelling.graph_layers import gcn, gin
 from batchnlp.modelling.model import Model
 from batchnlp.modelling.products import spmm
 from batchnlp.scorecard import Report, score
+from batchnlp.training import SGD, Adam, ParameterServer, Training, train
 
 __all__ = [
+    "SGD",
+    "Adam",
     "BatchFunction",
     "BatchModel",
     "Expr",
     "Model",
+    "ParameterServer",
     "Report",
     "TooLargeError",
+    "Training",
     "abs",
     "acos",
     "acosh",
@@ -109,5 +114,6 @@ __all__ = [
     "sum",
     "tan",
     "tanh",
+    "train",
     "where",
 ]

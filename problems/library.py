@@ -7,6 +7,7 @@ from typing import Any
 
 import batchnlp as bn
 from batchnlp.problems.dc3 import dc3
+from batchnlp.problems.graph_classifier import graph_classifier
 from batchnlp.problems.luksan_vlcek import luksan_vlcek
 from batchnlp.problems.optimal_control import optimal_control
 from batchnlp.problems.portfolio import portfolio
@@ -71,6 +72,13 @@ _PROBLEMS = [
         "Rebalancing under factor risk; θ is returns, holdings and risk aversion",
         portfolio,
         2,
+        1_000_000,
+    ),
+    Problem(
+        "graph-classifier[:NODES]",
+        "Two GCN layers with a margin loss; θ is the nodes' weights and β",
+        graph_classifier,
+        8,
         1_000_000,
     ),
 ]

@@ -1,4 +1,4 @@
-"""Zero the values whose gate is at most zero. It compares bit patterns, so one body serves every precision."""
+"""Zero the values whose gate is at most zero. It compares bits, so one body serves every precision."""
 
 import struct
 from collections.abc import Callable
