@@ -5,6 +5,15 @@ from typing import Any
 
 # Each public name and its module, which loads on first use because importing Numba takes a while.
 _MODULES: dict[str, str] = {
+    "SparseMatrix": "sparse.matrix",
+    "spmm": "sparse.products",
+    "sddmm": "sparse.products",
+    "SparseLDL": "ldl.batched",
+    "PivotedFactor": "ldl.pivoted",
+    "gcn": "sparse.layers",
+    "gcn_backward": "sparse.layers",
+    "gin": "sparse.layers",
+    "gin_backward": "sparse.layers",
     "cross_entropy": "margin.arrays",
     "cross_entropy_backward": "margin.arrays",
     "lsoftmax": "margin.arrays",

@@ -1,0 +1,74 @@
+"""How the numeric bodies reach their block of storage and the caller's arrays.
+
+A block is `(pointer, offset)`, with the lanes of each entry adjacent. A view of a caller's array is
+`(pointer, row stride, column stride)`, where the column stride is 1, or 0 if one column serves all.
+A seat is `(first column, columns that exist, worker, workers)`; the workers of a team share one block.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+from batchnlp.kernels.ldl.plan import MATRIX_NNZ, SOURCE_STARTS, SOURCES
+
+Block = View = Seat = Lanes = Pointer = Any
+
+
+def make_access(team: SimpleNamespace) -> SimpleNamespace:
+    load, store, splat, where, lanes = team.load, team.store, team.splat, team.where, team.lanes
+    load_first, store_first, wait = team.load_first, team.store_first, team.wait
+
+    @team.function
+    def get(block: Block, entry: int) -> Lanes:
+        return load(block[0], block[1] + entry * lanes)
+
+    @team.function
+    def put(block: Block, entry: int, value: Lanes) -> None:
+        store(block[0], block[1] + entry * lanes, value)
+
+    @team.function
+    def part(block: Block, entry: int) -> Block:
+        return block[0], block[1] + entry * lanes
+
+    @team.function
+    def read(view: View, row: int, seat: Seat) -> Lanes:
+        if view[2] == 0:
+            return splat(view[0][row * view[1]])
+        return load_first(view[0], row * view[1] + seat[0], seat[1])
+
+    @team.function
+    def write(view: View, row: int, seat: Seat, chosen: Lanes, value: Lanes) -> None:
+        place = row * view[1] + seat[0]
+        store_first(view[0], place, where(chosen, value, load_first(view[0], place, seat[1])), seat[1])
+
+    @team.function
+    def assemble(plan: Pointer, values: View, matrix: Block, seat: Seat, chosen: Lanes, keep: bool) -> None:
+        """Add up the rows of `values` into the matrix; with `keep`, only in the chosen lanes."""
+        starts, sources = plan[SOURCE_STARTS], plan[SOURCES]
+        for entry in range(seat[2], plan[MATRIX_NNZ], seat[3]):
+            value = splat(0.0)
+            for link in range(plan[starts + entry], plan[starts + entry + 1]):
+                value += read(values, plan[sources + link], seat)
+            if keep:
+                value = where(chosen, value, get(matrix, entry))
+            put(matrix, entry, value)
+        wait()
+
+    def reduction(combine: Any) -> Any:
+        @team.function
+        def reduce(exchange: Block, seat: Seat, value: Lanes) -> Lanes:
+            put(exchange, seat[2], value)
+            wait()
+            result = get(exchange, 0)
+            for worker in range(1, seat[3]):
+                result = combine(result, get(exchange, worker))
+            wait()
+            return result
+
+        return reduce
+
+    @team.function
+    def add(a: Lanes, b: Lanes) -> Lanes:
+        return a + b
+
+    functions = {"get": get, "put": put, "part": part, "read": read, "write": write, "assemble": assemble}
+    return SimpleNamespace(**functions, team_sum=reduction(add), team_max=reduction(team.maximum))

@@ -1,0 +1,193 @@
+"""`SparseLDL`, which analyses a pattern, and the `Factor` that it gives for a batch of values."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from batchnlp.kernels.device import Array, open_device
+from batchnlp.kernels.ldl.ordering import eliminate
+from batchnlp.kernels.ldl.pattern import REAL, check_refinement, checked_columns, checked_pattern
+from batchnlp.kernels.ldl.plan import make_plan
+from batchnlp.kernels.ldl.substitute import VECTORS
+from batchnlp.kernels.ldl.teams import CpuTeams, CudaTeams, Job
+
+
+class SparseLDL:
+    """LDLᵀ with a fixed order of pivots, for batches of symmetric matrices that share one pattern.
+
+    Args:
+        rows, cols: One triangle of the pattern. An entry stands for its mirror image too, and repeats add up.
+        size: The number of rows.
+        device: "cpu", "cuda" or "cuda:N".
+        weak: A `(size,)` mask of the rows whose diagonal is zero or tiny, such as the equalities of a KKT
+            matrix. Each is eliminated only after a neighbour has added to its diagonal.
+
+    Attributes:
+        order: The matrix's row for each pivot.
+        nnz: The entries of L, with its diagonal.
+        flops: The operations of one instance's factorisation.
+        bytes_per_instance: What a `Factor` keeps for each column.
+    """
+
+    def __init__(
+        self,
+        rows: ArrayLike,
+        cols: ArrayLike,
+        size: int,
+        device: str = "cpu",
+        *,
+        weak: ArrayLike | None = None,
+    ) -> None:
+        pattern = checked_pattern(rows, cols, size)
+        mask = None if weak is None else np.asarray(weak)
+        if mask is not None and (mask.dtype != bool or mask.shape != (size,)):
+            raise ValueError(f"weak must be {size} booleans, got shape {mask.shape} and type {mask.dtype}")
+        self._device = open_device(device)
+        is_cuda = self._device.name != "cpu"
+        elimination = eliminate(pattern, mask)
+        self._plan = plan = make_plan(pattern, elimination, by_levels=is_cuda)
+        self._teams = CudaTeams(self._device) if is_cuda else CpuTeams()
+        self._entries = len(pattern.rows)
+        with self._device.scope():
+            self._tables = self._device.upload(plan.tables)
+            self._no_shift = self._device.upload(np.zeros(size))
+        self.size, self.order, self.nnz, self.flops = plan.size, elimination.order, plan.nnz, plan.flops
+        self.bytes_per_instance = plan.stored * REAL.itemsize
+
+    def factor(
+        self, values: Array, *, shift: Array = None, out: "Factor | None" = None, active: Array = None
+    ) -> "Factor":
+        """Factorise the matrix in each column of `values`, which has a row for each entry of the pattern.
+
+        Args:
+            shift: `(size,)` or `(size, B)`, added to the diagonal of what is factorised, but not of the
+                matrix that `solve` refines against.
+            out: An earlier factor of as many columns, which is overwritten and returned.
+            active: A `(B,)` mask of the columns to factorise. The others keep what `out` holds.
+        """
+        if out is not None and getattr(out, "_ldl", None) is not self:
+            raise ValueError("out must be a factor that this SparseLDL returned")
+        device = self._device
+        with device.scope():
+            array = checked_columns(device, values, self._entries, out and out.batch, "values")
+            factor = out or Factor(self, array.shape[1:], device.is_resident(values))
+            shift = checked_columns(
+                device, self._no_shift if shift is None else shift, self.size, factor.batch, "shift"
+            )
+            factor._run("factorise", active, [array, shift, factor._signs, shift], 0, (0, 0, 0.0))
+        return factor
+
+
+class Factor:
+    """The factors of `batch` matrices, with a copy of each matrix for refinement."""
+
+    def __init__(self, ldl: SparseLDL, shape: tuple[int, ...], is_resident: bool) -> None:
+        self._ldl, self._shape, self._is_resident = ldl, shape, is_resident
+        self.batch = shape[0] if shape else 1
+        device, self._lanes = ldl._device, ldl._teams.lanes(self.batch)
+        self._storage = device.empty((-(-self.batch // self._lanes), ldl._plan.stored, self._lanes), REAL)
+        self._storage.fill(0.0)
+        self._signs = device.xp.zeros((2, self.batch))
+        self._everyone = device.xp.ones(self.batch)
+
+    @property
+    def positive(self) -> Array:
+        """`(B,)`: the number of positive pivots, which is that of positive eigenvalues unless `failed`."""
+        return self._counts(self._signs[0])
+
+    @property
+    def negative(self) -> Array:
+        """`(B,)`: the number of negative pivots."""
+        return self._counts(self._signs[1])
+
+    @property
+    def zero(self) -> Array:
+        """`(B,)`: the number of pivots that are zero or not finite."""
+        return self._ldl.size - self.positive - self.negative
+
+    @property
+    def failed(self) -> Array:
+        """`(B,)`: whether a pivot is zero or not finite."""
+        return self.zero > 0
+
+    def solve(
+        self,
+        rhs: Array,
+        *,
+        refine: int = 5,
+        tol: float = 1e-14,
+        values: Array = None,
+        active: Array = None,
+        out: Array = None,
+    ) -> tuple[Array, Array]:
+        """Return x with A x = b in each column, and the `(B,)` backward error max|b − A x| / max(|A||x| + |b|).
+
+        Args:
+            refine: The most steps of refinement. A column stops once its error is at most `tol` or no longer
+                falls, and keeps its best step. The error is infinite if x is not finite.
+            values: A nearby matrix to take for A, instead of the factorised one without its shift.
+            active: A `(B,)` mask of the columns to solve. The others keep what `out` holds, or else are 0,
+                and have error 0.
+            out: The `(size, B)` array for x, which may be `rhs`.
+        """
+        check_refinement(refine, tol)
+        ldl, device = self._ldl, self._ldl._device
+        with device.scope():
+            b = checked_columns(device, rhs, ldl.size, self.batch, "rhs")
+            matrix = (
+                b if values is None else checked_columns(device, values, ldl._entries, self.batch, "values")
+            )
+            shape = b.shape[1:] or self._shape
+            x, errors = (
+                self._output(out, (ldl.size, *shape), active is not None),
+                device.xp.zeros((1, self.batch)),
+            )
+            room = VECTORS * ldl.size + (0 if values is None else ldl._plan.matrix_nnz)
+            self._run("solve", active, [b, x, errors, matrix], room, (refine, values is not None, tol))
+            if not (self._is_resident or device.is_resident(rhs)):
+                x, errors = x if x is out else device.to_host(x), device.to_host(errors)
+            if out is not None and x is not out:
+                out[...] = x if device.is_resident(out) else device.to_host(device.xp.asarray(x))
+        return x if out is None else out, errors.reshape(shape)[()]
+
+    def _output(self, out: Array, shape: tuple[int, ...], is_partial: bool) -> Array:
+        """Where the kernel writes x: `out` itself if it can."""
+        device = self._ldl._device
+        if out is None:
+            x = device.empty(shape, REAL)
+            if is_partial:
+                x.fill(0.0)
+            return x
+        if not isinstance(out, np.ndarray | device.xp.ndarray) or out.dtype != REAL or out.shape != shape:
+            raise ValueError(f"out must be an array of float64 with shape {shape}")
+        if isinstance(out, np.ndarray) and not out.flags.writeable:
+            raise ValueError("out is read-only")
+        return self._with_adjacent_columns(device.adopt(out, REAL, "out"))
+
+    def _with_adjacent_columns(self, array: Array) -> Array:
+        is_fit = array.ndim == 1 or array.shape[1] == 1 or array.strides[1] == REAL.itemsize
+        return array if is_fit else self._ldl._device.xp.ascontiguousarray(array)
+
+    def _counts(self, counts: Array) -> Array:
+        device = self._ldl._device
+        with device.scope():
+            return (
+                (counts if self._is_resident else device.to_host(counts)).astype(int).reshape(self._shape)[()]
+            )
+
+    def _run(self, body: str, active: Array, arrays: list[Array], scratch: int, options: Any) -> None:
+        ldl, device = self._ldl, self._ldl._device
+        mask = self._everyone
+        if active is not None:
+            if np.shape(active) != (self.batch,):
+                raise ValueError(f"active must be a mask of shape ({self.batch},), got {np.shape(active)}")
+            mask = device.xp.ascontiguousarray(device.adopt(active, REAL, "active"))
+        arrays = [self._with_adjacent_columns(array) for array in arrays]
+        views = [
+            word for a in arrays for word in (device.address(a), a.strides[0] // REAL.itemsize, a.ndim - 1)
+        ]
+        addresses = device.address(ldl._tables), device.address(self._storage)
+        job = Job(*addresses, ldl._plan.stored, scratch, self.batch, device.address(mask), views, options)
+        if self.batch:
+            ldl._teams.run(body, self._lanes, job)

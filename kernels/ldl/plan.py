@@ -1,0 +1,174 @@
+"""The tables of indices that the numeric kernels walk, packed into one array of 32-bit integers.
+
+An instance's storage is the factor by columns, the matrix (its diagonal first), the shifted diagonal and a
+zero. A column of the factor holds 1/d and then L·d, so that finishing it takes only one division.
+
+A group is a run of columns whose last rows are the same: a supernode, or siblings with one pattern. An update
+subtracts a group's product from up to `TILE` columns of one supernode. It finds rows by their distance from a
+column's end, which is the same in all columns of a group.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from batchnlp.kernels.ldl.ordering import Elimination, inverse, offsets
+from batchnlp.kernels.ldl.pattern import MOST_INDICES, Pattern
+
+TILE = 4  # the rows and columns of a block of registers
+_SLICE = 8  # the rows of a column that one CUDA thread updates
+_TILED_GROUP = 3  # narrower groups do not repay a tile
+
+# The header: sizes, and then where each table starts.
+SIZE, NNZ, MATRIX_NNZ, LEVELS = range(4)
+ORDER, STARTS, ROWS, ORIGINS = range(4, 8)  # the factor, and the place in storage that each entry starts from
+SOURCE_STARTS, SOURCES = range(8, 10)  # for each entry of the matrix, the rows of `values` that add up to it
+PRODUCT_STARTS, PRODUCTS = range(10, 12)  # by rows of the matrix, off the diagonal: (entry, column)
+ROW_STARTS, ROW_ENTRIES = range(12, 14)  # the same for the factor
+UPDATE_STARTS, UPDATES, DISTANCES = range(14, 17)  # by their first target column
+COLUMN_LEVELS, COLUMNS = range(17, 19)
+SLICE_LEVELS, SLICES = range(19, 21)  # (column, distances above this, distances up to this)
+_HEADER = 21
+
+# An update: the group's columns, its rows from the first target on, its targets, and its place in DISTANCES.
+FIRST, STOP, TAIL, TARGETS, MAP, UPDATE_WORDS = range(6)
+
+
+class Plan(NamedTuple):
+    tables: np.ndarray
+    size: int
+    nnz: int
+    matrix_nnz: int
+    flops: int
+
+    @property
+    def stored(self) -> int:
+        """The numbers that one instance keeps."""
+        return self.nnz + self.matrix_nnz + self.size + TILE  # a tile may read past the last column
+
+
+def make_plan(pattern: Pattern, factor: Elimination, by_levels: bool) -> Plan:
+    """The plan for threads that share each level of the tree or, without `by_levels`, for a single one."""
+    size, nnz, counts = pattern.size, len(factor.rows), np.diff(factor.starts)
+    columns = np.repeat(np.arange(size), counts)
+    keys = columns * size + factor.rows  # sorted
+    tables = {ORDER: factor.order, STARTS: factor.starts, ROWS: factor.rows}
+    tables |= _matrix_tables(pattern, factor, columns, keys)
+    tables |= _update_tables(factor, columns, keys)
+    tables |= _schedule(factor, columns) if by_levels else _serial_schedule(size)
+    matrix_nnz = len(tables[SOURCE_STARTS]) - 1
+
+    parts = [np.ravel(tables.get(name, ())) for name in range(ORDER, _HEADER)]
+    places = _HEADER + offsets(np.array([len(part) for part in parts]))
+    _check_length(places[-1])
+    header = [size, nnz, matrix_nnz, len(tables[COLUMN_LEVELS]) - 1, *places[:-1]]
+    packed = np.concatenate([header, *parts], dtype=np.int32, casting="unsafe")
+    return Plan(packed, size, nnz, matrix_nnz, int(counts @ counts))
+
+
+def _check_length(length: int) -> None:
+    if length > MOST_INDICES:
+        raise ValueError(
+            f"the factor is too large: it needs {length} indices, and {MOST_INDICES} is the limit"
+        )
+
+
+def _grouped(owners: np.ndarray, count: int, *fields: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each owner's records start, and the records of `fields` sorted by owner."""
+    records = np.column_stack(fields)[np.argsort(owners, kind="stable")]
+    return offsets(np.bincount(owners, minlength=count)), records
+
+
+def _ranges(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The concatenation of `range(first, first + length)`."""
+    return np.repeat(firsts - offsets(lengths)[:-1], lengths) + np.arange(lengths.sum())
+
+
+def _run_firsts(is_first: np.ndarray) -> np.ndarray:
+    """For each position, the last one up to it that is marked."""
+    return np.maximum.accumulate(np.where(is_first, np.arange(len(is_first)), 0))
+
+
+def _matrix_tables(
+    pattern: Pattern, factor: Elimination, columns: np.ndarray, keys: np.ndarray
+) -> dict[int, np.ndarray]:
+    size, nnz, diagonal = pattern.size, len(keys), factor.starts[:-1]
+    pivots = inverse(factor.order)
+    rows, cols = pivots[pattern.rows], pivots[pattern.cols]
+    places = np.searchsorted(keys, np.minimum(rows, cols) * size + np.maximum(rows, cols))
+    below = np.unique(places[rows != cols])
+    count = size + len(below)
+
+    entries = np.full(nnz, count + size)
+    entries[np.r_[diagonal, below]] = np.arange(count)
+    origins = nnz + entries
+    origins[diagonal] += count
+    tables = {ORIGINS: origins}
+    tables[SOURCE_STARTS], tables[SOURCES] = _grouped(entries[places], count, np.arange(len(places)))
+    rows, cols = factor.rows[below], columns[below]
+    both = np.tile(entries[below], 2), np.r_[cols, rows]
+    tables[PRODUCT_STARTS], tables[PRODUCTS] = _grouped(np.r_[rows, cols], size, *both)
+    return tables
+
+
+def _groups(factor: Elimination, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, the first one of its group and the first one of its panel of `TILE` columns."""
+    starts, rows, counts = factor.starts, factor.rows, np.diff(factor.starts)
+    index, previous_counts = np.arange(len(counts)), np.r_[0, counts][:-1]
+    differs = rows != rows[np.arange(len(rows)) - counts[columns]]
+    differences = np.bincount(columns[differs], minlength=len(counts))
+    is_twin = (counts == previous_counts) & (differences == 1)  # the diagonals always differ
+    is_chained = (counts == previous_counts - 1) & (rows[starts[:-1] - counts] == index)
+    is_chained &= ~np.roll(is_twin, 1) & ~np.roll(is_twin, -1)
+    return _run_firsts(~(is_twin | is_chained)), index - (index - _run_firsts(~is_chained)) % TILE
+
+
+def _update_tables(factor: Elimination, columns: np.ndarray, keys: np.ndarray) -> dict[int, np.ndarray]:
+    starts, rows, size = factor.starts, factor.rows, len(factor.order)
+    groups, panels = _groups(factor, columns)
+    is_last = np.r_[groups[1:] != groups[:-1], True]
+    # Each update is named by the entry of its first target row in its last source column.
+    is_inner = (panels[rows] == panels[columns]) & (rows == columns + 1)
+    is_outer = (panels[rows] > columns) & (is_last[columns] | (panels[rows] == columns + 1))
+    heads = np.flatnonzero(is_inner | is_outer)
+    sources, targets = columns[heads], rows[heads]
+    firsts = np.where(is_inner[heads], panels[sources], groups[sources])
+
+    joins = (np.diff(sources, prepend=-1) == 0) & (np.diff(panels[targets], prepend=-1) == 0)
+    kept = np.flatnonzero(~(joins & (sources + 1 - firsts >= _TILED_GROUP)))
+    widths = np.diff(kept, append=len(heads))
+    by_target = np.argsort(targets[kept], kind="stable")
+    kept, widths = kept[by_target], widths[by_target]
+    heads, sources, targets, firsts = heads[kept], sources[kept], targets[kept], firsts[kept]
+    tails = starts[sources + 1] - heads
+
+    # Updates of a column's leading rows, as in bands and dense blocks, share one countdown.
+    counts = np.diff(starts)
+    longest = counts.max(initial=0)
+    is_leading = rows[starts[targets] + tails - 1] == rows[heads + tails - 1]
+    lengths = np.where(is_leading, 0, tails)
+    _check_length(lengths.sum())
+    owners = np.repeat(targets, lengths)
+    distances = starts[owners + 1] - np.searchsorted(keys, owners * size + rows[_ranges(heads, lengths)])
+    maps = np.where(is_leading, longest - counts[targets], longest + offsets(lengths)[:-1])
+    update_starts, updates = _grouped(targets, size, firsts, sources + 1, tails, widths, maps)
+    countdown = np.arange(longest, 0, -1)
+    return {UPDATE_STARTS: update_starts, UPDATES: updates, DISTANCES: np.r_[countdown, distances]}
+
+
+def _serial_schedule(size: int) -> dict[int, np.ndarray]:
+    return {COLUMN_LEVELS: np.array([0, size]), COLUMNS: np.arange(size)}
+
+
+def _schedule(factor: Elimination, columns: np.ndarray) -> dict[int, np.ndarray]:
+    size, height = len(factor.order), factor.levels.max(initial=0) + 1
+    tables = {}
+    tables[COLUMN_LEVELS], tables[COLUMNS] = _grouped(factor.levels, height, np.arange(size))
+    below = np.flatnonzero(factor.rows != columns)
+    tables[ROW_STARTS], tables[ROW_ENTRIES] = _grouped(factor.rows[below], size, below, columns[below])
+    tops = np.flatnonzero((np.arange(len(columns)) - factor.starts[columns]) % _SLICE == 0)
+    owners = columns[tops]
+    farthest = factor.starts[owners + 1] - tops
+    slices = owners, farthest - _SLICE, farthest
+    tables[SLICE_LEVELS], tables[SLICES] = _grouped(factor.levels[owners], height, *slices)
+    return tables

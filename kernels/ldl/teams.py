@@ -1,0 +1,176 @@
+"""Run a numeric body on every block of lanes: as one task of the CPU's pool, or as one block of CUDA threads.
+
+Besides the lane operations, a team has `lanes` in a block; `is_shared`, if it has several workers; `wait()`,
+which they all reach before any goes on; and `any_lane(mask)`, which also waits.
+"""
+
+import functools
+import struct
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchnlp.kernels.cpu.lanes import lane_operations
+from batchnlp.kernels.cpu.memory import scratch
+from batchnlp.kernels.cpu.native import lane_count, native
+from batchnlp.kernels.cpu.thread_count import get_num_threads
+from batchnlp.kernels.cpu.threads import run_tasks
+from batchnlp.kernels.cpu.words import pointer
+from batchnlp.kernels.ldl.factorise import make_factorise
+from batchnlp.kernels.ldl.pattern import REAL
+from batchnlp.kernels.ldl.substitute import make_solve
+
+BODIES = {"factorise": make_factorise, "solve": make_solve}
+_THREADED_ENTRIES = 4000  # with fewer stored entries in all blocks, one thread is faster
+_CUDA_THREADS = 512
+_CUDA_LANES = 4  # one 32-byte sector
+_CUDA_BLOCKS = 128  # about one for each multiprocessor
+
+
+class Job(NamedTuple):
+    """The arguments of a body. Sizes count one instance's numbers."""
+
+    plan: int  # an address
+    storage: int  # an address
+    stored: int
+    scratch: int
+    batch: int
+    active: int  # an address
+    views: Sequence[int]  # the address and two strides of each of four arrays
+    options: tuple[int, int, float]
+
+
+class CpuTeams:
+    def lanes(self, batch: int) -> int:
+        """The narrowest vector that gives each thread at most one block, or else the widest."""
+        share = max(1, -(-batch // get_num_threads()))
+        return min(lane_count(REAL), 1 << (share - 1).bit_length())
+
+    def run(self, body: str, lanes: int, job: Job) -> None:
+        blocks = -(-job.batch // lanes)
+        threads = min(blocks, get_num_threads()) if blocks * job.stored > _THREADED_ENTRIES else 1
+        room = (job.scratch + 16) * lanes  # with the worker's exchange, and a gap between threads
+        address, _owner = scratch(threads * room * REAL.itemsize)
+        words = job.plan, job.storage, job.stored * lanes, address, room, job.batch, job.active
+        run_tasks(_task(body, lanes), struct.pack("21qd", *words, *job.views, *job.options), blocks, threads)
+
+
+@functools.cache
+def _task(body: str, lanes: int) -> int:
+    return native(_make_task, body, lanes)
+
+
+def _make_task(name: str, lanes: int) -> Callable[..., None]:
+    ops = lane_operations(REAL, lanes)
+    where, total, splat = ops.where, ops.total, ops.splat
+
+    @ops.function
+    def wait() -> None:
+        pass
+
+    @ops.function
+    def any_lane(mask: Any) -> bool:
+        return total(where(mask, splat(1.0), splat(0.0))) > 0.0
+
+    @ops.function
+    def view(words: Any, at: int) -> Any:
+        return pointer(words[at], np.float64), words[at + 1], words[at + 2]
+
+    body = BODIES[name](
+        SimpleNamespace(**vars(ops), lanes=lanes, is_shared=False, wait=wait, any_lane=any_lane)
+    )
+
+    def task(job: int, phase: int, block: int, thread: int) -> None:
+        words = pointer(job, np.int64)
+        body(
+            pointer(words[0], np.int32),
+            (pointer(words[1] + 8 * block * words[2], np.float64), 0),
+            (pointer(words[3] + 8 * thread * words[4], np.float64), 0),
+            (block * lanes, min(lanes, words[5] - block * lanes), 0, 1),
+            (pointer(words[6], np.float64), 0, 1),
+            (view(words, 7), view(words, 10), view(words, 13), view(words, 16)),
+            (words[19], words[20], pointer(job, np.float64)[21]),
+        )
+
+    return task
+
+
+class CudaTeams:
+    """One launch for each call: a block's threads go through the tree's levels together."""
+
+    def __init__(self, device: Any) -> None:
+        from batchnlp.kernels.cuda.adapter import IS_SIMULATED
+
+        self.device = device
+        self.threads = 3 * _CUDA_LANES if IS_SIMULATED else _CUDA_THREADS  # simulated threads are slow
+
+    def lanes(self, batch: int) -> int:
+        """Full sectors, unless that leaves most of the card without a block."""
+        return _CUDA_LANES if 2 * batch >= _CUDA_LANES * _CUDA_BLOCKS else 1
+
+    def run(self, body: str, lanes: int, job: Job) -> None:
+        blocks, workers = -(-job.batch // lanes), self.threads // lanes
+        room = (job.scratch + workers) * lanes
+        space = self.device.empty((blocks * room,), REAL)
+        words = (
+            job.plan,
+            job.storage,
+            job.stored * lanes,
+            self.device.address(space),
+            room,
+            job.batch,
+            job.active,
+        )
+        launch = self.device.kernel(cuda_kernel(body, lanes))
+        launch((blocks,), (lanes, workers), [*words, *job.views, *job.options])
+
+
+def cuda_kernel(body: str, lanes: int) -> Any:
+    from batchnlp.kernels.cuda.adapter import Kernel
+
+    signature = (np.dtype(np.int32), REAL, int, REAL, int, int, REAL, *(REAL, int, int) * 4, int, int, float)
+    return Kernel(_make_kernel, REAL, signature, (body, lanes))
+
+
+def _make_kernel(ops: SimpleNamespace, name: str, lanes: int) -> Callable[..., None]:
+    cuda, real = ops.cuda, ops.real
+
+    @ops.function
+    def wait() -> None:
+        cuda.syncthreads()
+
+    @ops.function
+    def any_lane(mask: bool) -> bool:
+        return cuda.syncthreads_or(1 if mask else 0) != 0
+
+    @ops.function
+    def load_first(values: Any, position: int, count: int) -> Any:
+        return values[position] if count > 0 else real(0.0)
+
+    @ops.function
+    def store_first(values: Any, position: int, value: Any, count: int) -> None:
+        if count > 0:
+            values[position] = value
+
+    extras = {"wait": wait, "any_lane": any_lane, "load_first": load_first, "store_first": store_first}
+    body = BODIES[name](SimpleNamespace(**vars(ops), **extras, lanes=lanes, is_shared=True))
+
+    def kernel(  # type: ignore[no-untyped-def]
+        plan, storage, stored, space, room, batch, active,
+        a, a_row, a_column, b, b_row, b_column, c, c_row, c_column, d, d_row, d_column, steps, has_values, tol,
+    ):  # fmt: skip
+        block, lane = cuda.blockIdx.x, cuda.threadIdx.x
+        column = block * lanes + lane
+        body(
+            plan,
+            (storage, block * stored + lane),
+            (space, block * room + lane),
+            (column, batch - column, cuda.threadIdx.y, cuda.blockDim.y),
+            (active, 0, 1),
+            ((a, a_row, a_column), (b, b_row, b_column), (c, c_row, c_column), (d, d_row, d_column)),
+            (steps, has_values, tol),
+        )
+
+    return kernel
