@@ -19,7 +19,7 @@ def canonical_csr(matrix: Any, what: str = "A") -> Csr:
         raise ValueError(f"{what} must have two axes, got shape {matrix.shape}")
     check_real(matrix, what)
     if not scipy.sparse.issparse(matrix):
-        matrix = matrix.get()
+        matrix = matrix.get() if hasattr(matrix, "get") else matrix.tocsr()  # of CuPy, or a SparseMatrix
     if matrix.format == "coo":  # its conversion sums repeats, which narrow types would overflow or round
         matrix = scipy.sparse.coo_array((matrix.data.astype(np.float64), matrix.coords), matrix.shape)
     elif matrix.format in ("csr", "csc", "bsr"):

@@ -1,0 +1,164 @@
+"""The CPU's tasks for the sparse product and the sampled dense product."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from batchnlp.kernels.cpu import memory
+from batchnlp.kernels.cpu.lanes import lane_operations
+from batchnlp.kernels.cpu.vector import Vector, splat
+from batchnlp.kernels.cpu.words import WORD, pointer
+from batchnlp.kernels.device import CACHE_LINE
+
+# A product's job. The word after these holds the diagonal's shift, as a float64.
+LAYOUT, VALUES, SOURCE, PARTIALS, FEATURES, RESULT, JOB_WORDS = range(7)
+# Its layout, which calls of one width share. Rows start SKEW elements early, to align their vectors.
+BOUNDS, STARTS, TARGETS, COLUMNS, WIDTH, SKEW, SOURCE_PITCH, PARTIAL_PITCH, STREAM = range(9)
+
+MOST_AHEAD = 32  # entries; the columns are padded by as many
+
+
+class Panel(NamedTuple):
+    """The part of a row whose sums stay in registers.
+
+    Attributes:
+        is_ragged: Whether the first and the last vector are masked.
+        fetched_lines: How many cache lines of a coming row to prefetch.
+    """
+
+    lanes: int
+    vectors: int
+    is_ragged: bool
+    fetched_lines: int
+
+
+def _segment_summer(dtype: np.dtype, panel: Panel) -> Any:
+    """An intrinsic that computes and stores one panel of one segment, unrolled across the panel."""
+    kind, step = memory.vector_type(dtype, panel.lanes), panel.lanes * dtype.itemsize
+    ahead = min(MOST_AHEAD, max(4, 64 // max(1, panel.fetched_lines)))
+    chains = 2 if panel.vectors <= 2 else 1  # independent sums hide the latency of a multiply-add
+
+    def emit(context: Any, b: ir.IRBuilder, _: Any, args: Any) -> None:
+        first, last, columns, values, source, pitch, own, target, head, tail, stream = cgutils.unpack_tuple(
+            b, args[0]
+        )
+        masks: list[Any] = [None] * panel.vectors
+        for i in {0, panel.vectors - 1} if panel.is_ragged else ():
+            masks[i] = memory.lanes_between(
+                b, panel.lanes, *(b.sub(end, WORD(i * panel.lanes)) for end in (head, tail))
+            )
+        sums = [[cgutils.alloca_once_value(b, kind(None)) for _ in masks] for _ in range(chains)]
+
+        def row_of(entry: ir.Value) -> ir.Value:
+            return b.add(
+                source, b.mul(b.zext(memory.element(b, columns, entry, ir.IntType(32)), WORD), pitch)
+            )
+
+        def add_row(slots: list[ir.Value], row: ir.Value, weight: ir.Value) -> None:
+            weights = splat(b, weight, panel.lanes)
+            for i, slot in enumerate(slots):
+                x = memory.load(b, kind, b.add(row, WORD(i * step)), masks[i])
+                b.store((x * weights + Vector(b, b.load(slot))).value, slot)
+
+        def add_entry(slots: list[ir.Value], entry: ir.Value) -> None:
+            coming = row_of(b.add(entry, WORD(ahead)))
+            for line in range(panel.fetched_lines):
+                memory.prefetch(b, b.add(coming, WORD(line * CACHE_LINE)))
+            add_row(slots, row_of(entry), memory.element(b, values, entry, kind.element))
+
+        with b.if_then(b.icmp_signed("!=", own, WORD(0)), likely=False):
+            add_row(sums[0], own, args[1])
+        odd = b.and_(b.sub(last, first), WORD(chains - 1))
+        with b.if_then(b.icmp_signed("!=", odd, WORD(0))):
+            add_entry(sums[-1], first)
+        with cgutils.for_range_slice(b, b.add(first, odd), last, WORD(chains)) as (entry, _):
+            for chain, slots in enumerate(sums):
+                add_entry(slots, b.add(entry, WORD(chain)))
+        parts = [[Vector(b, b.load(slot)) for slot in slots] for slots in zip(*sums, strict=True)]
+        stores = [(sum(part[1:], part[0]), b.add(target, WORD(i * step))) for i, part in enumerate(parts)]
+        with b.if_else(b.icmp_signed("!=", stream, WORD(0))) as branches:
+            for branch, write in zip(branches, (memory.stream, memory.store), strict=True):
+                with branch:
+                    for (total, address), mask in zip(stores, masks, strict=True):
+                        if mask is None:
+                            write(total, address)
+                        else:
+                            memory.store(total, address, mask)
+
+    @intrinsic
+    def sum_segment(_: Any, words: Any, shift: Any) -> Any:
+        return types.void(types.UniTuple(types.int64, len(words)), shift), emit
+
+    return sum_segment
+
+
+def make_product(dtype: np.dtype, panel: Panel) -> Callable[..., None]:
+    """Task i computes the segments from `BOUNDS[i]` to `BOUNDS[i + 1]`, a panel at a time."""
+    sum_segment, real, size = _segment_summer(dtype, panel), dtype.type, dtype.itemsize
+    lanes, span = panel.lanes, panel.lanes * panel.vectors
+
+    def multiply(address: int, phase: int, task: int, worker: int) -> None:
+        job, shift = pointer(address, np.int64), real(pointer(address, np.float64)[JOB_WORDS])
+        layout = pointer(job[LAYOUT], np.int64)
+        bounds, starts = pointer(layout[BOUNDS], np.int64), pointer(layout[STARTS], np.int64)
+        targets, columns, values = pointer(layout[TARGETS], np.int32), layout[COLUMNS], job[VALUES]
+        width, skew, stream = layout[WIDTH], layout[SKEW], layout[STREAM]
+        source_pitch, partial_pitch, pitch = layout[SOURCE_PITCH], layout[PARTIAL_PITCH], width * size
+        covered = (skew + width + lanes - 1) // lanes * lanes
+        for position in range(0, covered, span):
+            start = min(position, covered - span) - skew  # the last panel may overlap the one before
+            head, tail = max(0, -start), min(span, width - start)
+            source, partials = job[SOURCE] + start * size, job[PARTIALS] + start * size
+            features, result = job[FEATURES] + start * size, job[RESULT] + start * size
+            for segment in range(bounds[task], bounds[task + 1]):
+                row = np.int64(targets[segment])
+                target = result + row * pitch if row >= 0 else partials + ~row * partial_pitch
+                own = features + row * pitch if (row >= 0) & (shift != 0) else 0
+                first, last, is_streamed = starts[segment], starts[segment + 1], stream if row >= 0 else 0
+                sum_segment(
+                    (
+                        first,
+                        last,
+                        columns,
+                        values,
+                        source,
+                        source_pitch,
+                        own,
+                        target,
+                        head,
+                        tail,
+                        is_streamed,
+                    ),
+                    shift,
+                )
+
+    return multiply
+
+
+def make_sampler(dtype: np.dtype) -> Callable[..., None]:
+    """Task i computes the i-th of `tasks` equal runs of entries."""
+    o, real = lane_operations(dtype), dtype.type
+    lanes, load, load_first, prefetch, total = o.width, o.load, o.load_first, o.prefetch, o.total
+
+    def sample(address: int, phase: int, task: int, worker: int) -> None:
+        job = pointer(address, np.int64)
+        rows, columns = pointer(job[0], np.int32), pointer(job[1], np.int32)
+        left, right, result = pointer(job[2], real), pointer(job[3], real), pointer(job[4], real)
+        width, count, tasks = job[5], job[6], job[7]
+        whole = (width - 1) // lanes * lanes
+        for entry in range(count * task // tasks, count * (task + 1) // tasks):
+            a, b = rows[entry] * width, columns[entry] * width
+            coming = columns[min(entry + 8, count - 1)] * width
+            prefetch(right, coming + width - 1)
+            dot = load_first(left, a + whole, width - whole) * load_first(right, b + whole, width - whole)
+            for i in range(0, whole, lanes):
+                prefetch(right, coming + i)
+                dot += load(left, a + i) * load(right, b + i)
+            result[entry] = total(dot)
+
+    return sample
