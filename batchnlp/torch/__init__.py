@@ -7,8 +7,9 @@ if importlib.util.find_spec("torch") is None:
         "batchnlp.torch needs PyTorch; install batchnlp with its `torch` extra", name="torch"
     )
 
+from batchnlp.torch.convolutions import GCNConv, GINConv, spmm
 from batchnlp.torch.evaluator import Evaluator
 from batchnlp.torch.margin import LSoftmaxLinear, lsoftmax
 from batchnlp.torch.relu import sparse_relu
 
-__all__ = ["Evaluator", "LSoftmaxLinear", "lsoftmax", "sparse_relu"]
+__all__ = ["Evaluator", "GCNConv", "GINConv", "LSoftmaxLinear", "lsoftmax", "sparse_relu", "spmm"]
