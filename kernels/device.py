@@ -1,21 +1,24 @@
 """Devices: where arrays live, and what runs a program on them."""
 
 import contextlib
-import math
 import re
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from batchnlp.kernels.host_arrays import CACHE_LINE, address_of, aligned_empty  # noqa: F401
 from batchnlp.kernels.program import Program
 
 Array = Any  # of NumPy or of CuPy
+Strides = tuple[int, int]  # bytes from row to row, and from column to column
+Runner = Callable[[list[int]], None]  # takes the address of each input and output
 
 
 class Executor(Protocol):
-    def run(self, columns: int, addresses: list[int], strides: list[tuple[int, int]]) -> None:
-        """Evaluate `columns` columns, given each input's and output's address and byte strides."""
+    def prepare(self, columns: int, strides: list[Strides]) -> Runner:
+        """What evaluates `columns` columns of inputs and outputs that have these strides."""
 
     def source(self) -> str:
         """The generated Python source."""
@@ -66,7 +69,7 @@ class HostDevice:
         return np.array(array, order="C")
 
     def address(self, array: Array) -> int:
-        return array.ctypes.data
+        return address_of(array)
 
     def to_host(self, array: Array) -> np.ndarray:
         return array
@@ -76,19 +79,6 @@ class HostDevice:
         import scipy.sparse
 
         return scipy.sparse
-
-
-CACHE_LINE = 64
-_SMALL_ARRAY = 1024
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An array that starts on a cache line, unless it is too small for that to matter."""
-    size = math.prod(shape)
-    if size < _SMALL_ARRAY:
-        return np.empty(shape, dtype)
-    raw = np.empty(size * dtype.itemsize + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
 
 
 def check_real(array: Array, what: str) -> None:

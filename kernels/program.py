@@ -132,6 +132,19 @@ class Program:
     def terms(self) -> list[Term]:
         return [term for stage in self.stages for term in stage.terms]
 
+    @cached_property
+    def products(self) -> list[MatrixProduct]:
+        return [product for stage in self.stages for product in stage.products]
+
+    @cached_property
+    def spans(self) -> list[range]:
+        """The rows that the terms touch in each input and output."""
+        low, high = [2**31] * (self.scratch + 1), [0] * (self.scratch + 1)
+        for term in self.terms:
+            for buffer, least, most in zip(term.buffers, term.index.min(1), term.index.max(1), strict=True):
+                low[buffer], high[buffer] = min(low[buffer], max(0, least)), max(high[buffer], most + 1)
+        return [range(int(start), int(stop)) for start, stop in zip(low[:-1], high[:-1], strict=True)]
+
     def source(self) -> str:
         """Each term's arithmetic as a Python function, under a comment on what it reads and writes."""
         names = [*self.inputs, *(f"output{i}" for i in range(len(self.output_rows))), "scratch"]

@@ -7,7 +7,9 @@ import numpy as np
 
 from batchnlp.compiler.pipeline import compile_graph
 from batchnlp.graph.nodes import Node
-from batchnlp.kernels.device import Array, HostDevice
+from batchnlp.kernels.device import Array, HostDevice, Runner, Strides
+
+_REMEMBERED_LAYOUTS = 256
 
 
 class Slot(NamedTuple):
@@ -17,6 +19,19 @@ class Slot(NamedTuple):
     label: str
     rows: int
     is_scalar: bool = False
+
+
+class _Layout(NamedTuple):
+    """All that follows from the shapes and strides of a call's arrays, which it has passed the checks with.
+
+    Attributes:
+        clashes: For an `out` i and another buffer j, the range of address differences at which they overlap.
+    """
+
+    shapes: list[tuple[int, ...]]
+    is_batched: bool
+    clashes: list[tuple[int, int, int, int]]
+    run: Runner | None
 
 
 class Call:
@@ -31,13 +46,14 @@ class Call:
         self.device, self.dtype, self.arguments, self.results = device, dtype, arguments, results
         program = compile_graph(nodes)
         names = [slot.name for slot in arguments]
-        self.read = [names.index(name) for name in program.inputs]
-        self.is_empty = not program.stages
         self.is_host = device.xp is np
+        self._read = [names.index(name) for name in program.inputs]
+        self._is_empty = not program.stages
+        self._layouts: dict[tuple[Any, ...], _Layout] = {}
         with device.scope():
             self.executor = device.executor(program, dtype)
 
-    def __call__(self, values: Sequence[Any], outs: Sequence[Any], is_resident: bool) -> list[Array]:
+    def __call__(self, values: list[Any], outs: Sequence[Any], is_resident: bool) -> list[Array]:
         """`outs` has None or an array for each result; `is_resident` keeps new results on the device."""
         if self.is_host:
             return self._run(values, outs)
@@ -48,74 +64,96 @@ class Call:
                 if out is None and not is_resident:
                     results[i] = device.to_host(results[i])[()]
                 elif out is not None and not device.is_resident(out):
-                    self._check_out(out, np.ndarray, self.results[i], results[i].shape)
+                    self._check_type(out, np.ndarray, self.results[i])
+                    _check_shape(out, self.results[i], results[i].shape)
                     out[...] = device.to_host(results[i])
                     results[i] = out
         return results
 
-    def _run(self, values: Sequence[Any], outs: Sequence[Any]) -> list[Array]:
-        device, dtype, xp = self.device, self.dtype, self.device.xp
-        arrays = []
-        columns, batched_by = None, ""
-        for slot, array in zip(self.arguments, values, strict=True):
-            if type(array) is not np.ndarray or array.dtype is not dtype or not self.is_host:
-                array = device.adopt(array, dtype, slot.label)
-            shape = (1, *array.shape) if slot.is_scalar else array.shape
-            if not 1 <= len(shape) <= 2 or shape[0] != slot.rows:
-                raise ValueError(_wrong_shape(slot, array.shape))
-            if len(shape) == 2 and shape[1] != columns:
-                if columns is not None:
-                    raise ValueError(
-                        f"{slot.label} has {shape[1]} columns, but {batched_by} has {columns}; "
-                        "give each the same number, or one instance without a batch axis to serve all"
-                    )
-                columns, batched_by = shape[1], slot.label
-            arrays.append(array)
+    def _run(self, arrays: list[Any], outs: Sequence[Any]) -> list[Array]:
+        device, dtype, address = self.device, self.dtype, self.device.address
+        ready = np.ndarray if self.is_host else None
+        key: list[Any] = []
+        for i, array in enumerate(arrays):
+            if type(array) is not ready or array.dtype is not dtype:
+                array = arrays[i] = device.adopt(array, dtype, self.arguments[i].label)
+            key += (array.shape, array.strides)
+        for i, out in enumerate(outs):
+            if out is not None and (
+                type(out) is not ready or out.dtype is not dtype or not out.flags.writeable
+            ):
+                self._check_type(out, device.xp.ndarray, self.results[i])
+            key.append(None if out is None else (out.shape, out.strides))
+        layout = self._layouts.get(signature := tuple(key)) or self._lay_out(signature, arrays, outs)
 
-        batch = () if columns is None else (columns,)
-        results: list[Array] = []
-        for slot, out in zip(self.results, outs, strict=True):
-            shape = batch if slot.is_scalar else (slot.rows, *batch)
-            if out is None:
-                out = device.empty(shape, dtype)
-            else:
-                self._check_out(out, xp.ndarray, slot, shape)
-                for i in self.read:
-                    if xp.may_share_memory(out, arrays[i]):
-                        arrays[i] = arrays[i].copy()
-                # CuPy's exact test waits for the card, so the cheap one goes first.
-                if any(xp.may_share_memory(out, r) and xp.shares_memory(out, r) for r in results):
-                    raise ValueError(f"out for {slot.label} overlaps another output")
-            results.append(out)
-
-        if columns != 0 and not self.is_empty:
-            addresses: list[int] = []
-            strides: list[Any] = []
-            used = [(self.arguments[i], arrays[i]) for i in self.read]
-            for slot, array in (*used, *zip(self.results, results, strict=True)):
-                addresses.append(device.address(array))
-                strides.append((0, *array.strides, 0)[:2] if slot.is_scalar else (*array.strides, 0)[:2])
-            self.executor.run(columns or 1, addresses, strides)
-        if columns is None and self.is_host:
-            return [result[()] if out is None else result for result, out in zip(results, outs, strict=True)]
+        results = [device.empty(layout.shapes[i], dtype) if o is None else o for i, o in enumerate(outs)]
+        if layout.run is not None:
+            addresses = [*[address(arrays[i]) for i in self._read], *map(address, results)]
+            for i, j, low, high in layout.clashes:
+                if low < addresses[i] - addresses[j] < high and self._separate(i, j, arrays, results):
+                    return self._run(arrays, outs)
+            layout.run(addresses)
+        if self.is_host and not layout.is_batched:
+            return [result[()] if outs[i] is None else result for i, result in enumerate(results)]
         return results
 
-    def _check_out(self, out: Any, kind: type, slot: Slot, shape: tuple[int, ...]) -> None:
+    def _separate(self, i: int, j: int, arrays: list[Array], results: list[Array]) -> bool:
+        """Buffer i, an `out`, may overlap buffer j. Copy an input out of harm's way; refuse two outputs."""
+        inputs = len(self._read)
+        if j < inputs:
+            arrays[self._read[j]] = arrays[self._read[j]].copy()
+        elif self.device.xp.shares_memory(results[i - inputs], results[j - inputs]):
+            raise ValueError(f"out for {self.results[i - inputs].label} overlaps another output")
+        return j < inputs
+
+    def _lay_out(self, signature: tuple[Any, ...], arrays: list[Array], outs: Sequence[Any]) -> _Layout:
+        columns, size = _batch_size(self.arguments, arrays), self.dtype.itemsize
+        batch = () if columns is None else (columns,)
+        shapes = [batch if slot.is_scalar else (slot.rows, *batch) for slot in self.results]
+        given = [*(arrays[i] for i in self._read), *outs]
+        strides = [_strides(self.arguments[i], arrays[i]) for i in self._read]
+        for slot, shape, out in zip(self.results, shapes, outs, strict=True):
+            if out is not None:
+                _check_shape(out, slot, shape)
+            strides.append(((columns or 1) * size, size) if out is None else _strides(slot, out))
+        extents = {i: _extent(array) for i, array in enumerate(given) if array is not None and array.size}
+        clashes = [
+            (i, j, extents[j][0] - extents[i][1], extents[j][1] - extents[i][0])
+            for i in extents
+            for j in extents
+            if j < i and i >= len(self._read)
+        ]
+        run = None if columns == 0 or self._is_empty else self.executor.prepare(columns or 1, strides)
+        if len(self._layouts) >= _REMEMBERED_LAYOUTS:
+            self._layouts.clear()
+        layout = self._layouts[signature] = _Layout(shapes, columns is not None, clashes, run)
+        return layout
+
+    def _check_type(self, out: Any, kind: type, slot: Slot) -> None:
         array: Array = out
         if not isinstance(out, kind) or array.dtype != self.dtype:
             got = array.dtype if isinstance(out, kind) else type(out).__name__
             raise TypeError(f"out for {slot.label} must be an array of {self.dtype}, got {got}")
-        if array.shape != shape:
-            raise ValueError(f"out for {slot.label} must have shape {shape}, got {array.shape}")
-        is_repeated = (
-            0 in array.strides
-            and array.size
-            and any(stride == 0 and length > 1 for stride, length in zip(array.strides, shape, strict=True))
-        )
-        if is_repeated or (kind is np.ndarray and not array.flags.writeable):
-            raise ValueError(f"out for {slot.label} is read-only or repeats its elements")
         if kind is not np.ndarray:
             self.device.adopt(out, self.dtype, f"out for {slot.label}")  # it must be on the same card
+        elif not array.flags.writeable:
+            raise ValueError(f"out for {slot.label} is read-only")
+
+
+def _batch_size(slots: list[Slot], arrays: list[Array]) -> int | None:
+    columns, batched_by = None, ""
+    for slot, array in zip(slots, arrays, strict=True):
+        shape = (1, *array.shape) if slot.is_scalar else array.shape
+        if not 1 <= len(shape) <= 2 or shape[0] != slot.rows:
+            raise ValueError(_wrong_shape(slot, array.shape))
+        if len(shape) == 2 and shape[1] != columns:
+            if columns is not None:
+                raise ValueError(
+                    f"{slot.label} has {shape[1]} columns, but {batched_by} has {columns}; "
+                    "give each the same number, or one instance without a batch axis to serve all"
+                )
+            columns, batched_by = shape[1], slot.label
+    return columns
 
 
 def _wrong_shape(slot: Slot, shape: tuple[int, ...]) -> str:
@@ -123,3 +161,21 @@ def _wrong_shape(slot: Slot, shape: tuple[int, ...]) -> str:
         return f"{slot.label} must be a number or have shape (B,), got shape {shape}"
     hint = "; instances go in columns, so transpose it" if len(shape) == 2 and shape[1] == slot.rows else ""
     return f"{slot.label} must have shape ({slot.rows}, B) or ({slot.rows},), got {shape}{hint}"
+
+
+def _check_shape(out: Array, slot: Slot, shape: tuple[int, ...]) -> None:
+    if out.shape != shape:
+        raise ValueError(f"out for {slot.label} must have shape {shape}, got {out.shape}")
+    if out.size and any(stride == 0 and n > 1 for stride, n in zip(out.strides, shape, strict=True)):
+        raise ValueError(f"out for {slot.label} repeats its elements")
+
+
+def _strides(slot: Slot, array: Array) -> Strides:
+    row, column, *_ = (0,) * slot.is_scalar + (*array.strides, 0)
+    return row, column
+
+
+def _extent(array: Array) -> tuple[int, int]:
+    """The bytes that `array` spans, counted from its address."""
+    reaches = [stride * (length - 1) for stride, length in zip(array.strides, array.shape, strict=True)]
+    return sum(min(0, reach) for reach in reaches), sum(max(0, reach) for reach in reaches) + array.itemsize

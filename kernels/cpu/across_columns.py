@@ -1,8 +1,7 @@
 """The CPU wrapper of a body for a batch: a loop over rows, and in it one over vectors of adjacent columns."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from contextlib import contextmanager, nullcontext
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -10,43 +9,50 @@ from numba.core import cgutils
 from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu import records as at
 from batchnlp.kernels.cpu.memory import element
-from batchnlp.kernels.cpu.native import vector_bytes
-from batchnlp.kernels.cpu.tracing import Wrapper, trace
+from batchnlp.kernels.cpu.tracing import Access, Wrapper, trace
 from batchnlp.kernels.cpu.vector import Mask, Vector, either_way, splat
 from batchnlp.kernels.cpu.words import WORD
 from batchnlp.kernels.program import CARRY, FOLD_START
 
 
-class _Target(NamedTuple):
-    """Where one row's result goes."""
-
-    address: ir.Value
-    column_stride: ir.Value
-    streams: ir.Value
-    carries: ir.Value
-
-
 class AcrossColumns(Wrapper):
     def emit(self, first: ir.Value, last: ir.Value) -> None:
         builder, body = self.builder, self.body
-        self.width, self.shift = element(builder, self.tile, at.WIDTH), element(builder, self.tile, at.SHIFT)
+        self.width, self.shift, ahead = (
+            element(builder, self.tile, i) for i in (at.WIDTH, at.SHIFT, at.AHEAD)
+        )
         folds = {i: fold for i, (_, fold) in enumerate(body.results) if fold}
-        self.sums = {i: (fold, self.stack(at.WIDEST_TILE // self.lanes + 2)) for i, fold in folds.items()}
+        self.sums = {i: (fold, self._row_on_stack()) for i, fold in folds.items()}
         with self._columns() as column:
             for fold, total in self.sums.values():
-                memory.store(self.zero.constant(FOLD_START[fold]), self._sum_at(total, column))
+                memory.store(self.zero.constant(FOLD_START[fold]), self._at(total, column))
         with cgutils.for_range(builder, last, first, WORD) as loop:
-            rows = [self.buffer_row(slot, loop.index) for slot in range(len(self.views))]
-            sources = [self.row_address(slot, rows[slot]) for slot in range(body.loads)]
-            data = [self._datum(slot, loop.index) for slot in range(body.data)]
-            targets = [self._target(slot, rows[slot]) for slot in range(body.loads, len(rows))]
+            rows = [self.buffer_row(slot, loop.index) for slot in range(len(self.access))]
+            starts = [self.row_address(slot, row) for slot, row in enumerate(rows)]
+            later = builder.add(loop.index, ahead)
+            later = builder.select(builder.icmp_signed("<", later, self.rows), later, loop.index)
+            coming = [
+                self.row_address(slot, self.buffer_row(slot, later))
+                for slot, access in enumerate(self.access)
+                if access is Access.PREFETCHED
+            ]
+            known = {
+                slot: self._splat(starts[slot], 0)
+                for slot in range(body.loads)
+                if self.access[slot] is Access.REPEATED
+            }
+            known |= {
+                body.loads + i: self._splat(self.data, self.position(i, loop.index)) for i in range(body.data)
+            }
             with self._columns() as column:
-                self._vector(column, sources, data, targets)
+                for start in coming:
+                    memory.prefetch(builder, self._at(start, column))
+                self._vector(column, rows, starts, known)
 
     def _vector(
-        self, column: ir.Value, sources: list[ir.Value], data: list[Vector], targets: list[_Target]
+        self, column: ir.Value, rows: list[ir.Value], starts: list[ir.Value], known: dict[int, Vector]
     ) -> None:
-        builder = self.builder
+        builder, loads = self.builder, self.body.loads
         remaining = builder.sub(self.width, column)
         is_full = builder.and_(
             builder.icmp_signed(">=", column, WORD(0)), builder.icmp_signed(">=", remaining, WORD(self.lanes))
@@ -55,50 +61,33 @@ class AcrossColumns(Wrapper):
         def mask() -> Mask:
             return memory.lanes_between(builder, self.lanes, builder.neg(column), remaining)
 
-        def place(start: ir.Value, stride: ir.Value) -> ir.Value:
-            return builder.add(start, builder.mul(column, stride))
+        def fetch(edge: Mask | None) -> list[Vector]:
+            return [memory.load(builder, self.kind, self._at(starts[slot], column), edge) for slot in varying]
 
-        def loads(edge: Mask | None) -> list[Vector]:
-            pairs = zip(sources, self.views, strict=False)
-            return [
-                memory.load(builder, self.kind, place(start, view.column_stride), edge)
-                for start, view in pairs
-            ]
+        def deliver(edge: Mask | None) -> None:
+            for slot, result in enumerate(results, loads):
+                is_stored = builder.icmp_signed(">=", rows[slot], WORD(0))
+                with builder.if_then(is_stored) if self.skips[slot - loads] else nullcontext():
+                    if edge is None and self.access[slot] is Access.STREAMED:
+                        memory.stream(result, self._at(starts[slot], column))
+                    else:
+                        memory.store(result, self._at(starts[slot], column), edge)
 
-        results = self.results(
-            [*either_way(builder, is_full, lambda: loads(None), lambda: loads(mask())), *data]
-        )
+        varying = [slot for slot in range(loads) if slot not in known]
+        fetched = either_way(builder, is_full, lambda: fetch(None), lambda: fetch(mask()))
+        operands = known | dict(zip(varying, fetched, strict=True))
+        results = self.results([operands[number] for number in sorted(operands)])
         for i, (fold, total) in self.sums.items():
-            results[i] = trace(fold, memory.load(builder, self.kind, self._sum_at(total, column)), results[i])
-            restart = self.zero.constant(FOLD_START[fold])
+            results[i] = trace(fold, memory.load(builder, self.kind, self._at(total, column)), results[i])
+            carries = Mask(builder, builder.icmp_signed("==", rows[loads + i], WORD(CARRY)))
             memory.store(
-                restart.replace(Mask(builder, targets[i].carries), results[i]), self._sum_at(total, column)
+                self.zero.constant(FOLD_START[fold]).replace(carries, results[i]), self._at(total, column)
             )
         with builder.if_else(is_full, likely=True) as (full, partial):
             with full:
-                for result, target in zip(results, targets, strict=True):
-                    with builder.if_else(target.streams) as (streaming, plain):
-                        with streaming:
-                            memory.stream(result, place(target.address, target.column_stride))
-                        with plain:
-                            memory.store(result, place(target.address, target.column_stride))
+                deliver(None)
             with partial:
-                edge = mask()
-                for result, target in zip(results, targets, strict=True):
-                    memory.store(result, place(target.address, target.column_stride), edge)
-
-    def _target(self, slot: int, row: ir.Value) -> _Target:
-        builder, start = self.builder, self.row_address(slot, row)
-        is_stored = builder.icmp_signed(">=", row, WORD(0))
-        first_vector = builder.sub(start, builder.mul(self.shift, WORD(self.itemsize)))
-        is_aligned = builder.icmp_signed("==", builder.and_(first_vector, WORD(vector_bytes() - 1)), WORD(0))
-        may_stream = builder.icmp_signed("!=", self.views[slot].stream, WORD(0))
-        return _Target(
-            builder.select(is_stored, start, self.discard),
-            builder.select(is_stored, WORD(self.itemsize), WORD(0)),
-            builder.and_(builder.and_(is_stored, is_aligned), may_stream),
-            builder.icmp_signed("==", row, WORD(CARRY)),
-        )
+                deliver(mask())
 
     @contextmanager
     def _columns(self) -> Iterator[ir.Value]:
@@ -106,11 +95,12 @@ class AcrossColumns(Wrapper):
         with cgutils.for_range_slice(self.builder, start, self.width, WORD(self.lanes)) as (column, _):
             yield column
 
-    def _sum_at(self, total: ir.Value, column: ir.Value) -> ir.Value:
-        return self.builder.add(
-            total, self.builder.mul(self.builder.add(column, self.shift), WORD(self.itemsize))
-        )
+    def _at(self, start: ir.Value, column: ir.Value) -> ir.Value:
+        return self.builder.add(start, self.builder.mul(column, WORD(self.itemsize)))
 
-    def _datum(self, slot: int, row: ir.Value) -> Vector:
-        value = element(self.builder, self.data, self.position(slot, row), self.kind.element)
-        return splat(self.builder, value, self.lanes)
+    def _row_on_stack(self) -> ir.Value:
+        """The address of column 0 in a row as wide as any tile, whose vectors are aligned."""
+        return self._at(self.stack(at.WIDEST_TILE // self.lanes + 2), self.shift)
+
+    def _splat(self, address: ir.Value, position: ir.Value | int) -> Vector:
+        return splat(self.builder, element(self.builder, address, position, self.kind.element), self.lanes)

@@ -16,7 +16,7 @@ class AcrossRows(Wrapper):
 
     def emit(self, first: ir.Value, last: ir.Value) -> None:
         builder, body = self.builder, self.body
-        self.spill = self.stack(1)
+        self.spill, self.discard = self.stack(1), self.stack(1)
         sums = {i: self.stack(1) for i, (_, fold) in enumerate(body.results) if fold}
         for i, total in sums.items():
             memory.store(self.zero.constant(FOLD_START[str(body.results[i][1])]), total)

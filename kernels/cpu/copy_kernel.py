@@ -74,12 +74,7 @@ def make_copy_kernel(dtype: np.dtype) -> Callable[..., None]:
         offset, width = pointer(step, np.int64)[at.INDEX], pointer(tile, np.int64)[at.WIDTH]
         first, last = first + offset, last + offset
         inward = source_row == size and target_column == size
-        if target_column == 0:  # a column that serves the whole batch fills one vector
-            for row in range(first, last):
-                value = pointer(source + row * source_row, real)[0]
-                for lane in range(lanes):
-                    pointer(target + row * target_row, real)[lane] = value
-        elif inward or (source_column == size and target_row == size):
+        if inward or (source_column == size and target_row == size):
             for row in range(first, last, lanes):
                 for column in range(0, width, lanes):
                     rows, columns = min(lanes, last - row), min(lanes, width - column)

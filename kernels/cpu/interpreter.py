@@ -18,7 +18,7 @@ from batchnlp.kernels.cpu.native import lane_count, vector_bytes
 from batchnlp.kernels.cpu.tracing import trace
 from batchnlp.kernels.cpu.vector import Vector, splat
 from batchnlp.kernels.cpu.words import WORD, pointer
-from batchnlp.kernels.device import CACHE_LINE
+from batchnlp.kernels.host_arrays import CACHE_LINE
 from batchnlp.kernels.program import CARRY
 
 REGISTER_BYTES = 2048

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from batchnlp.kernels.cpu.vector import Mask, Vector
 from batchnlp.kernels.cpu.words import WORD, typed
-from batchnlp.kernels.device import aligned_empty
+from batchnlp.kernels.host_arrays import aligned_empty
 
 _INT = ir.IntType(32)
 _KEPT_SCRATCH_BYTES = 256 << 20

@@ -7,10 +7,10 @@ Every kernel is `kernel(step, tile, first_row, last_row)`, with the addresses of
 KERNEL, ROWS, CHUNKS, STARTS, INDEX, DATA, CODE, STEP_BUFFERS = range(8)
 
 # A tile: a range of columns. Its first vector starts SHIFT columns early, to align the others.
-# After the fixed words comes a view of each buffer.
-WIDTH, SHIFT, REGISTERS, TILE_VIEWS = range(4)
+# Prefetches run AHEAD rows early. After the fixed words comes a view of each buffer.
+WIDTH, SHIFT, AHEAD, REGISTERS, TILE_VIEWS = range(5)
 
-# A view: where the tile's first column of row 0 is, byte strides, and whether to store past the caches.
-ADDRESS, ROW_STRIDE, COLUMN_STRIDE, STREAM, VIEW_WORDS = range(5)
+# A view: where the tile's first column of row 0 is, and byte strides.
+ADDRESS, ROW_STRIDE, COLUMN_STRIDE, VIEW_WORDS = range(4)
 
 WIDEST_TILE = 512

@@ -14,7 +14,7 @@ from batchnlp.kernels.cpu import records as at
 from batchnlp.kernels.cpu.across_columns import AcrossColumns
 from batchnlp.kernels.cpu.across_rows import AcrossRows
 from batchnlp.kernels.cpu.native import is_compiled, lane_count, native
-from batchnlp.kernels.cpu.tracing import Wrapper, make_term_kernel
+from batchnlp.kernels.cpu.tracing import Access, Variant, Wrapper, make_term_kernel
 from batchnlp.kernels.program import Body, Program, Term
 
 # What compiling costs, in units of `Body.cost` interpreted. Being right within a small factor will do.
@@ -40,17 +40,17 @@ class _Kernel:
 class Steps:
     """The records of each stage's terms, with all the arrays that they point to."""
 
-    def __init__(self, program: Program, dtype: np.dtype, is_single: bool) -> None:
-        """With `is_single` they serve calls of one column only."""
-        self.dtype, self._is_single = dtype, is_single
+    def __init__(self, program: Program, dtype: np.dtype, access: tuple[Access, ...]) -> None:
+        """`access` says how each buffer is reached."""
+        self.dtype, self._access = dtype, access
         self._alive: list[NDArray[np.generic]] = []
-        self._waiting: dict[tuple[type[Wrapper], Body], _Kernel] = defaultdict(_Kernel)
+        self._waiting: dict[tuple[type[Wrapper], Variant], _Kernel] = defaultdict(_Kernel)
         self._choosing = threading.Lock()
         self.stages = [[self._record(term) for term in stage.terms] for stage in program.stages]
         self.work = sum(kernel.work for kernel in self._waiting.values())
         self.register_bytes = 0
-        self.vectors = 0  # of columns, evaluated so far
-        self.next_choice = 0.0
+        self._vectors = 0  # of columns, evaluated so far
+        self._next_choice = 0.0
         self._set_thresholds()
 
     def _keep(self, array: NDArray[np.generic]) -> int:
@@ -65,8 +65,10 @@ class Steps:
             record[at.DATA] = self._keep(np.ascontiguousarray(term.data, self.dtype))
         if term.starts is not None:
             record[at.CHUNKS], record[at.STARTS] = len(term.starts) - 1, self._keep(term.starts)
-        is_across_rows = self._is_single and term.rows >= lane_count(self.dtype)
-        kernel = self._waiting[AcrossRows if is_across_rows else AcrossColumns, term.body]
+        access = tuple(self._access[buffer] for buffer in term.buffers)
+        variant = Variant(term.body, access, tuple((term.index[term.body.loads :].min(1) < 0).tolist()))
+        is_across_rows = Access.SINGLE in access and term.rows >= lane_count(self.dtype)
+        kernel = self._waiting[AcrossRows if is_across_rows else AcrossColumns, variant]
         kernel.records.append(record)
         kernel.work += -(-term.rows * term.body.cost // (2 if is_across_rows else 1))
         return record
@@ -75,7 +77,7 @@ class Steps:
         """Each kernel is compiled when interpreting it has cost as much, and the weightiest much sooner."""
         priced = [
             (_PRICE + _PRICE_PER_COST * body.cost, kernel)
-            for (_, body), kernel in self._waiting.items()
+            for (_, (body, *_)), kernel in self._waiting.items()
             if body.cost <= _LARGEST_COMPILED_COST
         ]
         ready, spent = [], 0.0
@@ -87,25 +89,30 @@ class Steps:
         for kernel in ready:  # together, so that a program pauses for its compiler only once
             kernel.threshold = spent / _READINESS / sum(each.work for each in ready)
 
-    def choose_kernels(self) -> None:
-        """Give every record the best kernel that `vectors` has earned it. Due again at `next_choice`."""
+    def count(self, vectors: int) -> None:
+        """Before each call: note its vectors of columns, and give every record the kernel it has earned."""
+        self._vectors += vectors
+        if self._vectors >= self._next_choice:
+            self._choose_kernels()
+
+    def _choose_kernels(self) -> None:
         # Once all records have a kernel, a second thread need not wait for better ones.
-        if not self._choosing.acquire(blocking=self.next_choice == 0):
+        if not self._choosing.acquire(blocking=self._next_choice == 0):
             return
         try:
-            is_first = self.next_choice == 0
+            is_first = self._next_choice == 0
             looks_up = is_first and len(self._waiting) <= _MOST_LOOKED_UP
             for key, kernel in list(self._waiting.items()):
                 recipe = (make_term_kernel, *key, self.dtype)
-                is_due = self.vectors >= kernel.threshold or (looks_up and is_compiled(*recipe))
+                is_due = self._vectors >= kernel.threshold or (looks_up and is_compiled(*recipe))
                 if forced == "compile" or (is_due and forced is None):
                     address = native(*recipe)
                     for record in self._waiting.pop(key).records:
                         record[at.KERNEL] = address
                 elif is_first:
-                    self._interpret(key[1], kernel)
+                    self._interpret(key[1].body, kernel)
             thresholds = [kernel.threshold for kernel in self._waiting.values() if forced is None]
-            self.next_choice = min(thresholds, default=math.inf)
+            self._next_choice = min(thresholds, default=math.inf)
         finally:
             self._choosing.release()
 

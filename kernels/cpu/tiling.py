@@ -12,12 +12,10 @@ from batchnlp.kernels.cpu.words import call, pointer, stack_words
 PLAN, SCRATCH, COLUMNS, ARRAYS = range(4)
 
 # A plan holds these words and then its views. PHASES points to each phase's first position in STEPS.
-TILE, TILES, SHIFT, PIECES, PER_WORKER, SLOT_BYTES, REGISTER_BYTES, REGISTERS, STEPS, PHASES, VIEWS = range(
-    11
-)
-PLAN_WORDS = VIEWS + 1
+TILE, TILES, SHIFT, AHEAD, PIECES, PER_WORKER = range(6)
+SLOT_BYTES, REGISTER_BYTES, REGISTERS, STEPS, PHASES, VIEWS, PLAN_WORDS = range(6, 13)
 
-# A plan's view has a tile's four words, where ADDRESS is an offset, and then its array's number or −1.
+# A plan's view has a tile's words, where ADDRESS is an offset, and then its array's number or −1.
 ARRAY, IN_SCRATCH = at.VIEW_WORDS, -1
 
 _CACHED_SCRATCH_BYTES = 768 << 10
@@ -68,7 +66,7 @@ def make_task() -> Callable[..., None]:
 
         tile_address = stack_words(at.TILE_VIEWS + at.VIEW_WORDS * plan[VIEWS])
         tile = pointer(tile_address, np.int64)
-        tile[at.WIDTH], tile[at.SHIFT] = last - first, shift
+        tile[at.WIDTH], tile[at.SHIFT], tile[at.AHEAD] = last - first, shift, plan[AHEAD]
         tile[at.REGISTERS] = job[SCRATCH] + plan[REGISTERS] + worker * plan[REGISTER_BYTES]
         for buffer in range(plan[VIEWS]):
             planned, view = PLAN_WORDS + buffer * (at.VIEW_WORDS + 1), at.TILE_VIEWS + buffer * at.VIEW_WORDS

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,30 +34,47 @@ def _namespace(like: Vector) -> dict[str, Any]:
     return FUNCTIONS | {"real": like.constant, "inf": math.inf, "nan": math.nan}
 
 
+class Access(IntEnum):
+    """How a kernel reaches the columns of a buffer."""
+
+    PLAIN = auto()
+    PREFETCHED = auto()
+    STREAMED = auto()  # stored past the caches
+    REPEATED = auto()  # one column serves the whole batch
+    SINGLE = auto()  # the batch is one column
+
+
+class Variant(NamedTuple):
+    """What shapes a term's kernel. `skips` says which of its results are not stored in every row."""
+
+    body: Body
+    access: tuple[Access, ...]
+    skips: tuple[bool, ...]
+
+
 class View(NamedTuple):
     address: ir.Value
     row_stride: ir.Value
     column_stride: ir.Value
-    stream: ir.Value
 
 
 class Wrapper:
     """Emits the loops around a body, from its first row to before its last."""
 
     def __init__(
-        self, builder: ir.IRBuilder, body: Body, dtype: np.dtype, step: ir.Value, tile: ir.Value
+        self, builder: ir.IRBuilder, variant: Variant, dtype: np.dtype, step: ir.Value, tile: ir.Value
     ) -> None:
-        self.builder, self.body, self.itemsize, self.tile = builder, body, dtype.itemsize, tile
+        self.builder, self.itemsize, self.tile = builder, dtype.itemsize, tile
+        self.body, self.access, self.skips = variant
         self.lanes = lane_count(dtype)
         self.kind = memory.vector_type(dtype, self.lanes)
         self.zero = Vector(builder, self.kind(None))
         self.rows, self.index, self.data = (element(builder, step, i) for i in (at.ROWS, at.INDEX, at.DATA))
         self.views = []
-        for slot in range(body.loads + len(body.results)):
+        for slot in range(len(self.access)):
             view = builder.mul(element(builder, step, at.STEP_BUFFERS + slot), WORD(at.VIEW_WORDS))
             words = (builder.add(view, WORD(at.TILE_VIEWS + word)) for word in range(at.VIEW_WORDS))
             self.views.append(View(*(element(builder, tile, word) for word in words)))
-        self.discard = self.stack(1)  # where results go that are not wanted
 
     def emit(self, first: ir.Value, last: ir.Value) -> None:
         raise NotImplementedError
@@ -82,11 +100,11 @@ class Wrapper:
         return self.builder.add(view.address, self.builder.mul(buffer_row, view.row_stride))
 
 
-def make_term_kernel(wrapper: type[Wrapper], body: Body, dtype: np.dtype) -> Callable[..., None]:
+def make_term_kernel(wrapper: type[Wrapper], variant: Variant, dtype: np.dtype) -> Callable[..., None]:
     @intrinsic
     def loops(_: Any, step: Any, tile: Any, first: Any, last: Any) -> Any:
         def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> None:
-            wrapper(builder, body, dtype, *args[:2]).emit(*args[2:])
+            wrapper(builder, variant, dtype, *args[:2]).emit(*args[2:])
 
         return types.void(step, tile, first, last), emit
 

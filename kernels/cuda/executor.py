@@ -1,9 +1,12 @@
 """Runs a `Program` on a GPU: a launch or so for each stage, on the caller's stream, with no host sync."""
 
+import functools
+
 import numpy as np
 
 from batchnlp.kernels.cuda.device import CudaDevice
 from batchnlp.kernels.cuda.term_kernel import Launch, plan_launches
+from batchnlp.kernels.device import Runner, Strides
 from batchnlp.kernels.program import Program
 
 _BLOCK = 128
@@ -31,20 +34,20 @@ class CudaExecutor:
         launches = [plan_launches(stage.terms) for stage in program.stages]
         self._source = "\n\n".join(launch.source for stage in launches for launch in stage)
         self.stages = [[_Loaded(device, launch, dtype) for launch in stage] for stage in launches]
-        products = [product for stage in program.stages for product in stage.products]
-        self.has_products = bool(products)
         self.matrices = {
-            p: device.upload(p.left.astype(dtype)) for p in products if not isinstance(p.left, int)
+            p: device.upload(p.left.astype(dtype)) for p in program.products if not isinstance(p.left, int)
         }
-        self.largest = len(program.inputs) + int(np.argmax(program.output_rows))
 
     def source(self) -> str:
         return self._source
 
-    def run(self, columns: int, addresses: list[int], strides: list[tuple[int, int]]) -> None:
+    def prepare(self, columns: int, strides: list[Strides]) -> Runner:
+        return functools.partial(self._run, columns, strides)
+
+    def _run(self, columns: int, strides: list[Strides], addresses: list[int]) -> None:
         size, rows = self.dtype.itemsize, self.program.scratch_rows
         # Adjacent threads take adjacent memory: columns as a rule, but rows if the batch comes first.
-        is_batch_first = not self.has_products and any(row == size < step for row, step in strides)
+        is_batch_first = not self.program.products and any(row == size < step for row, step in strides)
         is_batch_first &= all(step != size for _, step in strides)
         across = 1 if is_batch_first else min(_BLOCK, 1 << (columns - 1).bit_length())
         fitting = _SCRATCH_BYTES // max(1, rows * size)
