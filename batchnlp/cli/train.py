@@ -31,8 +31,8 @@ def run(
         int | None, Option(min=1, metavar="N", help="Scenarios in a step. Without it, all of them.")
     ] = None,
     optimizer: Annotated[Method, Option(case_sensitive=False, help="The update rule.")] = Method.adam,
-    lr: Annotated[float, Option(metavar="R", help="The learning rate.")] = 1e-2,
-    lr_decay: Annotated[float, Option(metavar="D", help="Step t has the rate R / (1 + D t).")] = 1e-2,
+    lr: Annotated[float, Option(metavar="R", help="The learning rate.")] = 0.03,
+    lr_decay: Annotated[float, Option(metavar="D", help="Step t has the rate R / (1 + D t).")] = 0.003,
     momentum: Annotated[float | None, Option(metavar="M", help="The momentum of sgd.")] = None,
     weight_decay: Annotated[float, Option(metavar="W", help="Add W x to the gradient.")] = 0.0,
     penalty: Annotated[float, Option(metavar="P", help="The weight of squared violations.")] = 10.0,

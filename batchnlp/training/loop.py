@@ -20,8 +20,8 @@ from batchnlp.training.server import NotFiniteError, ParameterServer
 from batchnlp.training.shards import Shards
 
 # Multipliers move by at most one classical update in this many steps, so that x can keep up with them.
-_STEPS_PER_MULTIPLIER_UPDATE = 10
-_DEFAULT_OPTIMIZER = Adam(1e-2, lr_decay=1e-2)
+_STEPS_PER_MULTIPLIER_UPDATE = 30
+_DEFAULT_OPTIMIZER = Adam(0.03, lr_decay=0.003)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,7 +16,7 @@ from batchnlp.kernels.margin.formula import (
     checked_margin,
     loss_weight,
 )
-from batchnlp.kernels.margin.placement import device_of
+from batchnlp.kernels.margin.placement import device_of, precision_of
 from batchnlp.kernels.margin.teams import for_each_row, team_count
 
 # A run of samples has a copy of dW, which must stay small beside the run itself.
@@ -28,7 +28,7 @@ class _Operands:
 
     def __init__(self, first: Array, device: str | None) -> None:
         self.device: HostDevice = device_of(first, device)
-        self.dtype = np.dtype(np.float32 if getattr(first, "dtype", None) == np.float32 else np.float64)
+        self.dtype = precision_of(first, np.float32)
         self._stays = self.device.is_resident(first)
 
     def real(self, value: Array, what: str) -> Array:

@@ -134,7 +134,7 @@ def _make_kernel(ops: SimpleNamespace, of: Body) -> Callable[..., None]:
 def cuda_kernel(make: MakeBody, dtype: np.dtype) -> Any:
     from batchnlp.kernels.cuda.adapter import Kernel
 
-    signature = (np.dtype(np.int64), *[dtype] * _ARRAYS, *[int] * _SIZES, float)
+    signature: Any = (np.dtype(np.int64), *[dtype] * _ARRAYS, *[int] * _SIZES, float)
     return Kernel(_make_kernel, dtype, signature, (Body(make),))
 
 

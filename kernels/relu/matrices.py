@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from batchnlp.kernels.device import Array, HostDevice
-from batchnlp.kernels.margin.placement import device_of
+from batchnlp.kernels.margin.placement import device_of, precision_of
 from batchnlp.kernels.relu.gate import apply_gate
 
 _INDEX_ARRAYS = {"coo": ("row", "col"), "csr": ("indptr", "indices")}
@@ -69,8 +69,7 @@ def _same_pattern(matrix: Any, other: Any) -> bool:
 
 def _gate(device: HostDevice, matrix: Any, values: Array) -> Any:
     given = _values(matrix)
-    dtype = getattr(given, "dtype", None)
-    dtype = np.dtype(dtype if dtype in (np.float16, np.float32) else np.float64)
+    dtype = precision_of(given, np.float16, np.float32)
     gates = device.xp.asarray(device.adopt(given, dtype, "matrix"), order="C")
     values = gates if values is given else device.xp.asarray(device.adopt(values, dtype, "grad"), order="C")
     if values.shape != gates.shape:

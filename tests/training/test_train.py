@@ -56,7 +56,7 @@ def test_constraints_hold_in_every_scenario():
 def test_shards_agree_on_every_device(device):
     options = SHORT | {"steps": 3, "batch_size": 3, "x0": [1, 2, 3]}
     one = bn.train(allocation(), THETA[:, :5], **options)
-    four = bn.train(allocation(), THETA[:, :5], **options, shards=4, devices=[device, "cpu"])
+    four = bn.train(allocation(), THETA[:, :5], **options, shards=4, devices=[device, "cpu", "cpu"])
     np.testing.assert_allclose(four.x, one.x, rtol=1e-12)
     np.testing.assert_allclose(four.y, one.y, rtol=1e-12)
 
@@ -181,3 +181,17 @@ def test_the_command_trains_resumes_and_writes_a_point(tmp_path, monkeypatch, ca
     for mistake, message in (("--out run.npz", "overwrite"), ("--momentum 0.9", "needs --optimizer sgd")):
         code, text = command(f"{train} {mistake}")
         assert code == 1 and message in text
+
+
+def test_a_large_shard_is_evaluated_in_chunks(monkeypatch):
+    whole = bn.train(allocation(), THETA, steps=20)
+    monkeypatch.setattr("batchnlp.training.shards._CHUNK_ELEMENTS", 1)
+    chunked = bn.train(allocation(), THETA, steps=20)
+    for name in ("x", "y", "objective", "violation"):
+        np.testing.assert_allclose(getattr(chunked, name), getattr(whole, name), rtol=1e-10)
+
+
+def test_a_model_without_parameters():
+    model = bn.Model()
+    model.minimize((model.variable("x") - 1) ** 2)
+    assert bn.train(model, optimizer=bn.SGD(0.25), steps=50, shards=3).x == pytest.approx([1])
