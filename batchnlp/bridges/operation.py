@@ -1,5 +1,6 @@
 """A compiled function of batch-first arrays whose derivatives, of any order, are again such functions."""
 
+import functools
 import math
 import uuid
 from collections.abc import Mapping, Sequence
@@ -14,10 +15,12 @@ from batchnlp.derivatives.matrix_free import forward, reverse
 from batchnlp.evaluation.batch_model import _building
 from batchnlp.graph import build
 from batchnlp.graph.nodes import Node
-from batchnlp.kernels.device import open_device
+from batchnlp.kernels.device import Runner, Strides, open_device
 
 Shape = tuple[int, ...]  # of one instance: () or (size,)
 Positions = tuple[int, ...]
+
+_REMEMBERED_LAYOUTS = 64
 
 _by_key: "WeakValueDictionary[str, Operation]" = WeakValueDictionary()
 
@@ -42,7 +45,7 @@ class Operation:
         self.key = uuid.uuid4().hex
         self.linearises: tuple[Operation, Positions] | None = None
         self._derived: dict[tuple[Any, ...], Operation] = {}
-        self._runners: dict[tuple[str, np.dtype], Runner] = {}
+        self._compiled: dict[tuple[str, np.dtype], Compiled] = {}
         _by_key[self.key] = self
 
     def __repr__(self) -> str:
@@ -82,12 +85,12 @@ class Operation:
                 self._derived.setdefault(key, Operation(inputs, nodes, shapes, self.fixed))
         return self._derived[key]
 
-    def runner(self, device: str, dtype: np.dtype) -> "Runner":
+    def compiled(self, device: str, dtype: np.dtype) -> "Compiled":
         key = (device, dtype)
-        if key not in self._runners:
+        if key not in self._compiled:
             with _building:
-                self._runners.setdefault(key, Runner(self, device, dtype))
-        return self._runners[key]
+                self._compiled.setdefault(key, Compiled(self, device, dtype))
+        return self._compiled[key]
 
     def _chosen(self, positions: Positions) -> tuple[list[str], list[Shape]]:
         names = [list(self.inputs)[i] for i in positions]
@@ -103,23 +106,28 @@ def _total(nodes: list[Node]) -> Node:
     return build.scatter(nodes[0].size, [(node, np.arange(node.size)) for node in nodes])
 
 
-class Runner:
-    """An operation compiled for one device and dtype. It works on a framework's own memory, in place."""
+class Compiled:
+    """An operation for one device and dtype. It works on a framework's own memory, in place."""
 
-    def __init__(self, operation: Operation, device: str, dtype: np.dtype) -> None:
-        program = compile_graph(operation.nodes)
-        self.device, self.is_empty = open_device(device), not program.stages
-        with self.device.scope():
-            self.executor = self.device.executor(program, dtype)
-            self._fixed = [self.device.upload(array.astype(dtype)) for array in operation.fixed.values()]
-        self._fixed_addresses = [self.device.address(array) for array in self._fixed]
-        self._fixed_strides = [(dtype.itemsize, 0)] * len(self._fixed)
+    def __init__(self, operation: Operation, name: str, dtype: np.dtype) -> None:
+        program, device = compile_graph(operation.nodes), open_device(name)
+        with device.scope():
+            executor = device.executor(program, dtype)
+            self._fixed = [device.upload(array.astype(dtype)) for array in operation.fixed.values()]
+        self._fixed_addresses = [device.address(array) for array in self._fixed]
+        fixed_strides = [(dtype.itemsize, 0)] * len(self._fixed)
         names = [*operation.fixed, *operation.inputs]
-        outputs = range(len(names), len(names) + len(operation.nodes))
-        self._used = [*map(names.index, program.inputs), *outputs]
+        used = [*map(names.index, program.inputs), *range(len(names), len(names) + len(operation.nodes))]
 
-    def run(self, batch: int, addresses: list[int], strides: list[tuple[int, int]]) -> None:
+        @functools.lru_cache(_REMEMBERED_LAYOUTS)
+        def prepare(batch: int, *given: Strides) -> Runner:
+            strides = [*fixed_strides, *given]
+            return executor.prepare(batch, [strides[i] for i in used])
+
+        self._prepare, self._used, self._is_empty = prepare, used, not program.stages
+
+    def run(self, batch: int, addresses: list[int], strides: list[Strides]) -> None:
         """Takes each input's and output's address, and its bytes to the next element and instance."""
-        if batch and not self.is_empty:
-            addresses, strides = self._fixed_addresses + addresses, self._fixed_strides + strides
-            self.executor.run(batch, [addresses[i] for i in self._used], [strides[i] for i in self._used])
+        if batch and not self._is_empty:
+            addresses = self._fixed_addresses + addresses
+            self._prepare(batch, *strides)([addresses[i] for i in self._used])

@@ -45,13 +45,13 @@ def _lowered(is_cuda: bool, *inputs: jax.Array, operation: Operation) -> list[ja
 
     def on_host(context: Any, outputs: list[Any], *buffers: Any) -> None:
         addresses = [np.asarray(buffer).ctypes.data for buffer in (*buffers, *outputs)]
-        operation.runner("cpu", dtype).run(batch, addresses, strides)
+        operation.compiled("cpu", dtype).run(batch, addresses, strides)
 
     def on_gpu(context: Any, outputs: list[Any], *buffers: Any) -> None:
         addresses = [buffer.__cuda_array_interface__["data"][0] for buffer in (*buffers, *outputs)]
         device = f"cuda:{buffers[0].__dlpack_device__()[1]}"
         with on_stream(device, context.stream):
-            operation.runner(device, dtype).run(batch, addresses, strides)
+            operation.compiled(device, dtype).run(batch, addresses, strides)
 
     return buffer_callback(on_gpu if is_cuda else on_host, shapes)(*inputs)
 

@@ -38,7 +38,7 @@ def _launch(operation: Operation, inputs: Sequence[Tensor]) -> list[Tensor]:
         (step[1] * size if len(step) > 1 else 0, step[0] * size) for step in map(Tensor.stride, tensors)
     ]
     with current_stream(first):
-        operation.runner(str(first.device), dtype).run(first.shape[0], addresses, strides)
+        operation.compiled(str(first.device), dtype).run(first.shape[0], addresses, strides)
     return outputs
 
 
