@@ -1,6 +1,7 @@
 """The names that `import batchnlp as bn` offers."""
 
 from batchnlp.checking import check_derivatives
+from batchnlp.datasets import generate_dataset, load_dataset
 from batchnlp.evaluation.batch_function import BatchFunction
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.evaluation.outputs import TooLargeError
@@ -85,8 +86,10 @@ __all__ = [
     "expm1",
     "floor",
     "gcn",
+    "generate_dataset",
     "get_num_threads",
     "gin",
+    "load_dataset",
     "log",
     "log1p",
     "log10",

@@ -6,11 +6,14 @@ from batchnlp.problems.loading import load, load_grid
 from batchnlp.problems.power.ac_opf import ac_opf
 from batchnlp.problems.power.dc_opf import dc_opf
 from batchnlp.problems.power.grid import Grid
+from batchnlp.problems.power.grid_model import OneOutage
+from batchnlp.problems.power.pglearn_opf import pglearn_opf
 from batchnlp.problems.power.synthetic import generate_grid
 
 __all__ = [
     "LIBRARY",
     "Grid",
+    "OneOutage",
     "Problem",
     "ac_opf",
     "dc3_samples",
@@ -18,4 +21,5 @@ __all__ = [
     "generate_grid",
     "load",
     "load_grid",
+    "pglearn_opf",
 ]

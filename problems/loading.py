@@ -13,17 +13,18 @@ from batchnlp.problems.power.ac_opf import ac_opf
 from batchnlp.problems.power.dc_opf import dc_opf
 from batchnlp.problems.power.grid import Grid
 from batchnlp.problems.power.matpower import read_matpower
+from batchnlp.problems.power.pglearn_opf import pglearn_opf
 from batchnlp.problems.power.pglib import pglib_path
 from batchnlp.problems.python_file import read_python
 
-_FORMULATIONS = {"ac": ac_opf, "dc": dc_opf}
+_FORMULATIONS: dict[str, Callable[..., bn.Model]] = {"ac": ac_opf, "dc": dc_opf, "pglearn": pglearn_opf}
 
 
 def load(spec: str | os.PathLike[str], **options: Any) -> bn.Model:
     """The model of a `.m`, `.nl` or `.py` file, of `pglib:CASE`, or of a built-in `name[:size]`.
 
     The options go to the file's reader or the problem's builder. MATPOWER and PGLib cases take
-    `formulation="ac"` or `"dc"`, and `outages=True`. A file that cannot be read raises `ValueError`.
+    `formulation="ac"`, `"dc"` or `"pglearn"`, and `outages=True`. An unreadable file raises `ValueError`.
     """
     if path := _file(spec):
         return _READERS[path.suffix.lower()](path, **options)

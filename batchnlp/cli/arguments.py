@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from batchnlp import BatchModel
+    from batchnlp import BatchModel, Model
 
 
 class Precision(StrEnum):
@@ -83,6 +83,14 @@ def parse_options(options: list[str] | None) -> dict[str, Any]:
     return parsed
 
 
+def load_model(problem: str, options: list[str] | None) -> Model:
+    """Load a problem."""
+    from batchnlp.problems import load
+
+    with redirect_stdout(sys.stderr):  # what a user's model file prints must not end up in the JSON
+        return load(problem, **parse_options(options))
+
+
 def build(
     problem: str,
     options: list[str] | None,
@@ -91,8 +99,5 @@ def build(
 ) -> BatchModel:
     """Load a problem and make it ready to evaluate."""
     from batchnlp import BatchModel
-    from batchnlp.problems import load
 
-    with redirect_stdout(sys.stderr):  # what a user's model file prints must not end up in the JSON
-        model = load(problem, **parse_options(options))
-    return BatchModel(model, device=device.lower(), dtype=dtype.value)
+    return BatchModel(load_model(problem, options), device=device.lower(), dtype=dtype.value)

@@ -20,6 +20,12 @@ def run(
     seed: Annotated[int, Option(min=0, metavar="S", help="The seed of their perturbations.")] = 0,
     tol: Annotated[float, Option(metavar="T", help="The largest violation that counts as feasible.")] = 1e-6,
     reference: Annotated[str | None, Option(metavar="FILE", help="Objectives to measure the gap to.")] = None,
+    dataset: Annotated[
+        Path | None, Option(metavar="DIR", help="Take θ and the reference from this dataset.")
+    ] = None,
+    split: Annotated[
+        str | None, Option(metavar="NAME", help="Its train, test or infeasible samples.  [default: test]")
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write the outputs: .npz, .npy, .h5 or .csv.")
     ] = None,
@@ -37,16 +43,22 @@ def run(
     option: arguments.Options = None,
     device: arguments.Device = "cpu",
     dtype: Annotated[Precision, Option(case_sensitive=False, help="The precision.")] = Precision.float64,
+    workers: arguments.Workers = None,
+    scheduler: arguments.Scheduler = None,
     as_json: arguments.AsJson = False,
 ) -> None:
     """Evaluate a batch of points and score them.
 
     Without --x, the batch is the start point and small perturbations of it, and the gradient and the
-    Jacobian are computed too.
+    Jacobian are computed too. With --dataset, --x holds a prediction for each sample of the split.
     """
     from batchnlp.cli.terminal import show, show_json
+    from batchnlp.datasets import load_dataset
     from batchnlp.scorecard import display, score
 
+    if split and not dataset:
+        raise ValueError("--split needs --dataset")
+    samples = load_dataset(dataset, (split or "test").lower()) if dataset else None
     with ExitStack() as stack:
         if plot:
             from batchnlp.scorecard import plots
@@ -59,10 +71,13 @@ def run(
             theta,
             tol=tol,
             reference=reference,
+            dataset=samples,
             batch=batch,
             seed=seed,
             out=out,
             outputs=arguments.comma_separated(",".join(outputs)) if outputs else None,
+            workers=workers,
+            scheduler=scheduler,
             progress=True,
         )
         if plot:

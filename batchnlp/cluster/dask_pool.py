@@ -47,15 +47,15 @@ def _call(name: str, pickled_item: bytes) -> Any:
 
 
 class _DaskPool:
-    def __init__(self, client: Client, name: str) -> None:
-        self._client, self._name = client, name
+    def __init__(self, client: Client, name: str, threads_per_call: int) -> None:
+        self._client, self._name, self.threads_per_call = client, name, threads_per_call
         self._threads, self._counted_at = 0, -_RECOUNT_SECONDS
 
     def map(self, items: Iterable[Any]) -> Iterator[Any]:
         flying: deque[Future] = deque()
         for item in items:
             flying.append(self._submit(item))
-            while len(flying) >= self._window():
+            while len(flying) >= TASKS_PER_THREAD * self.width:
                 yield _result(flying.popleft())
         while flying:
             yield _result(flying.popleft())
@@ -67,10 +67,11 @@ class _DaskPool:
             # As bytes, so that Dask does not search the item for keys and tasks of its own.
             return self._client.submit(_call, self._name, cloudpickle.dumps(item), pure=False)
 
-    def _window(self) -> int:
+    @property
+    def width(self) -> int:
         if time.monotonic() - self._counted_at >= _RECOUNT_SECONDS:  # workers come and go
             self._threads, self._counted_at = sum(self._client.nthreads().values()), time.monotonic()
-        return TASKS_PER_THREAD * max(1, self._threads)
+        return max(1, self._threads)
 
 
 def _result(future: Future) -> Any:
@@ -102,8 +103,8 @@ def open_dask_pool(
     if client is not None and not isinstance(client, Client):
         raise TypeError(f"client must be a distributed.Client, got {type(client).__name__}")
     # On a cluster that someone else laid out, each of a worker's threads stands for one core.
-    plugin = _InstalledJob(job, max(1, get_num_threads() // workers) if workers else 1)
-    name = f"batchnlp-{uuid.uuid4().hex}"
+    threads = max(1, get_num_threads() // workers) if workers else 1
+    plugin, name = _InstalledJob(job, threads), f"batchnlp-{uuid.uuid4().hex}"
     with ExitStack() as stack:
         if client is None:
             address = stack.enter_context(_local_cluster(workers)) if workers else scheduler
@@ -111,4 +112,4 @@ def open_dask_pool(
         client.register_plugin(plugin, name=name)
         if not workers:
             stack.callback(client.unregister_worker_plugin, name)
-        yield _DaskPool(client, name)
+        yield _DaskPool(client, name, threads)

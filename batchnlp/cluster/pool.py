@@ -2,8 +2,10 @@
 
 import numbers
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
+
+from batchnlp.kernels.cpu.thread_count import get_num_threads
 
 MOST_LOCAL_WORKERS = 1024
 
@@ -11,13 +13,21 @@ MOST_LOCAL_WORKERS = 1024
 class Pool(Protocol):
     """Calls one job on items."""
 
+    threads_per_call: int
+
+    @property
+    def width(self) -> int:
+        """How many calls run at once."""
+
     def map(self, items: Iterable[Any]) -> Iterator[Any]:
         """`job(item)` for each item, in order. Only a few items per worker are taken ahead of the results."""
 
 
 class _InProcess:
+    width = 1
+
     def __init__(self, job: Callable[[Any], Any]) -> None:
-        self._job = job
+        self._job, self.threads_per_call = job, get_num_threads()
 
     def map(self, items: Iterable[Any]) -> Iterator[Any]:
         return map(self._job, items)
@@ -38,10 +48,9 @@ def check_choice(workers: int | None, scheduler: str | None, client: Any) -> boo
     return bool(given)
 
 
-@contextmanager
 def open_pool(
     job: Callable[[Any], Any], *, workers: int | None = None, scheduler: str | None = None, client: Any = None
-) -> Iterator[Pool]:
+) -> AbstractContextManager[Pool]:
     """A pool in which to call `job`. With none of the options, that is this process, and needs no Dask.
 
     The job is pickled once, and unpickled once by each worker, also by those that join later. So a model
@@ -55,13 +64,11 @@ def open_pool(
         client: A `distributed.Client`. It stays open.
     """
     if not check_choice(workers, scheduler, client):
-        yield _InProcess(job)
-        return
+        return nullcontext(_InProcess(job))
     try:
         from batchnlp.cluster.dask_pool import open_dask_pool
     except ImportError as error:
         raise ImportError(
             "clusters need the distributed extra: pip install 'batchnlp[distributed]'"
         ) from error
-    with open_dask_pool(job, workers, scheduler, client) as pool:
-        yield pool
+    return open_dask_pool(job, workers, scheduler, client)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console, Group, RenderableType
+from rich.progress import BarColumn, Progress, ProgressColumn, Task, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -22,6 +23,28 @@ _MOST_INSTANCES_SHOWN = 10
 def printable(text: str) -> str:
     """The text with control characters spelled out, so that a name cannot steer the terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+class _CountAndRate(ProgressColumn):
+    def render(self, task: Task) -> Text:
+        rate = f"{task.speed:,.0f}/s" if task.speed else ""
+        parts = (f"{task.completed:,.0f} of {task.total or 0:,.0f}", rate, task.fields.get("remark"))
+        return Text(", ".join(filter(None, parts)))
+
+
+def progress_bar(wanted: bool) -> Progress:
+    """Bars with the count, the rate, a task's field `remark` and the time left, if stderr is a terminal."""
+    console = Console(stderr=True)
+    return Progress(
+        "{task.description}",
+        BarColumn(),
+        _CountAndRate(),
+        TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        speed_estimate_period=600,  # a chunk may take minutes
+        disable=not (wanted and console.is_terminal),
+    )
 
 
 def sizes(nvar: int, ncon: int, npar: int) -> str:
@@ -143,8 +166,8 @@ def render(report: Report, heading: Sequence[tuple[str, str]] = ()) -> Renderabl
     return Group(*parts)
 
 
-def as_text(report: Report) -> str:
-    """The same without colours, at a fixed width."""
+def as_text(report: RenderableType) -> str:
+    """A report without colours, at a fixed width."""
     text = io.StringIO()
-    Console(file=text, width=100, color_system=None, force_jupyter=False).print(render(report))
+    Console(file=text, width=100, color_system=None, force_jupyter=False).print(report)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

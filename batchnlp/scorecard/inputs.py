@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 from rich.progress import Progress
 
+from batchnlp.scorecard import splits
 from batchnlp.tables import Layout, Table, open_table, table_of_columns
 
 if TYPE_CHECKING:
     from batchnlp import BatchModel
+    from batchnlp.datasets import Split
 
 Source = ArrayLike | str | os.PathLike[str]
 PERTURBATION = 0.01
@@ -58,11 +61,14 @@ class Inputs:
     x: Table | StartPoints
     theta: Table | None
     reference: Table | None
+    implied: Mapping[str, str] = field(default_factory=dict)  # the constraint that gives each block x lacks
+    remarks: list[str] = field(default_factory=list)
 
     @property
     def notes(self) -> list[str]:
         """What was assumed about the inputs."""
-        return [note for table in (self.x, self.theta, self.reference) if table for note in table.notes]
+        tables = (self.x, self.theta, self.reference)
+        return [*self.remarks, *(note for table in tables if table for note in table.notes)]
 
 
 def open_inputs(
@@ -75,6 +81,7 @@ def open_inputs(
     batch: int | None = None,
     seed: int = 0,
     progress: Progress | None = None,
+    split: Split | None = None,
 ) -> Inputs:
     """Open whatever is given, until `stack` closes, and check that the numbers of instances agree."""
 
@@ -89,9 +96,28 @@ def open_inputs(
 
     if batch is not None and batch < 1:
         raise ValueError(f"batch must be at least 1, not {batch}")
-    points = table(x, Layout("x", bm.nvar, bm.model.variables)) or StartPoints(bm, batch or 1, seed)
-    parameters = table(theta, Layout("theta", bm.npar, bm.model.parameters, bm.theta))
-    references = table(reference, Layout("objective", 1, {}))
+    x_layout = Layout("x", bm.nvar, bm.model.variables)
+    theta_layout = Layout("theta", bm.npar, bm.model.parameters, bm.theta)
+    reference_layout = Layout("objective", 1, {})
+    if split is not None:
+        if any(given is not None for given in (theta, reference, batch)):
+            raise ValueError(
+                "a dataset gives θ and the reference itself: leave out theta, reference and batch"
+            )
+        remarks = splits.check_split(split, bm)
+        predicted = table(x, splits.prediction_layout(split, x_layout)) or splits.table_of(split, x_layout)
+        if predicted.count not in (1, len(split)):
+            raise ValueError(
+                f"{predicted.source} has {predicted.count:,} instances, "
+                f"but the {split.name} split has {len(split):,}"
+            )
+        implied = {name: split.manifest["implied"][name] for name in predicted.absent}
+        remarks += splits.describe_points(split, x is None, implied)
+        optimal = splits.table_of(split, reference_layout) if split.recipe["solved"] else None
+        return Inputs(len(split), predicted, splits.table_of(split, theta_layout), optimal, implied, remarks)
+
+    points = table(x, x_layout) or StartPoints(bm, batch or 1, seed)
+    parameters, references = table(theta, theta_layout), table(reference, reference_layout)
 
     counts = {batch: "the batch"} if batch else {}
     for given in (points, parameters):

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from rich.console import Console
-from rich.progress import Progress
 
+from batchnlp.cluster.pool import check_choice, open_pool
+from batchnlp.scorecard.display import progress_bar
 from batchnlp.scorecard.inputs import Source, open_inputs
 from batchnlp.scorecard.report import Report
 from batchnlp.scorecard.tally import GapTally, InstanceList, Moments, ViolationTally
@@ -20,12 +21,14 @@ from batchnlp.tables import Field, locate, open_writer
 
 if TYPE_CHECKING:
     from batchnlp import BatchModel
+    from batchnlp.datasets import Split
 
 SCORED = ("objective", "constraint_violations", "bound_violations")
 DERIVATIVES = ("objective_gradient", "constraints_jacobian")
 METHODS = ("objective", "objective_gradient", "constraints", "constraints_jacobian", *SCORED[1:])
 INPUTS = ("x", "theta")
 _CHUNK_BYTES = 2**27
+_CLUSTER_CHUNK_BYTES = 2**24  # several for each worker are in flight
 _COLUMN_MULTIPLE = 16  # fills the widest vector lanes
 _MOST_COLUMNS = 2**16
 
@@ -60,9 +63,9 @@ def _field(bm: BatchModel, name: str, count: int) -> Field:
     return Field((count, bm.nvar), dtype, bm.model.variables)
 
 
-def _chunk_columns(fields: Mapping[str, Field]) -> int:
+def _chunk_columns(fields: Mapping[str, Field], most_bytes: int) -> int:
     instance_bytes = sum(8 * int(np.prod(item.shape[1:])) for item in fields.values())
-    columns = min(_CHUNK_BYTES // instance_bytes, _MOST_COLUMNS)
+    columns = min(most_bytes // instance_bytes, _MOST_COLUMNS)
     return columns - columns % _COLUMN_MULTIPLE or max(1, columns)
 
 
@@ -72,25 +75,39 @@ def _refuse_overwriting(out: Path, sources: Mapping[str, Source | None]) -> None
             raise ValueError(f"{out} is also the {name} file: write the results to another one")
 
 
+class _Evaluated(NamedTuple):
+    results: dict[str, np.ndarray]
+    seconds: float
+    warmup_seconds: float
+
+
 class _TimedEvaluator:
-    """Evaluates chunks, none wider than the first, and keeps the time of compiling apart."""
+    """Evaluates chunks, none wider than the first, and keeps the time of compiling apart.
 
-    def __init__(self, bm: BatchModel, methods: list[str]) -> None:
-        self._bm, self._methods = bm, methods
+    With `reuse`, each call overwrites the results of the one before, which saves the page faults of new
+    arrays. `implied` names the constraint `f(others) − block = 0` that gives each block that x lacks.
+    """
+
+    def __init__(self, bm: BatchModel, methods: list[str], implied: Mapping[str, str], reuse: bool) -> None:
+        self._bm, self._methods, self._reuse = bm, methods, reuse
+        model = bm.model
+        self._implied = [(model.variables[name], model.constraints[by]) for name, by in implied.items()]
         self._buffers: dict[str, np.ndarray] = {}
-        self.seconds = self.warmup_seconds = 0.0
 
-    def __call__(self, x: np.ndarray, theta: np.ndarray | None) -> dict[str, np.ndarray]:
-        """The results. The next call overwrites them, which saves the page faults of new arrays."""
+    def __call__(self, chunk: tuple[np.ndarray, np.ndarray | None]) -> _Evaluated:
+        x, theta = chunk
+        if self._implied:
+            values, x = self._bm.constraints(x, theta), x.copy(order="K")
+            for entries, rows in self._implied:
+                x[entries] = values[rows]
+        began = warm = time.perf_counter()
         if not self._buffers:
-            began = time.perf_counter()
             self._buffers = self._bm.evaluate(x, theta, outputs=self._methods)
-            self.warmup_seconds = time.perf_counter() - began
-        out = {name: buffer[..., : x.shape[1]] for name, buffer in self._buffers.items()}
-        began = time.perf_counter()
+            warm = time.perf_counter()
+        out = {name: buffer[..., : x.shape[1]] for name, buffer in self._buffers.items() if self._reuse}
         results = self._bm.evaluate(x, theta, outputs=self._methods, out=out)
-        self.seconds += time.perf_counter() - began
-        return results
+        seconds = time.perf_counter() - warm
+        return _Evaluated(results | ({"x": x} if self._implied else {}), seconds, warm - began)
 
 
 class _Scores:
@@ -135,10 +152,14 @@ def score(
     *,
     tol: float = 1e-6,
     reference: Source | None = None,
+    dataset: Split | None = None,
     batch: int | None = None,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
     outputs: Sequence[str] | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    client: Any = None,
     progress: bool = False,
 ) -> Report:
     """Score a batch of points, of any size, against the model. This is `batchnlp eval`.
@@ -150,34 +171,50 @@ def score(
         theta: The same for the parameters; None means the defaults. One vector or row serves all instances.
         tol: An instance is feasible if no constraint or bound is violated by more than this.
         reference: Objectives to measure the gap to: `(B,)`, one number, or a file.
+        dataset: A split from `load_dataset`, which gives θ and the reference. x then holds a prediction for
+            each of its samples, and None means its own points.
         out: A .npz, .npy, .h5 or .csv file for the outputs, replaced only if all goes well.
         outputs: Names of the methods to evaluate and write, and "x" or "theta". By default, derivatives
             are computed only with `out` or without `x`.
+        workers: A number of local Dask workers. Or give a `scheduler`'s address, or a `client`.
         progress: Whether to show a progress bar when standard error is a terminal.
     """
     if not 0 <= tol < np.inf:
         raise ValueError(f"tol must be a finite number that is not negative, not {tol}")
     target = None if out is None else Path(out)
-    asked = _choose_outputs(outputs, x is None, target)
+    asked = _choose_outputs(outputs, x is None and dataset is None, target)
     methods = [name for name in METHODS if name in asked or name in SCORED]
-    console = Console(stderr=True)
-    bar = Progress(console=console, transient=True, disable=not (progress and console.is_terminal))
+    on_cluster = check_choice(workers, scheduler, client)
 
-    with bar, ExitStack() as stack:
-        inputs = open_inputs(stack, bm, x, theta, reference, batch=batch, seed=seed, progress=bar)
+    with progress_bar(progress) as bar, ExitStack() as stack:
+        inputs = open_inputs(
+            stack, bm, x, theta, reference, batch=batch, seed=seed, progress=bar, split=dataset
+        )
         fields = {name: _field(bm, name, inputs.count) for name in (*methods, *INPUTS)}
         if target:
             _refuse_overwriting(target, {"x": x, "theta": theta, "reference": reference})
             append = stack.enter_context(open_writer(target, {name: fields[name] for name in asked}))
 
         task = bar.add_task("Evaluating", total=inputs.count)
-        scores, evaluator, columns = _Scores(bm, tol), _TimedEvaluator(bm, methods), _chunk_columns(fields)
-        for start in range(0, inputs.count, columns):
-            stop = min(start + columns, inputs.count)
-            points = inputs.x.read(start, stop).T
-            parameters = inputs.theta.read(start, stop).T if inputs.theta else None
-            results = evaluator(points, parameters)
-            results["x"] = points
+        evaluator = _TimedEvaluator(bm, methods, inputs.implied, reuse=not on_cluster)
+        pool = stack.enter_context(open_pool(evaluator, workers=workers, scheduler=scheduler, client=client))
+        columns = _chunk_columns(fields, _CLUSTER_CHUNK_BYTES if on_cluster else _CHUNK_BYTES)
+        scores, seconds, warmup_seconds = _Scores(bm, tol), 0.0, 0.0
+        sent: deque[Any] = deque()
+
+        def chunks() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+            for start in range(0, inputs.count, columns):
+                stop = min(start + columns, inputs.count)
+                points = inputs.x.read(start, stop).T
+                parameters = inputs.theta.read(start, stop).T if inputs.theta else None
+                sent.append((start, stop, points, parameters))
+                yield points, parameters
+
+        for evaluated in pool.map(chunks()):
+            start, stop, points, parameters = sent.popleft()
+            results = {"x": points} | evaluated.results
+            seconds += evaluated.seconds
+            warmup_seconds = max(warmup_seconds, evaluated.warmup_seconds)
             references = inputs.reference.read(start, stop)[:, 0] if inputs.reference else None
             scores.add(results, references, np.arange(start, stop))
             if target:
@@ -200,8 +237,8 @@ def score(
         nan_derivative_count=scores.nan_derivative.count,
         nan_derivative_instances=scores.nan_derivative.first,
         outputs=methods,
-        seconds=evaluator.seconds,
-        instances_per_second=inputs.count / evaluator.seconds,
-        warmup_seconds=evaluator.warmup_seconds,
+        seconds=seconds,
+        instances_per_second=inputs.count / seconds,
+        warmup_seconds=warmup_seconds,
         notes=inputs.notes + ([f"Wrote {', '.join(asked)} to {target}."] if target else []),
     )

@@ -79,6 +79,6 @@ def choose_columns(header: list[str] | None, first_row: list[str], layout: Layou
             others = f" (not recognised: {listing(unused)})" if unused else ""
             needed = f"{name!r} needs {layout.block_size(name)} columns"
             raise ValueError(f"{needed}, but the header names {len(positions)}{others}")
-    entries = [np.arange(layout.blocks[name].start, layout.blocks[name].stop) for name in blocks]
+    entries = [np.r_[layout.entries(name)] for name in blocks]
     chosen = [position for positions in blocks.values() for position in positions]
     return Columns(chosen, np.concatenate(entries), layout.check_blocks(blocks, unused))

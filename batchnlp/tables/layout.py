@@ -1,7 +1,7 @@
 """What a row must hold, and how a file's arrays are put together into such rows."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
@@ -22,12 +22,18 @@ class Array(Protocol):
 
 @dataclass(frozen=True)
 class Layout:
-    """The vector of one instance: its name, its blocks and, if blocks may be left out, its defaults."""
+    """The vector of one instance: its name, its blocks and, if blocks may be left out, its defaults.
+
+    `optional` blocks may be left out even without defaults. `orders` gives, for a block whose values come
+    in an order of their own when it is given by name, the entry of the vector that each one fills.
+    """
 
     name: str
     size: int
     blocks: Mapping[str, slice]
     defaults: np.ndarray | None = None
+    optional: Collection[str] = ()
+    orders: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def _spellings(self) -> dict[str, str]:
@@ -46,9 +52,13 @@ class Layout:
         """The number of entries in a block."""
         return self.blocks[name].stop - self.blocks[name].start
 
+    def entries(self, name: str) -> slice | np.ndarray:
+        """The entries that a block fills when it is given by name."""
+        return self.orders.get(name, self.blocks[name])
+
     def check_blocks(self, found: Iterable[str], unused: list[str]) -> list[str]:
         """Refuse a file that lacks a block without defaults; otherwise say which defaults it relies on."""
-        present = set(found)
+        present = {*found, *self.optional}
         missing = [name for name in self.blocks if name not in present and self.block_size(name)]
         if not missing:
             return []
@@ -87,9 +97,17 @@ class Table:
         """The number of instances."""
         return max((part.count for part in self.parts), default=1)
 
+    @property
+    def absent(self) -> list[str]:
+        """The blocks that the source leaves out."""
+        filled = np.zeros(self.layout.size, bool)
+        for part in self.parts:
+            filled[part.entries] = True
+        return [name for name, entries in self.layout.blocks.items() if not filled[entries].all()]
+
     def read(self, start: int, stop: int) -> np.ndarray:
         """Instances `start` to `stop` as float64 rows. A table of one instance repeats it."""
-        rows = np.empty((stop - start, self.layout.size))
+        rows = np.zeros((stop - start, self.layout.size))
         if self.layout.defaults is not None:
             rows[:] = self.layout.defaults
         for part in self.parts:
@@ -123,12 +141,13 @@ def count_instances(shape: tuple[int, ...], size: int, name: str) -> int:
     raise ValueError(needed)
 
 
-def _part(array: Array, name: str, entries: slice) -> Part:
+def _part(array: Array, name: str, entries: slice | np.ndarray) -> Part:
     if array.shape is None:  # an HDF5 dataset may have no shape
         raise ValueError(f"{name} is empty")
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
-    return Part(array, count_instances(array.shape, entries.stop - entries.start, name), entries)
+    size = entries.stop - entries.start if isinstance(entries, slice) else len(entries)
+    return Part(array, count_instances(array.shape, size, name), entries)
 
 
 def _whole(array: Array, layout: Layout, source: str) -> Table:
@@ -161,7 +180,7 @@ def table_of_arrays(arrays: Mapping[str, Array], layout: Layout, source: str) ->
             return _whole(array, layout, source)
 
     blocks = {name: key for name, key in keys.items() if name in layout.blocks}
-    parts = {name: _part(arrays[key], repr(key), layout.blocks[name]) for name, key in blocks.items()}
+    parts = {name: _part(arrays[key], repr(key), layout.entries(name)) for name, key in blocks.items()}
     counts = {part.count: name for name, part in parts.items() if part.count != 1}
     if len(counts) > 1:
         found = ", ".join(f"{name!r} has {count}" for count, name in counts.items())

@@ -6,13 +6,14 @@ import batchnlp as bn
 from batchnlp.problems.power import dispatch
 from batchnlp.problems.power.dispatch import Term, switched
 from batchnlp.problems.power.grid import Generators, Grid
+from batchnlp.problems.power.grid_model import GridModel
 
 
-def ac_opf(grid: Grid, *, outages: bool = False) -> bn.Model:
+def ac_opf(grid: Grid, *, outages: bool = False) -> GridModel:
     """The cheapest dispatch for the loads `pd` and `qd`; `outages` adds `branch_status` and `gen_status`."""
     buses, generators, branches = grid.buses, grid.generators, grid.branches
     count, f, t, rate = len(buses.id), branches.from_bus, branches.to_bus, branches.rate
-    model = bn.Model()
+    model = GridModel(grid)
     pd = model.parameter("pd", default=buses.pd)
     qd = model.parameter("qd", default=buses.qd)
     closed, running = dispatch.statuses(model, grid, outages)

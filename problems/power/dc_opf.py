@@ -3,13 +3,14 @@
 import batchnlp as bn
 from batchnlp.problems.power import dispatch
 from batchnlp.problems.power.grid import Grid
+from batchnlp.problems.power.grid_model import GridModel
 
 
 def dc_opf(grid: Grid, *, outages: bool = False) -> bn.Model:
     """The cheapest dispatch for the loads `pd`; `outages` adds `branch_status` and `gen_status`."""
     buses, generators, branches = grid.buses, grid.generators, grid.branches
     count, f, t = len(buses.id), branches.from_bus, branches.to_bus
-    model = bn.Model()
+    model = GridModel(grid)
     pd = model.parameter("pd", default=buses.pd)
     closed, running = dispatch.statuses(model, grid, outages)
 

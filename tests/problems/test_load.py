@@ -37,7 +37,7 @@ def test_wrong_arguments_are_named(case_file):
         load(118)
     with pytest.raises(TypeError, match="outage"):
         load(case_file(), outage=True)
-    with pytest.raises(ValueError, match="ac, dc, got 'soc'"):
+    with pytest.raises(ValueError, match="ac, dc, pglearn, got 'soc'"):
         load(case_file(), formulation="soc")
     with pytest.raises(ValueError, match=r"\.m file"):
         load_grid("dc3")

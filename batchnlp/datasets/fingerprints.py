@@ -1,0 +1,57 @@
+"""Hashes that tell whether a folder's samples belong to the same problem and sampler."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from batchnlp.graph.nodes import Data, ordered
+
+if TYPE_CHECKING:
+    from batchnlp import Model
+
+_STACKS = ("objective", "constraints", "x_lower", "x_upper", "c_lower", "c_upper", "start", "theta")
+_DROPPED_BITS = 20  # of 52: processors differ in the last digits of a sine or a matrix product
+
+
+def _rounded(array: np.ndarray) -> bytes:
+    if array.dtype != np.float64:
+        return array.tobytes()
+    return ((array.view(np.uint64) + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS).tobytes()
+
+
+def numbers_hash(arrays: Iterable[np.ndarray]) -> str:
+    """SHA-256 of the arrays' values, with real numbers rounded to about ten digits."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(_rounded(array))
+    return digest.hexdigest()
+
+
+def _spelled(field: Any) -> Any:
+    if isinstance(field, Data):
+        return numbers_hash([field.array])
+    return [_spelled(item) for item in field] if isinstance(field, tuple) else str(field)
+
+
+def model_hash(model: Model) -> str:
+    """SHA-256 of a model's blocks, expressions, bounds and defaults."""
+    roots = [model.graph(stack) for stack in _STACKS]
+    number = {node: position for position, node in enumerate(ordered(roots))}
+    outline = [model.sense, block_sizes(model), [number[root] for root in roots]]
+    digest = hashlib.sha256(repr(outline).encode())
+    for node in number:
+        row = [type(node).__name__, int(node.size), [number[arg] for arg in node.args], _spelled(node.fields)]
+        digest.update(repr(row).encode())
+    return digest.hexdigest()
+
+
+def block_sizes(model: Model) -> dict[str, dict[str, int]]:
+    """The names and sizes of the variables, parameters and constraints, in order."""
+    return {
+        kind: {name: int(span.stop - span.start) for name, span in getattr(model, kind).items()}
+        for kind in ("variables", "parameters", "constraints")
+    }

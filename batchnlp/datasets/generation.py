@@ -1,0 +1,204 @@
+"""`generate_dataset`: sample, solve and write, or take up where an earlier run stopped."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from batchnlp.cluster import Pool, open_pool
+from batchnlp.datasets.chunks import ChunkJob
+from batchnlp.datasets.folder import (
+    MANIFEST,
+    Journal,
+    finished_manifest,
+    header,
+    locked,
+    remove_journal,
+    write_json,
+)
+from batchnlp.datasets.plan import Plan, make_plan, require_count
+from batchnlp.datasets.sampling import NOMINAL
+from batchnlp.datasets.summary import Summary, summarise
+from batchnlp.datasets.writing import rows_of, split_sizes, write_splits
+from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.modelling.model import Model
+from batchnlp.scorecard.display import progress_bar
+from batchnlp.scorecard.report import as_json_values
+
+# A chunk ends with its stragglers running alone, so it must be many times as wide as the solver's lanes.
+_SAMPLES_PER_THREAD = 512
+_GPU_THREADS = 32
+_MOST_CHUNK_BYTES = 2**27
+
+
+def generate_dataset(
+    model: Model | BatchModel,
+    out: str | os.PathLike[str],
+    samples: int | None = None,
+    *,
+    sampler: Any = None,
+    theta: ArrayLike | str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    solve: bool = True,
+    tol: float = 1e-6,
+    max_iter: int = 300,
+    store: Sequence[str] = (),
+    layout: str | None = None,
+    dtype: DTypeLike | None = None,
+    test_share: float = 0.2,
+    device: str | None = None,
+    chunk: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    client: Any = None,
+    progress: bool = False,
+) -> Summary:
+    """Sample θ, solve, and write a dataset to the folder `out`. This is `batchnlp dataset`.
+
+    The same call resumes an interrupted run. The options from `device` on do not change the samples.
+
+    Args:
+        model: The problem. It is solved in float64.
+        samples: How many; by default, all of `theta`.
+        sampler: `Scaled`, `Box`, a function from a `numpy.random.Generator` to θ or to a dict of some of
+            its blocks, or a list of those to apply in turn. Without `theta`, the default is `Scaled()`.
+        theta: An `(npar, B)` array or a file, to take the place of the default θ before sampling.
+        solve: If false, evaluate the model at random points within the variables' bounds.
+        store: Further quantities: "objective_gradient", "constraints", "constraints_jacobian",
+            "constraint_violations", "objective_sensitivity" (df*/dθ) and "solution_sensitivity" (dx*/dθ).
+        layout: "blocks", or "pglearn", which is the default for AC-OPF.
+        dtype: The precision on disk: by default float64, and float32 in PGLearn's layout.
+        test_share: The part of the solved samples that goes to the test split.
+        device: Where to solve; by default a `BatchModel`'s own, or the CPU.
+        chunk: The samples that are solved and saved together.
+        workers: A number of local Dask workers. Or give a `scheduler`'s address, or a `client`.
+        progress: Whether to show a progress bar when standard error is a terminal.
+    """
+    began, folder = time.perf_counter(), Path(out).expanduser()
+    plain, runner, device = _placed(model, device)
+    if not 0 < tol < math.inf:
+        raise ValueError(f"tol must be a positive number, got {tol}")
+    solver = {"tol": float(tol), "max_iter": require_count(max_iter, "max_iter", 0)} if solve else None
+    chunk = None if chunk is None else require_count(chunk, "chunk", 1)
+    with ExitStack() as stack:
+        plan = make_plan(
+            stack,
+            plain,
+            samples=samples,
+            sampler=sampler,
+            theta=theta,
+            seed=seed,
+            solver=solver,
+            store=store,
+            layout=layout,
+            dtype=dtype,
+            test_share=test_share,
+        )
+        resumed = plan.recipe["samples"]
+        job = ChunkJob(runner, device, plan.sampling, plan.record, solver)
+        pool = open_pool(job, workers=workers, scheduler=scheduler, client=client)
+        if not finished_manifest(folder, plan.recipe):
+            stack.enter_context(locked(folder))
+        # Asked again, since another run may have finished before the lock was taken.
+        if not (manifest := finished_manifest(folder, plan.recipe)):
+            journal = Journal(folder, plan.recipe, plan.record)
+            resumed = journal.done
+            with pool as running, progress_bar(progress) as bar:
+                size = chunk or _chunk_size(plan, running, device)
+                _fill(folder, journal, plan, running, size, bar)
+                manifest = _finish(folder, journal, plan, running, bar)
+    remove_journal(folder)
+    return summarise(folder, manifest, resumed, time.perf_counter() - began)
+
+
+def _placed(model: Model | BatchModel, device: str | None) -> tuple[Model, Model | BatchModel, str]:
+    """The model, what to run (a `BatchModel` that fits keeps what it has compiled), and where."""
+    if isinstance(model, BatchModel):
+        fits = model.dtype == np.float64 and device in (None, model.device)
+        return model.model, model if fits else model.model, device or model.device
+    if not isinstance(model, Model):
+        raise TypeError(f"a dataset needs a Model or a BatchModel, got {type(model).__name__}")
+    return model, model, device or "cpu"
+
+
+def _chunk_size(plan: Plan, pool: Pool, device: str) -> int:
+    threads = pool.threads_per_call if device == "cpu" else _GPU_THREADS
+    size = max(1, min(threads * _SAMPLES_PER_THREAD, _MOST_CHUNK_BYTES // plan.record.itemsize))
+    # Equal chunks, in a number that keeps all workers busy to the end.
+    samples, width = plan.recipe["samples"], pool.width
+    return math.ceil(samples / (math.ceil(samples / (size * width)) * width))
+
+
+@contextmanager
+def _explaining_failure(folder: Path, journal: Journal) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"cannot write to {folder}: {error.strerror or error}. "
+            f"{journal.done:,} samples are saved, and the same command resumes",
+        ) from error
+
+
+def _fill(folder: Path, journal: Journal, plan: Plan, pool: Pool, size: int, bar: Any) -> None:
+    samples = plan.recipe["samples"]
+    task = bar.add_task(
+        "Solving" if plan.recipe["solved"] else "Evaluating", total=samples, completed=journal.done
+    )
+
+    def save(records: np.ndarray) -> None:
+        with _explaining_failure(folder, journal):
+            journal.append(records)
+        failed = split_sizes(journal.statuses, 0)["infeasible"]
+        bar.update(task, completed=journal.done, remark=f"{failed:,} infeasible" if failed else "")
+
+    _overlapped(save, pool.map(plan.chunk(start, size) for start in range(journal.done, samples, size)))
+
+
+def _overlapped(consume: Callable[[Any], None], items: Iterable[Any]) -> None:
+    """Consume each item in another thread while the next is made. An interrupt lets that call finish."""
+    with ThreadPoolExecutor(1) as thread:
+        pending: Future[None] | None = None
+        for item in items:
+            if pending:
+                pending.result()
+            pending = thread.submit(consume, item)
+        if pending:
+            pending.result()
+
+
+def _finish(folder: Path, journal: Journal, plan: Plan, pool: Pool, bar: Any) -> dict[str, Any]:
+    layout, recipe = plan.layout, plan.recipe
+    documents: Any = {}
+    if layout.documents:
+        (nominal,) = pool.map([NOMINAL])
+        documents = layout.documents(
+            {array.name: rows_of(array, nominal)[0] for array in layout.arrays}, recipe
+        )
+    task = bar.add_task("Writing", total=recipe["samples"])
+    with _explaining_failure(folder, journal):
+        objective = write_splits(
+            folder, journal, layout, recipe, plan.constants, lambda n: bar.advance(task, n)
+        )
+        manifest = header(recipe) | {
+            "written_by": metadata.version("batchnlp"),
+            "splits": split_sizes(journal.statuses, recipe["test_share"]),
+            "statuses": dict(sorted(journal.statuses.items(), key=lambda item: (-item[1], item[0]))),
+            "objective": as_json_values(objective),
+            "first_seed": plan.sampling.first_seed,
+            "notes": plan.notes,
+            "implied": dict(layout.implied),
+            "arrays": [array.to_json() for array in layout.arrays],
+        }
+        for name, document in {**documents, MANIFEST: manifest}.items():
+            write_json(folder / name, document)
+    return manifest

@@ -1,0 +1,68 @@
+"""Sample i's θ, as a function of its seed alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from batchnlp.datasets.layout import FileLayout
+from batchnlp.datasets.samplers import Sampler, first_seed
+
+if TYPE_CHECKING:
+    from batchnlp import Model
+
+
+class Chunk(NamedTuple):
+    """Samples `start` to `stop`. `given` holds their rows of θ if those come from a file."""
+
+    start: int
+    stop: int
+    given: np.ndarray | None = None
+
+
+NOMINAL = Chunk(-1, 0)  # one sample at the default θ
+
+
+class Sampling:
+    """Draws θ, rounded as the layout stores it, so that what is stored is exactly what was solved."""
+
+    def __init__(
+        self, model: Model, defaults: np.ndarray, samplers: Sequence[Sampler], seed: int, layout: FileLayout
+    ) -> None:
+        self._model, self._precision = model, layout.precision
+        self._draws = [sampler.bind(model) for sampler in samplers]
+        self._arrays = [array for array in layout.arrays if array.source == "theta"]
+        self.defaults, self.first_seed = defaults, first_seed(seed)
+
+    def draw(self, chunk: Chunk, uniforms: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """A row of θ for each sample, and a row of so many further numbers from [0, 1)."""
+        count = chunk.stop - chunk.start
+        theta, further = np.empty((count, len(self.defaults))), np.empty((count, uniforms))
+        theta[:] = self.defaults if chunk.given is None else chunk.given
+        for row in range(count if chunk.start >= 0 else 0):
+            rng = np.random.default_rng(self.first_seed + chunk.start + row)
+            for draw in self._draws:
+                draw(rng, theta[row])
+            if uniforms:
+                rng.random(out=further[row])
+        return theta, further
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def as_stored(self, theta: np.ndarray) -> np.ndarray:
+        """The rows as a reader will get them back. It is an error if that is more than rounding."""
+        stored = np.empty_like(theta)
+        stored[:] = self.defaults
+        for array in self._arrays:
+            array.put(array.take(theta).astype(array.dtype or self._precision), stored)
+        if self._precision == "float64" and np.array_equal(stored, theta):
+            return stored
+        lost = ~np.isclose(stored, theta, rtol=1e-6, atol=1e-30, equal_nan=True)
+        if lost.any():
+            row, entry = np.argwhere(lost)[0]
+            raise ValueError(
+                f"this layout cannot store {self._model.label('theta', entry)} = {theta[row, entry]:g}; "
+                "choose the layout 'blocks' in float64"
+            )
+        return stored

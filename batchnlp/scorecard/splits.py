@@ -1,0 +1,76 @@
+"""A dataset's split as the parameters and the reference of a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from importlib import metadata
+from types import EllipsisType
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from batchnlp.tables.layout import Layout, Part, Table, listing
+
+if TYPE_CHECKING:
+    from batchnlp import BatchModel
+    from batchnlp.datasets import Split
+
+
+@dataclass(frozen=True)
+class _Quantity:
+    split: Split
+    name: str
+    shape: tuple[int, ...]
+    dtype = np.dtype(np.float64)
+
+    def __getitem__(self, rows: slice | EllipsisType) -> np.ndarray:
+        return self.split.read(self.name, rows if isinstance(rows, slice) else slice(None))
+
+
+def table_of(split: Split, layout: Layout) -> Table:
+    """The split's own values of the layout's vector."""
+    quantity = _Quantity(split, layout.name, (len(split), layout.size))
+    return Table(layout, str(split.folder), [Part(quantity, len(split), slice(0, layout.size))])
+
+
+def prediction_layout(split: Split, layout: Layout) -> Layout:
+    """That of x where named blocks are in the dataset's order, and those that it implies may be absent."""
+    orders = {
+        array.name.partition("/")[2]: array.entries
+        for array in split.arrays.values()
+        if array.source == "x" and isinstance(array.entries, np.ndarray)
+    }
+    return replace(layout, optional=tuple(split.manifest["implied"]), orders=orders)
+
+
+def check_split(split: Split, bm: BatchModel) -> list[str]:
+    """Refuse a split that is empty or belongs to another problem. Returns notes."""
+    from batchnlp.datasets.fingerprints import block_sizes, model_hash
+
+    if not len(split):
+        raise ValueError(f"the {split.name} split of {split.folder} is empty")
+    model, recipe = bm.model, split.recipe
+    if model_hash(model) == recipe["problem_hash"]:
+        return []
+    # Another release may build the same model from other nodes.
+    if block_sizes(model) == recipe["blocks"] and split.manifest["written_by"] != metadata.version(
+        "batchnlp"
+    ):
+        return [
+            "The dataset is from another release, and its problem's hash differs: check that it is this one."
+        ]
+    raise ValueError(
+        f"{split.folder} was made for another problem: give the same problem and options, "
+        "such as formulation and outages, as when it was made"
+    )
+
+
+def describe_points(split: Split, are_its_own: bool, implied: Mapping[str, str]) -> list[str]:
+    """Notes on what is scored."""
+    notes = [f"Scored against the {split.name} split of {split.folder}."]
+    if are_its_own:
+        notes.append(f"No x was given: these are its own points, as stored in {split.recipe['dtype']}.")
+    if implied:
+        notes.append(f"x has no {listing(implied)}: they are computed from {listing(implied.values())}.")
+    return notes
