@@ -100,7 +100,11 @@ class Case:
                 yield PEERS["eager"], in_torch(plain)
             if "compiled" in peers:
                 torch.compiler.reset()
-                yield PEERS["compiled"], in_torch(torch.compile(plain, fullgraph=True, dynamic=False))
+                compiled = partial(torch.compile, plain, fullgraph=True, dynamic=False)
+                yield PEERS["compiled"], in_torch(compiled())
+                if self.device == "cpu":  # its threaded code can be the slower by far
+                    torch.compiler.reset()
+                    yield "torch.compile, one thread", in_torch(compiled(options={"cpp.threads": 1}))
 
 
 def time_cell(case: Case, batch: int, dtype: str, peers: Sequence[str], clock: Cpu) -> dict[str, float]:
