@@ -54,6 +54,7 @@ from batchnlp.modelling.graph_layers import gcn, gin
 from batchnlp.modelling.model import Model
 from batchnlp.modelling.products import spmm
 from batchnlp.scorecard import Report, score
+from batchnlp.solver import Sensitivity, Solution, Status, solve
 from batchnlp.training import SGD, Adam, ParameterServer, Training, train
 
 __all__ = [
@@ -65,6 +66,9 @@ __all__ = [
     "Model",
     "ParameterServer",
     "Report",
+    "Sensitivity",
+    "Solution",
+    "Status",
     "TooLargeError",
     "Training",
     "abs",
@@ -112,6 +116,7 @@ __all__ = [
     "sinh",
     "softplus",
     "spmm",
+    "solve",
     "sqrt",
     "stack",
     "sum",

@@ -1,0 +1,7 @@
+"""A primal-dual filter line-search interior-point method for batches, after Wächter and Biegler (2006)."""
+
+from batchnlp.solver.driver import solve
+from batchnlp.solver.sensitivity import Sensitivity
+from batchnlp.solver.solution import Solution, Status
+
+__all__ = ["Sensitivity", "Solution", "Status", "solve"]

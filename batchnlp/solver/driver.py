@@ -1,0 +1,175 @@
+"""`solve`: feeds a batch through the lanes, and collects each instance as it finishes."""
+
+import functools
+import math
+import numbers
+import time
+from collections.abc import Callable
+
+import numpy as np
+from rich.console import Console
+from rich.progress import Progress
+
+from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.kernels.device import Array, open_device
+from batchnlp.solver import method
+from batchnlp.solver.batch import Columns, read_inputs, unstarted
+from batchnlp.solver.fallback import check_fallback, retry_with_ipopt
+from batchnlp.solver.lanes import NO_VERDICT, Mask
+from batchnlp.solver.method import Limits
+from batchnlp.solver.pool import Pool, Queue, whole_vectors
+from batchnlp.solver.restoration import restore
+from batchnlp.solver.solution import Solution
+from batchnlp.solver.start import start
+from batchnlp.solver.structure import structure_for
+from batchnlp.solver.workspace import Workspace
+
+_RELAXATION = 1e-8
+
+
+def solve(
+    bm: BatchModel,
+    theta: Array = None,
+    x0: Array | Solution = None,
+    tol: float = 1e-6,
+    max_iter: int = 300,
+    *,
+    time_limit: float | None = None,
+    fallback: str | None = None,
+    progress: bool = False,
+    lanes: int | None = None,
+) -> Solution:
+    """Find a local optimum of each instance. One that fails gets a status, and does not affect the others.
+
+    Args:
+        bm: The model, in float64. Later calls with it reuse the analysis and the compiled code.
+        theta: `(npar, B)`, or one vector for all; None means the defaults.
+        x0: Start points likewise, or an earlier `Solution`, whose multipliers are then used too.
+        tol: The bound on the `Solution`'s three residuals.
+        max_iter: The limit for each instance, restoration included.
+        time_limit: The limit for the whole call in seconds, checked between iterations.
+        fallback: "ipopt" hands each unsolved instance to Ipopt.
+        progress: Whether to show a progress bar when standard error is a terminal.
+        lanes: The most instances in flight, which bounds the memory. By default, what suits the device.
+    """
+    began = time.monotonic()
+    _check_options(tol, max_iter, time_limit, lanes)
+    check_fallback(fallback)
+    limits = Limits(float(tol), int(max_iter), math.inf if time_limit is None else began + time_limit)
+    inputs, is_warm = read_inputs(bm, theta, x0)
+    if not bm.nvar:
+        raise ValueError("the model has no variables to solve for")
+    with open_device(bm.device).scope(), np.errstate(all="ignore"), _Bar(progress, inputs.count) as advance:
+        run = _Run(bm, inputs, is_warm, limits, lanes)
+        while run.refill():
+            advance(run.iterate())
+        if fallback:
+            retry_with_ipopt(bm, inputs, run.solution, limits)
+    return run.solution if inputs.is_batched else run.solution.select(0)
+
+
+def _check_options(tol: float, max_iter: int, time_limit: float | None, lanes: int | None) -> None:
+    if not (isinstance(tol, numbers.Real) and 0 < tol < math.inf):
+        raise ValueError(f"tol must be a positive number, got {tol!r}")
+    if not (isinstance(max_iter, numbers.Integral) and max_iter >= 0):
+        raise ValueError(f"max_iter must be a whole number that is not negative, got {max_iter!r}")
+    if not (time_limit is None or (isinstance(time_limit, numbers.Real) and time_limit >= 0)):
+        raise ValueError(f"time_limit must be a number of seconds that is not negative, got {time_limit!r}")
+    if not (lanes is None or (isinstance(lanes, numbers.Integral) and lanes >= 1)):
+        raise ValueError(f"lanes must be a positive whole number, got {lanes!r}")
+
+
+class _Bar:
+    def __init__(self, is_wanted: bool, total: int) -> None:
+        console = Console(stderr=True) if is_wanted else None
+        self._total = total
+        self._bar = Progress(console=console, transient=True) if console and console.is_terminal else None
+
+    def __enter__(self) -> Callable[[int], None]:
+        if self._bar is None:
+            return lambda count: None
+        self._bar.start()
+        return functools.partial(self._bar.advance, self._bar.add_task("Solving", total=self._total))
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+
+class _Run:
+    """An instance waits for a lane, iterates there, may leave it for restoration and return, and finishes."""
+
+    def __init__(
+        self, bm: BatchModel, inputs: Columns, is_warm: Mask, limits: Limits, lanes: int | None
+    ) -> None:
+        self.inputs, self.is_warm, self.limits = inputs, is_warm, limits
+        self.solution, self.started = unstarted(bm, inputs), 0
+        structure = structure_for(bm, inputs.arrays["theta"])
+        self.form = structure.regular
+        self.width = min(
+            lanes or structure.default_lanes(), whole_vectors(inputs.count) if inputs.count > 1 else 1
+        )
+        self.pool, self.elastic_pool = (
+            Pool(functools.partial(Workspace, bm, form, structure.pattern), self.width)
+            for form in (structure.regular, structure.elastic)
+        )
+        self.stuck = Queue()
+
+    def refill(self) -> bool:
+        """Give idle lanes an instance. Returns whether any work is left."""
+        pool, stuck = self.pool, self.stuck
+        if pool.count < self.width and self.started < self.inputs.count and not self.limits.is_late:
+            self._start_more()
+        # Restoration waits until it can fill its lanes, or until the others would be mostly idle.
+        if stuck.count >= self.width or stuck.count > pool.count:
+            lanes = stuck.pop(min(stuck.count, self.width))
+            restore(lanes, self.form, self.elastic_pool, self.limits)
+            pool.waiting.push(lanes)
+        return pool.refill()
+
+    def iterate(self) -> int:
+        """One round of all lanes. Returns the number of instances that finished."""
+        pool, tol = self.pool, self.limits.tol
+        method.measure(pool.work, pool.lanes, pool.live)
+        verdicts = method.verdicts(pool.lanes.scalars, self.limits)
+        finished = np.flatnonzero(pool.live & (verdicts != NO_VERDICT))
+        if finished.size:
+            self._record(finished, verdicts[finished])
+            pool.live[finished] = False
+        if pool.live.any():
+            stuck = method.step(
+                pool.work, pool.lanes, pool.live, method.least_mu(pool.lanes.scalars, tol), tol
+            )
+            if stuck.any():
+                self.stuck.push(pool.release(stuck))
+        return finished.size
+
+    def _start_more(self) -> None:
+        count = min(self.width, self.inputs.count - self.started)
+        instances = self.started + np.arange(self.width) % count
+        relaxation = min(_RELAXATION, self.limits.tol / 10)
+        work = self.pool.workspace(self.width)
+        lanes = start(work, self.inputs.fetch(instances), self.is_warm[instances], relaxation)
+        lanes.scalars.instance = instances
+        self.pool.waiting.push(lanes if count == self.width else lanes.take(np.arange(count)))
+        self.started += count
+
+    def _record(self, columns: np.ndarray, statuses: np.ndarray) -> None:
+        lanes, form, solution, xp = self.pool.lanes, self.form, self.solution, self.form.device.xp
+        s, n, store = lanes.scalars, form.nvar, self.inputs.store
+        instances, scale = s.instance[columns].astype(int), xp.asarray(abs(s.weight[columns]))
+        w, y, z_lower, z_upper = form.split_point(lanes.arrays["point"])
+        lower, upper = form.split_data(lanes.arrays["data"])[:2]
+        # A fixed variable's multipliers are whatever balances the gradient.
+        is_fixed = lower[:n, columns] == upper[:n, columns]
+        slope = xp.where(is_fixed, self.pool.work.arrays["lagrangian_gradient"][:, columns], 0)
+        store(solution.x, instances, w[:n, columns])
+        store(solution.y, instances, y[:, columns] / scale)
+        store(solution.z_lower, instances, (z_lower[:n, columns] + xp.maximum(slope, 0)) / scale)
+        store(solution.z_upper, instances, (z_upper[:n, columns] - xp.minimum(slope, 0)) / scale)
+        size = method.dual_size(s)
+        solution.objective[instances] = self.inputs.home.xp.asarray(s.objective[columns])
+        solution.status[instances], solution.iterations[instances] = statuses, s.iterations[columns]
+        solution.primal_residual[instances] = s.violation[columns]
+        solution.dual_residual[instances] = (s.dual_error / size)[columns]
+        solution.complementarity[instances] = (s.largest_product / size)[columns]

@@ -1,0 +1,52 @@
+"""The search direction, with the regularisation that makes it one of descent (Algorithm IC)."""
+
+import numpy as np
+
+from batchnlp.solver import formulas
+from batchnlp.solver.lanes import Lanes, Mask, Scalars
+from batchnlp.solver.workspace import Workspace
+
+_FIRST_DELTA, _LEAST_DELTA, _LARGEST_DELTA = 1e-4, 1e-20, 1e20
+_DUAL_DELTA = 1e-8
+_LARGEST_ERROR = 1e-6
+# When fewer lanes than this share must factorise again, they do so with everyone in the next round.
+_SHARE_TO_RETRY = 0.25
+
+
+def find_direction(work: Workspace, lanes: Lanes, live: Mask) -> tuple[Mask, Mask]:
+    """The lanes that now have a step, and those that never will. The others try again in the next round."""
+    s, kkt = lanes.scalars, work.kkt
+    pending, ready = live.copy(), np.zeros_like(live)
+    worth_retrying = _SHARE_TO_RETRY * np.count_nonzero(live)
+    while np.count_nonzero(pending) >= worth_retrying:
+        work.apply(formulas.assemble, lanes, pending)
+        is_convex, is_singular = kkt.factor(pending, s.pivoting > 0)
+        factored = pending & is_convex
+        is_accurate = kkt.solve(factored) <= _LARGEST_ERROR
+        ready |= factored & is_accurate
+        pending &= ~ready
+        if not pending.any():
+            break
+        _regularise(s, pending, is_singular | factored)
+        pending &= s.delta <= _LARGEST_DELTA
+    work.apply(formulas.expand, lanes, ready)
+
+    hopeless = live & (s.delta > _LARGEST_DELTA)
+    s.last_delta = np.where(ready & (s.delta > 0), s.delta, s.last_delta)
+    return ready, hopeless
+
+
+def forget_regularisation(s: Scalars, mask: Mask) -> None:
+    """Each iteration first tries the system as it is."""
+    s.delta[mask] = s.dual_delta[mask] = s.pivoting[mask] = 0
+
+
+def _regularise(s: Scalars, failed: Mask, is_singular: Mask) -> None:
+    """Against singularity, first regularise the rows, then pivot. Otherwise add curvature."""
+    rows = failed & is_singular & (s.dual_delta == 0)
+    pivots = failed & is_singular & ~rows & (s.pivoting == 0)
+    s.dual_delta = np.where(rows, _DUAL_DELTA * s.mu**0.25, s.dual_delta)
+    s.pivoting[pivots] = 1
+    first = np.where(s.last_delta == 0, _FIRST_DELTA, np.maximum(s.last_delta / 3, _LEAST_DELTA))
+    larger = s.delta * np.where(s.delta > 1e5 * s.last_delta, 100, 8)
+    s.delta = np.where(failed & ~rows & ~pivots, np.where(s.delta == 0, first, larger), s.delta)
