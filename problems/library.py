@@ -79,7 +79,7 @@ _PROBLEMS = [
         "Two GCN layers with a margin loss; θ is the nodes' weights and β",
         graph_classifier,
         8,
-        1_000_000,
+        100_000,
     ),
 ]
 
