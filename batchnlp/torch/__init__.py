@@ -11,5 +11,16 @@ from batchnlp.torch.convolutions import GCNConv, GINConv, spmm
 from batchnlp.torch.evaluator import Evaluator
 from batchnlp.torch.margin import LSoftmaxLinear, lsoftmax
 from batchnlp.torch.relu import sparse_relu
+from batchnlp.torch.solver import Solver, UnsolvedError
 
-__all__ = ["Evaluator", "GCNConv", "GINConv", "LSoftmaxLinear", "lsoftmax", "sparse_relu", "spmm"]
+__all__ = [
+    "Evaluator",
+    "GCNConv",
+    "GINConv",
+    "LSoftmaxLinear",
+    "Solver",
+    "UnsolvedError",
+    "lsoftmax",
+    "sparse_relu",
+    "spmm",
+]
