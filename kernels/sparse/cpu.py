@@ -101,7 +101,7 @@ class CpuProducts:
         panel = Panel(lanes, -(-vectors // panels), skew > 0 or padded > width, 0)
         lines = -(-min(pitch + skew * size, panel.vectors * lanes * size) // CACHE_LINE)
         lines += pitch >= CACHE_LINE and not (is_aligned or is_packed)
-        steps = []
+        steps: list[_Step] = []
         for number in range(0 if is_packed else 1, len(self.passes)):
             each = self.passes[number]
             task = native(

@@ -85,6 +85,7 @@ class SparseMatrix:
         with self.memory.scope(), np.errstate(over="ignore"):
             pattern = _Pattern(csr, self.memory, self.dtype, tensor_cores)
             self._hold(pattern, self.memory.upload(csr.data.astype(self.dtype)))
+            self.memory.to_host(pattern.constants)  # waits for the card, so that any stream may use the plan
 
     def _hold(self, pattern: _Pattern, values: Array) -> None:
         self._pattern, self.products = pattern, pattern.products

@@ -1,0 +1,162 @@
+"""CUDA kernels of the sparse product, on ordinary and on tensor cores, and of the sampled dense product."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from batchnlp.kernels.cuda.adapter import Kernel
+from batchnlp.kernels.sparse import mma
+
+BLOCK, WARP = 128, 32
+WARP_FEATURES = 32  # four blocks of eight share each load of a tile
+
+_INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
+
+
+def segment_kernel(dtype: np.dtype, per_thread: int) -> Kernel:
+    """Runs a `Pass`. A block's x runs across features, `per_thread` times, and its y down segments."""
+    signature = (_INT64, _INT32, _INT32, int, dtype, dtype, dtype, dtype, dtype, int, float)
+    return Kernel(_make_segments, dtype, signature, (per_thread,))
+
+
+def window_kernel(dtype: np.dtype, precision: str) -> Kernel:
+    """Runs `Windows`. Each warp computes `WARP_FEATURES` features of one window."""
+    return Kernel(
+        _make_windows, dtype, (_INT64, _INT32, _INT32, int, dtype, dtype, dtype, int, float), (precision,)
+    )
+
+
+def sampling_kernel(dtype: np.dtype) -> Kernel:
+    """A block's x runs across features and its y down entries."""
+    return Kernel(_make_sampler, dtype, (_INT32, _INT32, int, dtype, dtype, dtype, int))
+
+
+def _finisher(o: SimpleNamespace) -> Any:
+    real = o.real
+
+    def finish(result: Any, x: Any, position: int, total: Any, shift: Any) -> None:
+        result[position] = total + real(shift) * x[position] if shift != real(0) else total
+
+    return o.function(finish)
+
+
+def _place(i: int, lane: int, first: int) -> tuple[int, int]:
+    """The line of the window and the feature that a lane's i-th sum belongs to."""
+    return (lane >> 2) + 4 * (i & 2), first + 8 * (i >> 2) + 2 * (lane & 3) + (i & 1)
+
+
+def _make_segments(o: SimpleNamespace, per_thread: int) -> Callable[..., None]:
+    cuda, real, finish = o.cuda, o.real, _finisher(o)
+
+    def kernel(
+        starts: Any,
+        targets: Any,
+        columns: Any,
+        count: int,
+        values: Any,
+        source: Any,
+        partials: Any,
+        x: Any,
+        result: Any,
+        width: int,
+        shift: Any,
+    ) -> None:
+        segment, across = cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y, cuda.blockDim.x
+        if segment >= count:
+            return
+        sums, row = cuda.local.array(per_thread, real), targets[segment]
+        span = across * per_thread
+        for first in range(cuda.blockIdx.y * span + cuda.threadIdx.x, width, cuda.gridDim.y * span):
+            for i in range(per_thread):
+                sums[i] = real(0)
+            for entry in range(starts[segment], starts[segment + 1]):
+                weight, start = values[entry], columns[entry] * width
+                for i in range(per_thread):  # past the end, reading the last feature again saves a branch
+                    sums[i] += weight * source[start + min(first + i * across, width - 1)]
+            for i in range(per_thread):
+                feature = first + i * across
+                if feature < width and row < 0:
+                    partials[~row * width + feature] = sums[i]
+                elif feature < width:
+                    finish(result, x, row * width + feature, sums[i], shift)
+
+    return kernel
+
+
+def _make_windows(o: SimpleNamespace, precision: str) -> Callable[..., None]:
+    cuda, real, tile_product = o.cuda, o.real, mma.tile_product(o, precision)
+    finish, place = _finisher(o), o.function(_place)
+
+    def kernel(
+        starts: Any,
+        rows: Any,
+        columns: Any,
+        count: int,
+        values: Any,
+        x: Any,
+        result: Any,
+        width: int,
+        shift: Any,
+    ) -> None:
+        window, lane = cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y, cuda.threadIdx.x
+        if window >= count:
+            return
+        sums, group, member = cuda.local.array(16, real), lane >> 2, lane & 3
+        for first in range(cuda.blockIdx.y * WARP_FEATURES, width, cuda.gridDim.y * WARP_FEATURES):
+            for i in range(16):
+                sums[i] = real(0)
+            for tile in range(starts[window], starts[window + 1]):
+                upper, lower = values[64 * tile + lane], values[64 * tile + 32 + lane]
+                start = columns[4 * tile + member] * width
+                for block in range(4):
+                    if first + 8 * block < width:
+                        parts = tile_product(
+                            upper, lower, x[start + min(first + 8 * block + group, width - 1)]
+                        )
+                        for i in range(4):
+                            sums[4 * block + i] += parts[i]
+            check = real(0)
+            for i in range(16):
+                line, feature = place(i, lane, first)
+                row = rows[16 * window + line]
+                check += sums[i] - sums[i]
+                if row >= 0 and feature < width:
+                    finish(result, x, row * width + feature, sums[i], shift)
+            # A tile's padding times infinity is NaN, so such sums are taken again without the padding.
+            for i in range(0 if check == real(0) else 16):
+                line, feature = place(i, lane, first)
+                row, total = rows[16 * window + line], real(0)
+                if row >= 0 and feature < width:
+                    for slot in range(4 * starts[window], 4 * starts[window + 1]):
+                        weight = values[64 * (slot >> 2) + 4 * line + (slot & 3)]
+                        if weight != real(0):
+                            total += weight * x[columns[slot] * width + feature]
+                    finish(result, x, row * width + feature, total, shift)
+
+    return kernel
+
+
+def _make_sampler(o: SimpleNamespace) -> Callable[..., None]:
+    cuda, real = o.cuda, o.real
+
+    def kernel(rows: Any, columns: Any, count: int, left: Any, right: Any, result: Any, width: int) -> None:
+        entry, across = cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y, cuda.blockDim.x
+        shares, seat, dot = (
+            cuda.shared.array(BLOCK, real),
+            cuda.threadIdx.y * across + cuda.threadIdx.x,
+            real(0),
+        )
+        if entry < count:
+            a, b = rows[entry] * width, columns[entry] * width
+            for feature in range(cuda.threadIdx.x, width, across):
+                dot += left[a + feature] * right[b + feature]
+        shares[seat] = dot
+        cuda.syncthreads()
+        if entry < count and cuda.threadIdx.x == 0:
+            for other in range(1, across):
+                dot += shares[seat + other]
+            result[entry] = dot
+
+    return kernel
