@@ -95,8 +95,12 @@ class MatrixProduct:
     right: int
     result: int
 
+    def load(self, device: Any, dtype: np.dtype) -> Any:
+        """The constant `left` on `device`, or None."""
+        return None if isinstance(self.left, int) else device.upload(self.left.astype(dtype, copy=False))
+
     def run(self, xp: Any, matrix: Any, scratch: Any) -> None:
-        """With NumPy or CuPy as `xp`, the constant `left` as their array or None, and contiguous scratch."""
+        """With NumPy or CuPy as `xp`, what `load` returned, and contiguous scratch."""
         m, k, n = self.dims
         right, result = scratch[self.right : self.right + k * n], scratch[self.result : self.result + m * n]
         if isinstance(self.left, int):
@@ -105,6 +109,19 @@ class MatrixProduct:
             result[...] = (left @ xp.ascontiguousarray(right.T).reshape(-1, k, n)).reshape(-1, m * n).T
         else:
             xp.matmul(matrix, right.reshape(k, -1), out=result.reshape(m, -1))
+
+
+class SparseMatrixProduct(MatrixProduct):
+    """The same for SpMM: `left` is a SciPy sparse matrix."""
+
+    def load(self, device: Any, dtype: np.dtype) -> Any:
+        from batchnlp.kernels.sparse.matrix import SparseMatrix  # it imports this module
+
+        return SparseMatrix(self.left, device.name, dtype)
+
+    def run(self, xp: Any, matrix: Any, scratch: Any) -> None:
+        right, result = (matrix.memory.address(scratch[start:]) for start in (self.right, self.result))
+        matrix.products.multiply(matrix.addresses, right, result, self.dims[2] * scratch.shape[1], 0.0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,17 @@ import numpy as np
 
 from batchnlp.evaluation.outputs import METHODS, Outputs, Request
 from batchnlp.graph import build
-from batchnlp.graph.nodes import Apply, Gather, Input, Node, Product, Scatter, operands, ordered
+from batchnlp.graph.nodes import (
+    Apply,
+    Gather,
+    Input,
+    Node,
+    Product,
+    Scatter,
+    SparseProduct,
+    operands,
+    ordered,
+)
 from batchnlp.modelling.model import Model
 
 
@@ -57,6 +67,10 @@ def _sources(node: Node, row: int, known: dict[Node, Any]) -> list[tuple[Node, i
         return [(node.source, int(node.index.array[row]))]
     if isinstance(node, Scatter):
         return [(part, int(i)) for part, target in node.parts for i in np.flatnonzero(target == row)]
+    if isinstance(node, SparseProduct):
+        (values, right), n = node.args, node.dims[2]
+        entries = [(int(i), int(node.columns[i])) for i in np.flatnonzero(node.rows == row // n)]
+        return [pair for i, j in entries for pair in ((values, i), (right, j * n + row % n))]
     if isinstance(node, Product):
         (left, right), (_, k, n) = node.args, node.dims
         return [pair for j in range(k) for pair in ((left, row // n * k + j), (right, j * n + row % n))]

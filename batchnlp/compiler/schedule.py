@@ -6,9 +6,20 @@ from collections import defaultdict
 import numpy as np
 
 from batchnlp.compiler.terms import Location, Store, make_terms
-from batchnlp.graph.build import follow
-from batchnlp.graph.nodes import Apply, Constant, Gather, Input, Node, Product, Scatter, operands, ordered
-from batchnlp.kernels.program import MatrixProduct, Program, Stage
+from batchnlp.graph.build import follow, sparse_matrix
+from batchnlp.graph.nodes import (
+    Apply,
+    Constant,
+    Gather,
+    Input,
+    Node,
+    Product,
+    Scatter,
+    SparseProduct,
+    operands,
+    ordered,
+)
+from batchnlp.kernels.program import MatrixProduct, Program, SparseMatrixProduct, Stage
 
 # A value that a later stage needs again is stored if it costs more than this, and else recomputed.
 _CHEAP = 24
@@ -139,5 +150,8 @@ def _allocate(first_write: dict[Node, int], reads: list[list[Node]]) -> tuple[di
 
 def _matrix_product(node: Product, offsets: dict[Node, int]) -> MatrixProduct:
     (left, right), (m, k, _) = node.args, node.dims
+    if isinstance(node, SparseProduct) and isinstance(left, Constant):
+        entries = sparse_matrix(left, node.rows, node.columns, (m, k))
+        return SparseMatrixProduct(node.dims, entries, offsets[right], offsets[node])
     matrix = left.values.reshape(m, k) if isinstance(left, Constant) else offsets[left]
     return MatrixProduct(node.dims, matrix, offsets[right], offsets[node])

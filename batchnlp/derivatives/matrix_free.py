@@ -5,7 +5,17 @@ from collections import defaultdict
 from batchnlp.derivatives import slopes
 from batchnlp.derivatives.slopes import Slope, local_slopes
 from batchnlp.graph import build
-from batchnlp.graph.nodes import Apply, Gather, Input, Integers, Node, Product, Scatter, ordered
+from batchnlp.graph.nodes import (
+    Apply,
+    Gather,
+    Input,
+    Integers,
+    Node,
+    Product,
+    Scatter,
+    SparseProduct,
+    ordered,
+)
 
 
 def moving(roots: list[Node], wrt: str) -> list[Node]:
@@ -28,6 +38,10 @@ def forward(root: Node, wrt: str, direction: Node) -> Node:
             terms = [tangents[node.source].gather(node.index)]
         elif isinstance(node, Scatter):
             terms = [slopes.scatter(node.size, [(tangents[a], to) for a, to in node.parts if a in tangents])]
+        elif isinstance(node, SparseProduct):
+            (values, right), (m, _, n) = node.args, node.dims
+            if right in tangents:
+                terms = [slopes.sparse_product(values, node.rows, node.columns, tangents[right], m, n)]
         elif isinstance(node, Product):
             left, right = node.args
             terms = [
@@ -63,6 +77,9 @@ def reverse(weighted: list[tuple[Node, Node]], wrt: str, size: int) -> Node:
             for part, target in node.parts:
                 if wrt in part.slopes:
                     whole[part].append(_adjoint_of_part(adjoint, target))
+        elif isinstance(node, SparseProduct):
+            (values, right), (_, k, n) = node.args, node.dims
+            whole[right].append(slopes.sparse_product(values, node.columns, node.rows, adjoint, k, n))
         elif isinstance(node, Product):
             (left, right), (m, k, n) = node.args, node.dims
             if wrt in left.slopes:

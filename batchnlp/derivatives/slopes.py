@@ -74,6 +74,16 @@ def product(slope: Slope, other: Node, slope_is_left: bool, m: int, k: int, n: i
     return Slope(value, scatter(count, [(slope, source)]).gather(line).guard)
 
 
+def sparse_product(values: Node, rows: Integers, columns: Integers, slope: Slope, m: int, n: int) -> Slope:
+    """See `build.sparse_product`; the right factor is a slope."""
+    value = build.sparse_product(values, rows, columns, slope.value, m, n)
+    if slope.guard is None:
+        reached = arrivals(rows, m) > 0
+        return Slope(value, None if reached.all() else build.constant(np.repeat(reached, n)))
+    ones, live = build.filled(1, values.size), apply("ne", slope.guard, 0)
+    return Slope(value, build.sparse_product(ones, rows, columns, live, m, n))
+
+
 def _guard_of(node: Apply, partial: Node) -> Node | None:
     is_folded_choice = node.op == "where" and isinstance(partial, Constant)
     return partial if is_folded_choice else build.split_only(partial)[0]

@@ -27,6 +27,7 @@ from batchnlp.graph.nodes import (
     Node,
     Product,
     Scatter,
+    SparseProduct,
     ordered,
 )
 
@@ -81,6 +82,8 @@ def jacobian(root: Node, wrt: str, size: int, *, lower_triangle: bool = False) -
                 for part, target in node.parts:
                     if wrt in part.slopes:
                         pending[part] += _through_scatter(block, groups, target)
+        elif isinstance(node, SparseProduct):
+            pending[node.args[1]] += [_through_sparse_product(block, node) for block in blocks]
         elif isinstance(node, Product):
             for side in (0, 1):
                 if wrt in node.args[side].slopes:
@@ -149,6 +152,15 @@ def _through_scatter(block: _Block, groups: Groups, target: Integers) -> list[_B
         rows = build.follow(aligned, block.rows)
         return [_Block(rows, np.arange(len(target)), block.slope.gather(fill_gaps(aligned)))]
     return [_Block(block.rows[entry], element, block.slope.gather(entry))]
+
+
+def _through_sparse_product(block: _Block, node: SparseProduct) -> _Block:
+    m, _, n = node.dims
+    by_row, lines = Groups(node.rows, m), np.where(block.rows >= 0, block.places // n, DROPPED)
+    _check_size(by_row.count(lines).sum())
+    entry, stored = by_row.join(lines)
+    slope = Slope(build.gather(node.args[0], stored)).times(block.slope.gather(entry))
+    return _Block(block.rows[entry], node.columns[stored] * n + block.places[entry] % n, slope)
 
 
 def _through_product(block: _Block, node: Product, side: int) -> _Block:

@@ -21,6 +21,7 @@ from batchnlp.graph.nodes import (
     Node,
     Product,
     Scatter,
+    SparseProduct,
     number_of,
     operands,
 )
@@ -28,6 +29,9 @@ from batchnlp.kernels.operators import OPERATORS, numpy_namespace
 
 # Multiplications from which a dense product goes to BLAS instead of running across lanes.
 LARGE_PRODUCT = 4096
+# The same for a sparse one and SpMM, given enough entries for each row that it must store and load.
+LARGE_SPARSE_PRODUCT = 1 << 15
+_ENTRIES_PER_STORED_ROW = 3
 
 Part = tuple[Node, Integers]
 
@@ -232,9 +236,22 @@ def product(left: Node, right: Node, m: int, k: int, n: int) -> Node:
 
 def sparse_product(values: Node, rows: Integers, columns: Integers, right: Node, m: int, n: int) -> Node:
     """The m-row matrix with `values` at (`rows`, `columns`) times the n-column matrix `right`."""
+    k = right.size // max(n, 1)
+    is_large = values.size * n >= LARGE_SPARSE_PRODUCT
+    if is_large and isinstance(values, Constant) and isinstance(right, Constant):
+        return constant(sparse_matrix(values, rows, columns, (m, k)) @ right.values.reshape(k, n))
+    if is_large and isinstance(values, Constant) and values.size >= _ENTRIES_PER_STORED_ROW * (m + k):
+        return SparseProduct(m * n, (values, right), (m, k, n), Data(rows), Data(columns))
     entry, column = np.tile(np.arange(values.size), n), np.repeat(np.arange(n), values.size)
     terms = apply("mul", gather(values, entry), gather(right, columns[entry] * n + column))
     return scatter(m * n, [(terms, rows[entry] * n + column)])
+
+
+def sparse_matrix(values: Constant, rows: Integers, columns: Integers, shape: tuple[int, int]) -> Any:
+    """The SciPy matrix with these entries."""
+    import scipy.sparse
+
+    return scipy.sparse.csr_array((values.values, (rows, columns)), shape)
 
 
 def rebuild(node: Node, args: Sequence[Node]) -> Node:
@@ -249,6 +266,8 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
         return scatter(
             node.size, [(arg, t.array) for arg, t in zip(args, node.targets, strict=True)], node.fold
         )
+    if isinstance(node, SparseProduct):
+        return sparse_product(args[0], node.rows, node.columns, args[1], node.dims[0], node.dims[2])
     assert isinstance(node, Product)
     return product(args[0], args[1], *node.dims)
 

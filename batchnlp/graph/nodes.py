@@ -199,6 +199,20 @@ class Product(Node):
         return self.fields[0]
 
 
+class SparseProduct(Product):
+    """A large product whose left argument holds only the constant entries at (`rows`, `columns`)."""
+
+    __slots__ = ()
+
+    @property
+    def rows(self) -> Integers:
+        return self.fields[1].array
+
+    @property
+    def columns(self) -> Integers:
+        return self.fields[2].array
+
+
 def number_of(node: Node) -> float | None:
     """The single number that fills `node`, if there is one."""
     return node.number if isinstance(node, Constant) else None

@@ -4,7 +4,6 @@ import functools
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from batchnlp.kernels.cpu import records as at
 from batchnlp.kernels.cpu.native import vector_bytes
@@ -12,7 +11,7 @@ from batchnlp.kernels.cpu.plan import ALIGNED_COLUMNS, Layout, Plan
 from batchnlp.kernels.cpu.steps import Steps
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.cpu.tracing import Access
-from batchnlp.kernels.device import Runner, Strides
+from batchnlp.kernels.device import HostDevice, Runner, Strides
 from batchnlp.kernels.program import Program
 
 _PRODUCT_SCRATCH_BYTES = 128 << 20
@@ -78,9 +77,5 @@ class CpuExecutor:
         return run
 
     @functools.cached_property
-    def _matrices(self) -> dict[Any, NDArray[Any]]:
-        return {
-            p: p.left.astype(self.dtype, copy=False)
-            for p in self.program.products
-            if not isinstance(p.left, int)
-        }
+    def _matrices(self) -> dict[Any, Any]:
+        return {product: product.load(HostDevice(), self.dtype) for product in self.program.products}

@@ -34,9 +34,7 @@ class CudaExecutor:
         launches = [plan_launches(stage.terms) for stage in program.stages]
         self._source = "\n\n".join(launch.source for stage in launches for launch in stage)
         self.stages = [[_Loaded(device, launch, dtype) for launch in stage] for stage in launches]
-        self.matrices = {
-            p: device.upload(p.left.astype(dtype)) for p in program.products if not isinstance(p.left, int)
-        }
+        self.matrices = {product: product.load(device, dtype) for product in program.products}
 
     def source(self) -> str:
         return self._source
