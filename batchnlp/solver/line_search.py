@@ -48,7 +48,7 @@ def clear_filter(lanes: Lanes, mask: Mask) -> None:
 
 def longest_step(s: Scalars, reach: np.ndarray) -> np.ndarray:
     """The fraction-to-the-boundary rule."""
-    return np.minimum(1, np.maximum(0.99, 1 - s.mu) / reach)
+    return np.minimum(1, np.maximum(0.99, 1 - s.mu) / abs(reach))  # a reach may be −0
 
 
 class LineSearch:
