@@ -8,14 +8,14 @@ A seat is `(first column, columns that exist, worker, workers)`; the workers of 
 from types import SimpleNamespace
 from typing import Any
 
-from batchnlp.kernels.ldl.plan import MATRIX_NNZ, SOURCE_STARTS, SOURCES
+from batchnlp.kernels.ldl.plan import LOOKAHEAD, SOURCE_STARTS, SOURCES
 
 Block = View = Seat = Lanes = Pointer = Any
 
 
 def make_access(team: SimpleNamespace) -> SimpleNamespace:
     load, store, splat, where, lanes = team.load, team.store, team.splat, team.where, team.lanes
-    load_first, store_first, wait = team.load_first, team.store_first, team.wait
+    load_first, store_first, prefetch, wait = team.load_first, team.store_first, team.prefetch, team.wait
 
     @team.function
     def get(block: Block, entry: int) -> Lanes:
@@ -41,16 +41,17 @@ def make_access(team: SimpleNamespace) -> SimpleNamespace:
         store_first(view[0], place, where(chosen, value, load_first(view[0], place, seat[1])), seat[1])
 
     @team.function
-    def assemble(plan: Pointer, values: View, matrix: Block, seat: Seat, chosen: Lanes, keep: bool) -> None:
-        """Add up the rows of `values` into the matrix; with `keep`, only in the chosen lanes."""
+    def assemble(
+        plan: Pointer, values: View, matrix: Block, seat: Seat, first: int, stop: int, kept: Lanes
+    ) -> None:
+        """Add up the rows of `values` into a range of the matrix's entries, except in the `kept` lanes."""
         starts, sources = plan[SOURCE_STARTS], plan[SOURCES]
-        for entry in range(seat[2], plan[MATRIX_NNZ], seat[3]):
+        for entry in range(first + seat[2], stop, seat[3]):
             value = splat(0.0)
             for link in range(plan[starts + entry], plan[starts + entry + 1]):
+                prefetch(values[0], plan[sources + link + LOOKAHEAD] * values[1] + seat[0])
                 value += read(values, plan[sources + link], seat)
-            if keep:
-                value = where(chosen, value, get(matrix, entry))
-            put(matrix, entry, value)
+            put(matrix, entry, where(kept, get(matrix, entry), value))
         wait()
 
     def reduction(combine: Any) -> Any:

@@ -72,9 +72,8 @@ class SparseLDL:
         with device.scope():
             array = checked_columns(device, values, self._entries, out and out.batch, "values")
             factor = out or Factor(self, array.shape[1:], device.is_resident(values))
-            shift = checked_columns(
-                device, self._no_shift if shift is None else shift, self.size, factor.batch, "shift"
-            )
+            shift = self._no_shift if shift is None else shift
+            shift = checked_columns(device, shift, self.size, factor.batch, "shift")
             factor._run("factorise", active, [array, shift, factor._signs, shift], 0, (0, 0, 0.0))
         return factor
 
@@ -121,7 +120,7 @@ class Factor:
         active: Array = None,
         out: Array = None,
     ) -> tuple[Array, Array]:
-        """Return x with A x = b in each column, and the `(B,)` backward error max|b − A x| / max(|A||x| + |b|).
+        """Return x with A x = b, and each column's backward error max|b − A x| / max(|A||x| + |b|).
 
         Args:
             refine: The most steps of refinement. A column stops once its error is at most `tol` or no longer
@@ -139,17 +138,16 @@ class Factor:
                 b if values is None else checked_columns(device, values, ldl._entries, self.batch, "values")
             )
             shape = b.shape[1:] or self._shape
-            x, errors = (
-                self._output(out, (ldl.size, *shape), active is not None),
-                device.xp.zeros((1, self.batch)),
-            )
+            x = self._output(out, (ldl.size, *shape), is_partial=active is not None)
+            errors = device.xp.zeros((1, self.batch))
             room = VECTORS * ldl.size + (0 if values is None else ldl._plan.matrix_nnz)
             self._run("solve", active, [b, x, errors, matrix], room, (refine, values is not None, tol))
-            if not (self._is_resident or device.is_resident(rhs)):
-                x, errors = x if x is out else device.to_host(x), device.to_host(errors)
-            if out is not None and x is not out:
-                out[...] = x if device.is_resident(out) else device.to_host(device.xp.asarray(x))
-        return x if out is None else out, errors.reshape(shape)[()]
+            is_resident = self._is_resident or device.is_resident(rhs)
+            if out is None:
+                out = x if is_resident else device.to_host(x)
+            elif x is not out:
+                out[...] = x if device.is_resident(out) else device.to_host(x)
+            return out, (errors if is_resident else device.to_host(errors)).reshape(shape)[()]
 
     def _output(self, out: Array, shape: tuple[int, ...], is_partial: bool) -> Array:
         """Where the kernel writes x: `out` itself if it can."""
@@ -172,9 +170,8 @@ class Factor:
     def _counts(self, counts: Array) -> Array:
         device = self._ldl._device
         with device.scope():
-            return (
-                (counts if self._is_resident else device.to_host(counts)).astype(int).reshape(self._shape)[()]
-            )
+            counts = counts if self._is_resident else device.to_host(counts)
+            return counts.astype(int).reshape(self._shape)[()]
 
     def _run(self, body: str, active: Array, arrays: list[Array], scratch: int, options: Any) -> None:
         ldl, device = self._ldl, self._ldl._device

@@ -7,9 +7,11 @@ from typing import Any
 
 from batchnlp.kernels.ldl import plan as layout
 from batchnlp.kernels.ldl.access import Block, Lanes, Pointer, Seat, View, make_access
+from batchnlp.kernels.ldl.pattern import MOST_INDICES
 from batchnlp.kernels.ldl.plan import FIRST, MAP, STOP, TAIL, TARGETS, TILE, UPDATE_WORDS
 
 _DEPTH = 32  # the source columns of one sweep of tiles, whose multipliers then stay in the first cache
+_STRETCH = 64  # the columns that the CPU loads and eliminates at a time, so as to pass over memory once
 
 
 def _make_updates(team: SimpleNamespace) -> tuple[Any, Any]:
@@ -108,12 +110,13 @@ def _make_elimination(team: SimpleNamespace) -> Any:
             put(factor, start, where(pivot != 0.0, splat(1.0) / pivot, pivot))
 
     @team.function
-    def in_order(plan: Pointer, factor: Block, seat: Seat) -> None:
-        for column in range(plan[layout.SIZE]):
+    def in_order(plan: Pointer, factor: Block, seat: Seat, first: int, stop: int) -> None:
+        for column in range(first, stop):
             finish(plan, factor, column, 0, 0)
 
     @team.function
-    def by_levels(plan: Pointer, factor: Block, seat: Seat) -> None:
+    def by_levels(plan: Pointer, factor: Block, seat: Seat, first: int, stop: int) -> None:
+        """A shared block has only one stretch."""
         for level in range(plan[layout.LEVELS]):
             bounds = plan[layout.SLICE_LEVELS] + level
             for number in range(plan[bounds] + seat[2], plan[bounds + 1], seat[3]):
@@ -129,42 +132,52 @@ def make_factorise(team: SimpleNamespace) -> Callable[..., None]:
     get, put, part, read, write = access.get, access.put, access.part, access.read, access.write
     assemble, team_sum = access.assemble, access.team_sum
     where, splat, wait, any_lane = team.where, team.splat, team.wait, team.any_lane
+    stretch = MOST_INDICES if team.is_shared else _STRETCH
+
+    @team.function
+    def load(
+        plan: Pointer, factor: Block, seat: Seat, views: Any, first: int, stop: int, kept: Lanes
+    ) -> None:
+        """Start columns from the shifted matrix. The `kept` lanes keep theirs, and so their factor."""
+        values, shift, starts, diagonals = views[0], views[1], plan[layout.STARTS], plan[layout.MATRIX_STARTS]
+        matrix = part(factor, plan[layout.NNZ])
+        shifted, order, origins = (
+            part(matrix, plan[layout.MATRIX_NNZ]),
+            plan[layout.ORDER],
+            plan[layout.ORIGINS],
+        )
+        assemble(plan, values, matrix, seat, plan[diagonals + first], plan[diagonals + stop], kept)
+        for row in range(first + seat[2], stop, seat[3]):
+            diagonal = get(matrix, plan[diagonals + row]) + read(shift, plan[order + row], seat)
+            put(shifted, row, where(kept, get(shifted, row), diagonal))
+        wait()
+        for entry in range(plan[starts + first] + seat[2], plan[starts + stop], seat[3]):
+            put(factor, entry, get(factor, plan[origins + entry]))
+        wait()
 
     @team.function
     def factorise(
         plan: Pointer, factor: Block, scratch: Block, seat: Seat, active: View, views: Any, options: Any
     ) -> None:
-        """Inactive lanes keep their matrix, and so get the same factor again."""
-        values, shift, inertia = views[0], views[1], views[2]
-        chosen = read(active, 0, seat) != 0.0
+        """The views are the values, the shift, and the counts of positive and negative pivots."""
+        chosen, kept = read(active, 0, seat) != 0.0, read(active, 0, seat) == 0.0
         if not any_lane(chosen):
             return
-        size, nnz, order, starts = (
-            plan[layout.SIZE],
-            plan[layout.NNZ],
-            plan[layout.ORDER],
-            plan[layout.STARTS],
-        )
-        matrix, shifted = part(factor, nnz), part(factor, nnz + plan[layout.MATRIX_NNZ])
-        assemble(plan, values, matrix, seat, chosen, any_lane(read(active, 0, seat) == 0.0))
-        for row in range(seat[2], size, seat[3]):
-            diagonal = get(matrix, row) + read(shift, plan[order + row], seat)
-            put(shifted, row, where(chosen, diagonal, get(shifted, row)))
-        wait()
-        origins = plan[layout.ORIGINS]
-        for entry in range(seat[2], nnz, seat[3]):
-            put(factor, entry, get(factor, plan[origins + entry]))
-        wait()
-        eliminate(plan, factor, seat)
-
+        size, starts, loaded = plan[layout.SIZE], plan[layout.STARTS], 0
         positive = negative = splat(0.0)
-        for row in range(seat[2], size, seat[3]):
-            reciprocal = get(factor, plan[starts + row])
-            positive = where((reciprocal > 0.0) & (reciprocal < math.inf), positive + 1.0, positive)
-            negative = where((reciprocal < 0.0) & (reciprocal > -math.inf), negative + 1.0, negative)
+        for first in range(0, size, stretch):
+            stop = min(first + stretch, size)
+            reach = min(stop + TILE, size)  # a tile writes to columns ahead of its first
+            load(plan, factor, seat, views, loaded, reach, kept)
+            loaded = reach
+            eliminate(plan, factor, seat, first, stop)
+            for row in range(first + seat[2], stop, seat[3]):
+                reciprocal = get(factor, plan[starts + row])
+                positive = where((reciprocal > 0.0) & (reciprocal < math.inf), positive + 1.0, positive)
+                negative = where((reciprocal < 0.0) & (reciprocal > -math.inf), negative + 1.0, negative)
         positive, negative = team_sum(scratch, seat, positive), team_sum(scratch, seat, negative)
         if seat[2] == 0:
-            write(inertia, 0, seat, chosen, positive)
-            write(inertia, 1, seat, chosen, negative)
+            write(views[2], 0, seat, chosen, positive)
+            write(views[2], 1, seat, chosen, negative)
 
     return factorise

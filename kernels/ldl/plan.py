@@ -1,7 +1,7 @@
 """The tables of indices that the numeric kernels walk, packed into one array of 32-bit integers.
 
-An instance's storage is the factor by columns, the matrix (its diagonal first), the shifted diagonal and a
-zero. A column of the factor holds 1/d and then L·d, so that finishing it takes only one division.
+An instance's storage is the factor, the matrix (both by columns, each with its diagonal first), the shifted
+diagonal and a zero. A column of the factor holds 1/d and then L·d, so finishing it takes only one division.
 
 A group is a run of columns whose last rows are the same: a supernode, or siblings with one pattern. An update
 subtracts a group's product from up to `TILE` columns of one supernode. It finds rows by their distance from a
@@ -16,19 +16,20 @@ from batchnlp.kernels.ldl.ordering import Elimination, inverse, offsets
 from batchnlp.kernels.ldl.pattern import MOST_INDICES, Pattern
 
 TILE = 4  # the rows and columns of a block of registers
+LOOKAHEAD = 24  # how many rows of `values` ahead to prefetch; the tables are padded by as much
 _SLICE = 8  # the rows of a column that one CUDA thread updates
 _TILED_GROUP = 3  # narrower groups do not repay a tile
 
 # The header: sizes, and then where each table starts.
 SIZE, NNZ, MATRIX_NNZ, LEVELS = range(4)
 ORDER, STARTS, ROWS, ORIGINS = range(4, 8)  # the factor, and the place in storage that each entry starts from
-SOURCE_STARTS, SOURCES = range(8, 10)  # for each entry of the matrix, the rows of `values` that add up to it
-PRODUCT_STARTS, PRODUCTS = range(10, 12)  # by rows of the matrix, off the diagonal: (entry, column)
-ROW_STARTS, ROW_ENTRIES = range(12, 14)  # the same for the factor
-UPDATE_STARTS, UPDATES, DISTANCES = range(14, 17)  # by their first target column
-COLUMN_LEVELS, COLUMNS = range(17, 19)
-SLICE_LEVELS, SLICES = range(19, 21)  # (column, distances above this, distances up to this)
-_HEADER = 21
+MATRIX_STARTS, SOURCE_STARTS, SOURCES = range(8, 11)  # the matrix, and the rows of `values` of each entry
+PRODUCT_STARTS, PRODUCTS = range(11, 13)  # by rows of the matrix, off the diagonal: (entry, column)
+ROW_STARTS, ROW_ENTRIES = range(13, 15)  # the same for the factor
+UPDATE_STARTS, UPDATES, DISTANCES = range(15, 18)  # by their first target column
+COLUMN_LEVELS, COLUMNS = range(18, 20)
+SLICE_LEVELS, SLICES = range(20, 22)  # (column, distances above this, distances up to this)
+_HEADER = 22
 
 # An update: the group's columns, its rows from the first target on, its targets, and its place in DISTANCES.
 FIRST, STOP, TAIL, TARGETS, MAP, UPDATE_WORDS = range(6)
@@ -62,7 +63,7 @@ def make_plan(pattern: Pattern, factor: Elimination, by_levels: bool) -> Plan:
     places = _HEADER + offsets(np.array([len(part) for part in parts]))
     _check_length(places[-1])
     header = [size, nnz, matrix_nnz, len(tables[COLUMN_LEVELS]) - 1, *places[:-1]]
-    packed = np.concatenate([header, *parts], dtype=np.int32, casting="unsafe")
+    packed = np.concatenate([header, *parts, np.zeros(LOOKAHEAD)], dtype=np.int32, casting="unsafe")
     return Plan(packed, size, nnz, matrix_nnz, int(counts @ counts))
 
 
@@ -99,11 +100,11 @@ def _matrix_tables(
     below = np.unique(places[rows != cols])
     count = size + len(below)
 
-    entries = np.full(nnz, count + size)
-    entries[np.r_[diagonal, below]] = np.arange(count)
+    entries = np.full(nnz, count + size)  # fill starts from the zero
+    entries[np.sort(np.r_[diagonal, below])] = np.arange(count)
     origins = nnz + entries
-    origins[diagonal] += count
-    tables = {ORIGINS: origins}
+    origins[diagonal] = nnz + count + np.arange(size)
+    tables = {ORIGINS: origins, MATRIX_STARTS: np.r_[entries[diagonal], count]}
     tables[SOURCE_STARTS], tables[SOURCES] = _grouped(entries[places], count, np.arange(len(places)))
     rows, cols = factor.rows[below], columns[below]
     both = np.tile(entries[below], 2), np.r_[cols, rows]

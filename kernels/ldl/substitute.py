@@ -72,9 +72,10 @@ def _make_residual(team: SimpleNamespace) -> Any:
     ) -> Lanes:
         """Put b − A x in `work`, and return the backward error."""
         starts, products = plan[layout.PRODUCT_STARTS], plan[layout.PRODUCTS]
+        diagonals = plan[layout.MATRIX_STARTS]
         worst = scale = splat(0.0)
         for row in range(seat[2], plan[layout.SIZE], seat[3]):
-            term = get(matrix, row) * get(x, row)
+            term = get(matrix, plan[diagonals + row]) * get(x, row)
             value, magnitude = get(b, row) - term, abs(get(b, row)) + abs(term)
             for link in range(plan[starts + row], plan[starts + row + 1]):
                 term = get(matrix, plan[products + 2 * link]) * get(x, plan[products + 2 * link + 1])
@@ -108,7 +109,7 @@ def make_solve(team: SimpleNamespace) -> Callable[..., None]:
         matrix = part(factor, plan[layout.NNZ])
         if has_values:
             matrix = part(work, size)
-            assemble(plan, values, matrix, seat, running, False)
+            assemble(plan, values, matrix, seat, 0, plan[layout.MATRIX_NNZ], read(active, 0, seat) == 0.0)
         for row in range(seat[2], size, seat[3]):
             value = read(rhs, plan[order + row], seat)
             put(b, row, value)

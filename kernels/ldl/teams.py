@@ -24,7 +24,7 @@ from batchnlp.kernels.ldl.substitute import make_solve
 
 BODIES = {"factorise": make_factorise, "solve": make_solve}
 _THREADED_ENTRIES = 4000  # with fewer stored entries in all blocks, one thread is faster
-_CUDA_THREADS = 512
+CUDA_THREADS = 512
 _CUDA_LANES = 4  # one 32-byte sector
 _CUDA_BLOCKS = 128  # about one for each multiprocessor
 
@@ -104,7 +104,7 @@ class CudaTeams:
         from batchnlp.kernels.cuda.adapter import IS_SIMULATED
 
         self.device = device
-        self.threads = 3 * _CUDA_LANES if IS_SIMULATED else _CUDA_THREADS  # simulated threads are slow
+        self.threads = 3 * _CUDA_LANES if IS_SIMULATED else CUDA_THREADS  # simulated threads are slow
 
     def lanes(self, batch: int) -> int:
         """Full sectors, unless that leaves most of the card without a block."""
@@ -154,12 +154,18 @@ def _make_kernel(ops: SimpleNamespace, name: str, lanes: int) -> Callable[..., N
         if count > 0:
             values[position] = value
 
-    extras = {"wait": wait, "any_lane": any_lane, "load_first": load_first, "store_first": store_first}
-    body = BODIES[name](SimpleNamespace(**vars(ops), **extras, lanes=lanes, is_shared=True))
+    @ops.function
+    def prefetch(values: Any, position: int) -> None:
+        pass  # other warps hide the wait
+
+    memory = {"load_first": load_first, "store_first": store_first, "prefetch": prefetch}
+    team = SimpleNamespace(**vars(ops), **memory, lanes=lanes, is_shared=True, wait=wait, any_lane=any_lane)
+    body = BODIES[name](team)
 
     def kernel(  # type: ignore[no-untyped-def]
         plan, storage, stored, space, room, batch, active,
-        a, a_row, a_column, b, b_row, b_column, c, c_row, c_column, d, d_row, d_column, steps, has_values, tol,
+        a, a_row, a_column, b, b_row, b_column, c, c_row, c_column, d, d_row, d_column,
+        steps, has_values, tol,
     ):  # fmt: skip
         block, lane = cuda.blockIdx.x, cuda.threadIdx.x
         column = block * lanes + lane
