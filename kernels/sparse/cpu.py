@@ -9,7 +9,7 @@ import numpy as np
 from batchnlp.kernels.cpu.native import lane_count, native, vector_bytes
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.cpu.threads import run_tasks
-from batchnlp.kernels.device import CACHE_LINE, aligned_empty
+from batchnlp.kernels.device import CACHE_LINE, address_of, aligned_empty
 from batchnlp.kernels.sparse.adjacency import Csr, entry_rows
 from batchnlp.kernels.sparse.cpu_kernels import JOB_WORDS, MOST_AHEAD, Panel, make_product, make_sampler
 from batchnlp.kernels.sparse.segments import Pass, copying_pass, miss_rate, plan_passes, row_order
@@ -20,7 +20,8 @@ _THREAD_WORK = 6000  # the vector multiply-adds that repay one more thread
 _TASKS_PER_THREAD = 8
 _CACHED_BYTES = 1 << 20  # an X this small stays in a core's own cache
 _STREAMED_BYTES = 12 << 20
-_PACKED_REUSE = 8  # reads of each row of X that repay an aligned copy
+_PREFETCHED_MISSES = 0.1  # of all entries
+_PACKED_MISSES = 6  # of each row of X; that many repay an aligned copy
 _REMEMBERED_LAYOUTS = 64
 
 _pack_job = struct.Struct(f"{JOB_WORDS}qd").pack
@@ -44,9 +45,10 @@ class CpuProducts:
     def __init__(self, csr: Csr, dtype: np.dtype) -> None:
         self.csr, self.dtype = csr, dtype
         order = row_order(csr)
-        self.is_scattered = miss_rate(csr) > 0.2
+        misses = miss_rate(csr)
+        self.is_scattered = misses > _PREFETCHED_MISSES
         passes = plan_passes(csr, order, _LONGEST_SEGMENT)
-        self.may_pack = self.is_scattered and csr.nnz >= _PACKED_REUSE * csr.shape[1]
+        self.may_pack = misses * csr.nnz > _PACKED_MISSES * csr.shape[1]
         passes.insert(0, copying_pass(csr.shape[1] if self.may_pack else 0))
         self.passes = [each._replace(columns=np.pad(each.columns, (0, MOST_AHEAD))) for each in passes]
         self.entries = [each.entries for each in passes]
@@ -64,7 +66,7 @@ class CpuProducts:
         for step in steps:
             if step.partials:
                 kept.append(aligned_empty(step.partials, self.dtype))
-                partials = kept[-1].ctypes.data
+                partials = address_of(kept[-1])
             job = _pack_job(step.layout, values[step.number], source, partials, x, result, shift)
             run_tasks(step.task, job, step.tasks, step.threads)
             source = partials

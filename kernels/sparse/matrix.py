@@ -1,6 +1,7 @@
 """`SparseMatrix`: a matrix that is planned once for many products."""
 
 import functools
+import weakref
 from typing import Any, Protocol
 
 import numpy as np
@@ -90,6 +91,7 @@ class SparseMatrix:
     def _hold(self, pattern: _Pattern, values: Array) -> None:
         self._pattern, self.products = pattern, pattern.products
         self._transpose: SparseMatrix | None = None
+        self._original: weakref.ref[SparseMatrix] | None = None  # weak, so that no cycle delays freeing
         self.shape: tuple[int, int] = pattern.csr.shape
         self.nnz: int = pattern.csr.nnz
         padded = self.memory.xp.concatenate([values, pattern.constants])
@@ -116,10 +118,13 @@ class SparseMatrix:
     @property
     def T(self) -> "SparseMatrix":
         """The transpose, which is planned on first use and kept."""
+        if self._original and (original := self._original()):
+            return original
         if self._transpose is None:
             with self.memory.scope():
                 pattern, entries = self._pattern.transpose
                 self._transpose = self._holding(pattern, self.values.take(entries))
+            self._transpose._original = weakref.ref(self)
         return self._transpose
 
     def with_values(self, values: Any) -> "SparseMatrix":

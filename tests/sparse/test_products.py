@@ -60,7 +60,7 @@ def test_products_of_a_rectangular_matrix(device, dtype, monkeypatch):
     other = S.with_values(np.arange(S.nnz))
     assert other.tocsr().data.tolist() == list(range(S.nnz))
     close(spmm(other.T, G), other.tocsr().T @ G)
-    close(spmm(S.T.T, X), A @ X)
+    assert S.T.T is S
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 2), (3, 0, 2), (3, 3, 0), (3, 3, 2)])
@@ -78,6 +78,7 @@ def test_empty_operands(device, shape):
 def test_widths_and_alignments(dtype, width, is_large, monkeypatch):
     """What large arrays get is forced on small ones: prefetching, packing and streaming."""
     if is_large:
+        monkeypatch.setattr("batchnlp.kernels.sparse.cpu._PACKED_MISSES", 0)
         monkeypatch.setattr("batchnlp.kernels.sparse.cpu._CACHED_BYTES", 0)
         monkeypatch.setattr("batchnlp.kernels.sparse.cpu._STREAMED_BYTES", 0)
         monkeypatch.setattr("batchnlp.kernels.sparse.cpu._LONGEST_SEGMENT", 50)
