@@ -87,6 +87,10 @@ SOFTPLUS = [
     lambda x: -bn.log(1 - bn.sigmoid(x)),
     lambda x: bn.logsumexp(bn.concatenate([x, [0.0]])),
     lambda x: bn.log(bn.cosh(x / 2)) + x / 2 + LOG2,
+    lambda x: bn.log10(1 + np.e**x) * np.log(10),
+    lambda x: -bn.log1p(-bn.sigmoid(x)),
+    lambda x: x + bn.log1p(bn.exp(-abs(x))) + bn.relu(-x),
+    lambda x: -(-bn.where(x >= 0, x, 0) - bn.log1p(bn.exp(-abs(x)))),
 ]
 
 
@@ -148,10 +152,39 @@ def test_log_sum_exp(formula, level, device):
         (lambda x: bn.sum(x * x) ** 1.25, 0),
         (lambda x: bn.sqrt(bn.mean(x**2)) ** 4, 0),
         (bn.norm, 0),
+        (lambda x: (bn.norm(x) / 0.1) ** 2, 200),
+        (lambda x: 0.5 * bn.norm(x) * bn.norm(x), 1),
+        (lambda x: (3 * abs(x)) ** 2, 18),
+        (lambda x: bn.norm(x[:, None], axis=1)[::-1] ** 2, 2),
+        (lambda x: bn.sqrt(x @ (3 * np.eye(2)) @ x) ** 2, 6),
     ],
 )
 def test_powers_of_norms_at_zero(formula, curvature, device):
     check(formula, np.zeros((2, 1)), device, [0], [0, 0], curvature * np.eye(2))
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        (lambda x, p: bn.relu(x) + bn.log1p(bn.exp(-p * abs(x))) / p, ([0, LOG2 / 3, 800], [0, 0.5, 1], [0, 0.75, 0])),
+        (lambda x, p: bn.log(1 + p * bn.exp(x)), ([0, 2 * LOG2, 800 + np.log(3)], [0, 0.75, 1], [0, 3 / 16, 0])),
+        (lambda x, p: bn.log(bn.sum(p * bn.exp(x[[0] * 40])) / 1) - np.log(120), ([-800, 0, 800], [1] * 3, [0] * 3)),
+        (lambda x, p: 1 / (1 + p * bn.exp(-x)), ([0, 0.25, 1], [0, 3 / 16, 0], [0, 3 / 32, 0])),
+        (lambda x, p: (1 + bn.exp(-x)) ** -2, ([0, 0.25, 1], [0, 0.25, 0], [0, 0.125, 0])),
+        (lambda x, p: 1 / bn.cosh(x) ** 2, ([0, 1, 0], [0, 0, 0], [0, -2, 0])),
+    ],
+)  # fmt: skip
+def test_exponentials_with_scales_weights_and_powers(formula, expected, device):
+    results = derivatives(formula, [-800, 0, 800], device, theta=3.0)
+    np.testing.assert_allclose(results, expected, rtol=1e-12, atol=1e-12)
+
+
+def test_a_weight_of_either_sign_keeps_its_value_and_its_nan(device):
+    x = np.array([-3, -0.8, 0.5, 40])
+    with np.errstate(invalid="ignore"):
+        wanted = np.log(1 - 2 * np.exp(x)) + 1 / (np.exp(x) - 2)
+    ours = derivatives(lambda x, p: bn.log(1 + p * bn.exp(x)) + 1 / (bn.exp(x) + p), x, device, theta=-2.0)
+    np.testing.assert_allclose(ours[0], wanted, rtol=1e-13)
 
 
 def test_the_values_chosen_at_kinks(device):
