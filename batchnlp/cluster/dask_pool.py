@@ -18,6 +18,8 @@ from batchnlp.kernels.cpu.thread_count import get_num_threads, set_num_threads
 
 TASKS_PER_THREAD = 3  # one running, one waiting behind it, and one whose result is on its way
 _LOOPBACK = "127.0.0.1"
+# A terminal sends Ctrl-C to the workers too, but it is the caller who closes them.
+_IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 _RECOUNT_SECONDS = 2.0
 
 _unpickling = threading.Lock()
@@ -91,6 +93,7 @@ def _local_cluster(workers: int) -> LocalCluster:
         dashboard_address=f"{_LOOPBACK}:0",  # without a dashboard there is still a health page
         scheduler_kwargs={"dashboard": False},
         memory_limit=0,  # Dask cannot spill a solver's memory, and would pause the worker for good
+        preload=[_IGNORE_CTRL_C],
         silence_logs=logging.CRITICAL,
     )
 

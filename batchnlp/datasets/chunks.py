@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-import batchnlp as bn
 from batchnlp.datasets.layout import FileLayout
 from batchnlp.datasets.sampling import Chunk, Sampling
 from batchnlp.datasets.writing import EVALUATED
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.modelling.model import Model
+from batchnlp.solver import Sensitivity, solve
 
 METHODS = (
     "objective_gradient",
@@ -72,7 +72,8 @@ class ChunkJob:
     ) -> None:
         self._model, self._device = model, device
         self._sampling, self._record, self._solver = sampling, record, solver
-        self._methods = [name for name in METHODS if name in (record.names or ())]
+        self._names = set(record.names or ())
+        self._methods = [name for name in METHODS if name in self._names]
 
     def __call__(self, chunk: Chunk) -> np.ndarray:
         bm = self._batch_model()
@@ -85,7 +86,7 @@ class ChunkJob:
         columns["seconds"] = np.full(count, (time.perf_counter() - began) / count)
         records = np.zeros(count, self._record)
         with np.errstate(over="ignore"):  # a diverged iterate may not fit float32
-            for name in columns.keys() & set(self._record.names or ()):
+            for name in columns.keys() & self._names:
                 records[name] = np.moveaxis(columns[name], -1, 0)
         return records
 
@@ -97,13 +98,20 @@ class ChunkJob:
             return self._model
 
     def _solved(self, bm: BatchModel, theta: np.ndarray) -> dict[str, np.ndarray]:
-        solution = bn.solve(bm, theta, **(self._solver or {}))
+        solution = solve(bm, theta, **(self._solver or {}))
         labels = {int(status): status.name.lower() for status in solution.counts()}
         columns = {name: getattr(solution, name) for name in ("x", "y", "z_lower", "z_upper", "iterations")}
         columns["objective"] = np.where(solution.solved, solution.objective, np.nan)
         columns["status"] = np.array([labels[code] for code in solution.status.tolist()])
-        if "z" in (self._record.names or ()):
+        if "z" in self._names:
             columns["z"] = solution.z_lower - solution.z_upper
+        sensitivity = Sensitivity(bm, solution)
+        if "objective_sensitivity" in self._names:
+            columns["objective_sensitivity"] = sensitivity.objective_gradient()
+        if "solution_sensitivity" in self._names:
+            columns["solution_sensitivity"] = np.stack(
+                [sensitivity.jprod(v) for v in np.eye(bm.npar)], axis=1
+            )
         return columns | bm.evaluate(solution.x, theta, outputs=self._methods)
 
     def _evaluated(self, bm: BatchModel, theta: np.ndarray, uniforms: np.ndarray) -> dict[str, np.ndarray]:

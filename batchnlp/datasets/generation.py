@@ -34,9 +34,9 @@ from batchnlp.scorecard.display import progress_bar
 from batchnlp.scorecard.report import as_json_values
 
 # A chunk ends with its stragglers running alone, so it must be many times as wide as the solver's lanes.
-_SAMPLES_PER_THREAD = 512
+_BYTES_PER_THREAD, _SAMPLES_PER_THREAD = 2**24, (128, 8192)
 _GPU_THREADS = 32
-_MOST_CHUNK_BYTES = 2**27
+_MOST_CHUNK_BYTES = 2**29
 
 
 def generate_dataset(
@@ -131,7 +131,8 @@ def _placed(model: Model | BatchModel, device: str | None) -> tuple[Model, Model
 
 def _chunk_size(plan: Plan, pool: Pool, device: str) -> int:
     threads = pool.threads_per_call if device == "cpu" else _GPU_THREADS
-    size = max(1, min(threads * _SAMPLES_PER_THREAD, _MOST_CHUNK_BYTES // plan.record.itemsize))
+    each = int(np.clip(_BYTES_PER_THREAD // plan.record.itemsize, *_SAMPLES_PER_THREAD))
+    size = max(1, min(threads * each, _MOST_CHUNK_BYTES // plan.record.itemsize))
     # Equal chunks, in a number that keeps all workers busy to the end.
     samples, width = plan.recipe["samples"], pool.width
     return math.ceil(samples / (math.ceil(samples / (size * width)) * width))

@@ -1,0 +1,134 @@
+import os
+import signal
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import batchnlp as bn
+from batchnlp.cluster import open_pool
+from batchnlp.problems import load
+from batchnlp.scorecard import scoring
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def client():
+    settings = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+    }
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def witness():
+    class Witness:  # local, so that it is pickled by value
+        def __reduce__(self):
+            return type(self), ()
+
+        def __init__(self):
+            self.copy = uuid.uuid4()
+
+        def __call__(self, item):
+            return item, os.getpid(), self.copy
+
+    return Witness()
+
+
+def test_without_options_the_job_runs_here_and_needs_no_dask():
+    script = (
+        "import sys; sys.modules['distributed'] = None\n"
+        "from batchnlp.cluster import open_pool\n"
+        "with open_pool(abs) as pool: assert list(pool.map([-1, 2])) == [1, 2]\n"
+        "open_pool(abs, workers=2)"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "pip install 'batchnlp[distributed]'" in result.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"workers": 2, "client": object()}, "only one of workers and client"),
+        ({"workers": 0}, "from 1 to"),
+        ({"workers": 1.5}, "from 1 to"),
+        ({"scheduler": " "}, "must be an address"),
+        ({"client": "local"}, "distributed.Client"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises((ValueError, TypeError), match=message), open_pool(abs, **options):
+        pass
+
+
+def test_results_are_ordered_work_is_bounded_and_each_worker_unpickles_once(client):
+    taken, results = [], []
+
+    def items():
+        for item in range(60):
+            taken.append(item)
+            assert len(taken) - len(results) <= 6
+            yield (len, str(item))  # Dask would take this for a task
+
+    with open_pool(witness(), scheduler=client.scheduler.address) as pool:
+        results.extend(pool.map(items()))
+    assert [item for item, _, _ in results] == [(len, str(item)) for item in range(60)]
+    assert len({pid for _, pid, _ in results}) == len({copy for _, _, copy in results}) == 2
+    left = client.run(lambda dask_worker: [name for name in dask_worker.plugins if "batchnlp" in name])
+    assert not any(left.values())
+
+
+def test_a_job_s_error_reaches_the_caller(client):
+    with open_pool(int, client=client) as pool, pytest.raises(ValueError, match="invalid literal"):
+        list(pool.map(["1", "x"]))
+
+
+def test_scoring_on_a_cluster_equals_scoring_here(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(scoring, "_MOST_COLUMNS", 32)
+    bm = bn.BatchModel(load("ac-opf:5"))
+    here = bn.score(bm, batch=500, out=tmp_path / "here.npz")
+    there = bn.score(bm, batch=500, out=tmp_path / "there.npz", client=client)
+    assert there.objective.mean == pytest.approx(here.objective.mean)
+    assert there.constraints["kcl_p"].worst_instance == here.constraints["kcl_p"].worst_instance
+    for name, values in np.load(tmp_path / "here.npz").items():
+        np.testing.assert_allclose(np.load(tmp_path / "there.npz")[name], values, atol=1e-10)
+
+
+def test_a_dataset_survives_a_killed_worker(client, tmp_path):
+    parent, marker = os.getpid(), tmp_path / "killed"
+
+    def sample(rng):
+        scale = rng.uniform(0.8, 1)
+        if os.getpid() != parent and scale > 0.998 and not Path(marker).exists():
+            Path(marker).touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return {"pd": scale * defaults}
+
+    model = load("ac-opf:5")
+    defaults = bn.BatchModel(model).theta[model.parameters["pd"]]
+    options = {"sampler": sample, "layout": "blocks"}
+    bn.generate_dataset(model, tmp_path / "here", 600, **options)
+    bn.generate_dataset(model, tmp_path / "there", 600, chunk=25, client=client, **options)
+    assert marker.exists()
+    for split in ("train", "test"):
+        here, there = (bn.load_dataset(tmp_path / name, split) for name in ("here", "there"))
+        np.testing.assert_array_equal(there.theta, here.theta)
+        np.testing.assert_allclose(there.x, here.x, atol=1e-7)
+
+
+def test_local_workers_listen_on_loopback_only_and_end_with_the_pool():
+    psutil = pytest.importorskip("psutil")
+    with open_pool(witness(), workers=1) as pool:
+        ((_, pid, _),) = pool.map([0])
+        sockets = [socket for p in (os.getpid(), pid) for socket in psutil.Process(p).net_connections()]
+        assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}
+    assert not psutil.pid_exists(pid)
