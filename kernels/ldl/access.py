@@ -1,16 +1,15 @@
-"""How the numeric bodies reach their block of storage and the caller's arrays.
-
-A block is `(pointer, offset)`, with the lanes of each entry adjacent. A view of a caller's array is
-`(pointer, row stride, column stride)`, where the column stride is 1, or 0 if one column serves all.
-A seat is `(first column, columns that exist, worker, workers)`; the workers of a team share one block.
-"""
+"""How the numeric bodies reach their block of storage and the caller's arrays."""
 
 from types import SimpleNamespace
 from typing import Any
 
 from batchnlp.kernels.ldl.plan import LOOKAHEAD, SOURCE_STARTS, SOURCES
 
-Block = View = Seat = Lanes = Pointer = Any
+Pointer = Any
+Lanes = Any  # one number of each instance in a block: a vector on the CPU, and a thread's own on CUDA
+Block = tuple[Pointer, int]  # with an offset; the lanes of each entry are adjacent
+View = tuple[Pointer, int, int]  # a caller's array, its row stride, and 1, or 0 if one column serves all
+Seat = tuple[int, int, int, int]  # the first column, the columns left, this worker, and the block's workers
 
 
 def make_access(team: SimpleNamespace) -> SimpleNamespace:

@@ -70,7 +70,8 @@ class SparseLDL:
             raise ValueError("out must be a factor that this SparseLDL returned")
         device = self._device
         with device.scope():
-            array = checked_columns(device, values, self._entries, out and out.batch, "values")
+            batch = None if out is None else out.batch
+            array = checked_columns(device, values, self._entries, batch, "values")
             factor = out or Factor(self, array.shape[1:], device.is_resident(values))
             shift = self._no_shift if shift is None else shift
             shift = checked_columns(device, shift, self.size, factor.batch, "shift")
@@ -134,9 +135,9 @@ class Factor:
         ldl, device = self._ldl, self._ldl._device
         with device.scope():
             b = checked_columns(device, rhs, ldl.size, self.batch, "rhs")
-            matrix = (
-                b if values is None else checked_columns(device, values, ldl._entries, self.batch, "values")
-            )
+            matrix = b  # stands in for the view that is not read
+            if values is not None:
+                matrix = checked_columns(device, values, ldl._entries, self.batch, "values")
             shape = b.shape[1:] or self._shape
             x = self._output(out, (ldl.size, *shape), is_partial=active is not None)
             errors = device.xp.zeros((1, self.batch))

@@ -97,11 +97,13 @@ def _matrix_tables(
     pivots = inverse(factor.order)
     rows, cols = pivots[pattern.rows], pivots[pattern.cols]
     places = np.searchsorted(keys, np.minimum(rows, cols) * size + np.maximum(rows, cols))
-    below = np.unique(places[rows != cols])
+    is_given = np.zeros(nnz, bool)
+    is_given[places] = is_given[diagonal] = True
+    below = np.flatnonzero(is_given & (factor.rows != columns))
     count = size + len(below)
 
     entries = np.full(nnz, count + size)  # fill starts from the zero
-    entries[np.sort(np.r_[diagonal, below])] = np.arange(count)
+    entries[is_given] = np.arange(count)
     origins = nnz + entries
     origins[diagonal] = nnz + count + np.arange(size)
     tables = {ORIGINS: origins, MATRIX_STARTS: np.r_[entries[diagonal], count]}
