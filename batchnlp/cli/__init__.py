@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from batchnlp.cli import check, dataset, evaluate, info, train
+from batchnlp.cli import check, dataset, evaluate, info, solve, train
 
 app = typer.Typer(
     help="Evaluate and score batches of nonlinear programs.",
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command("info")(info.run)
 app.command("eval")(evaluate.run)
 app.command("check")(check.run)
+app.command("solve")(solve.run)
 app.command("dataset")(dataset.run)
 app.command("train")(train.run)
 

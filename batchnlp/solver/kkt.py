@@ -47,7 +47,7 @@ class KktSystem:
     def factor(self, mask: Mask, pivoting: Mask | bool = False) -> tuple[Mask, Mask]:
         """Factorise the lanes of `mask`, those of `pivoting` one by one and with pivoting.
 
-        Returns where the Hessian is positive definite along the constraints, and where the matrix is singular.
+        Returns two masks: the Hessian is positive definite along the constraints; the matrix is singular.
         """
         pattern = self._pattern
         self._is_pivoted = np.where(mask, pivoting, self._is_pivoted)

@@ -28,7 +28,7 @@ class _Row:
 
 
 class Scalars:
-    """Names for the rows of a block: NumPy's with a column for each lane, or inside a formula an expression."""
+    """Names for the rows of a block: an array with a column for each lane, or a formula's argument."""
 
     def __init__(self, block: Any) -> None:
         self.block = block

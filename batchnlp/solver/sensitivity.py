@@ -59,7 +59,7 @@ class Sensitivity:
 
 
 class _Optimum:
-    """Solved instances on the device. Each bound is a spring, as stiff as its multiplier over its distance."""
+    """Solved instances. Each bound is a spring, as stiff as its multiplier over its distance."""
 
     def __init__(
         self,

@@ -38,11 +38,11 @@ _MESSAGES = {
     "if the constraints are not convex, try another x0.",
     Status.UNBOUNDED: "The iterates grow without limit. Bound the variables, or check the objective's sign.",
     Status.ITERATION_LIMIT: "The iteration limit was reached. Raise max_iter, or give a better x0.",
-    Status.TIME_LIMIT: "The time limit was reached. Raise time_limit, or continue with x0 set to this solution.",
-    Status.STALLED: "No step makes progress. Check that the model is smooth and well scaled, or try another x0 "
-    "or fallback='ipopt'.",
-    Status.INVALID_NUMBER: "A bound, a value or a derivative is not a number at x. Check θ, and keep x inside "
-    "the functions' domains with bounds or another x0.",
+    Status.TIME_LIMIT: "The time limit was reached. Raise time_limit, or continue from this solution.",
+    Status.STALLED: "No step makes progress. Check that the model is smooth and well scaled, or try "
+    "another x0 or fallback='ipopt'.",
+    Status.INVALID_NUMBER: "A bound, a value or a derivative is not a number at x. Check θ, and keep x "
+    "inside the functions' domains with bounds or another x0.",
 }
 
 
@@ -94,7 +94,7 @@ class Solution:
         return {Status(code): int(count) for code, count in zip(codes, counts, strict=True)}
 
     def select(self, columns: Any) -> "Solution":
-        """The instances that a slice, a mask or an array of indices picks. An integer drops the batch axis."""
+        """The instances that a slice, a mask or an array of indices picks. An integer drops the axis."""
         if not np.ndim(self.status):
             raise IndexError("this Solution has no batch axis to select from")
         picked = {field.name: getattr(self, field.name)[..., columns][()] for field in fields(self)}

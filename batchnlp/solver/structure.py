@@ -21,7 +21,7 @@ _CHUNK_ENTRIES = 1 << 20
 
 
 class Structure:
-    """The formulations and the symbolic factorisation. It does not refer to the model, and threads share it."""
+    """The formulations and the symbolic factorisation. Threads share it, and it holds no model."""
 
     def __init__(self, bm: BatchModel, has_slack: Mask) -> None:
         self.has_slack = has_slack
@@ -46,7 +46,7 @@ _lock = threading.Lock()
 
 
 def structure_for(bm: BatchModel, theta: Array) -> Structure:
-    """A structure that serves every column of `theta`. A row that has always been an equality has no slack."""
+    """A structure that serves every column of `theta`. A row that was always an equality has no slack."""
     device, has_slack = open_device(bm.device), np.zeros(bm.ncon, bool)
     for chunk in chunks(theta.shape[1], _CHUNK_ENTRIES // (bm.nvar + bm.ncon + 1) + 1):
         lower, upper = bm.bounds(device.xp.asarray(theta[:, chunk]))[2:]

@@ -1,0 +1,159 @@
+"""`batchnlp solve`."""
+
+from __future__ import annotations
+
+import time
+from contextlib import ExitStack
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Exit, Option
+
+from batchnlp.cli import arguments
+
+if TYPE_CHECKING:
+    from batchnlp import BatchModel, Solution
+
+UNSOLVED_EXIT = 3
+_LISTED = 10
+_WRITTEN = (
+    *("x", "y", "z_lower", "z_upper", "theta", "objective", "status", "solved", "iterations"),
+    *("primal_residual", "dual_residual", "complementarity"),
+)
+
+
+class Fallback(StrEnum):
+    """A solver for what is left unsolved."""
+
+    ipopt = "ipopt"
+
+
+def run(
+    problem: arguments.Problem,
+    theta: arguments.Parameters = None,
+    x: Annotated[
+        str | None, Option("--x", "--x0", metavar="FILE", help="Start points. Without it, the model's.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the solutions: .npz, .h5 or .csv.")
+    ] = None,
+    tol: Annotated[float, Option(metavar="T", help="The tolerance of the optimality conditions.")] = 1e-6,
+    max_iter: Annotated[int, Option(min=0, metavar="N", help="The iteration limit of each instance.")] = 300,
+    time_limit: Annotated[
+        float | None, Option(min=0, metavar="SECONDS", help="The time limit of the whole batch.")
+    ] = None,
+    fallback: Annotated[
+        Fallback | None, Option(case_sensitive=False, help="Hand unsolved instances to this solver.")
+    ] = None,
+    option: arguments.Options = None,
+    device: arguments.Device = "cpu",
+    as_json: arguments.AsJson = False,
+) -> None:
+    """Solve the problem for each row of --theta, or once for its defaults.
+
+    The exit status is 3 if any instance is left unsolved.
+    """
+    import numpy as np
+
+    from batchnlp import solve
+    from batchnlp.cli.terminal import show, show_json
+    from batchnlp.scorecard.inputs import open_inputs
+    from batchnlp.scorecard.scoring import _refuse_overwriting
+    from batchnlp.tables import open_writer
+
+    bm = arguments.build(problem, option, device)
+    with ExitStack() as stack:
+        inputs = open_inputs(stack, bm, x, theta)
+        if out:
+            _refuse_overwriting(out, {"x": x, "theta": theta})
+            append = stack.enter_context(open_writer(out, _fields(bm, inputs.count)))
+        starts = (
+            inputs.x.read(0, inputs.count).T if x else np.broadcast_to(bm.start, (inputs.count, bm.nvar)).T
+        )
+        parameters = inputs.theta.read(0, inputs.count).T if inputs.theta else None
+        began = time.perf_counter()
+        solution = solve(
+            bm, parameters, starts, tol, max_iter, time_limit=time_limit, fallback=fallback, progress=True
+        )
+        seconds = time.perf_counter() - began
+        if out:
+            append({name: getattr(solution, name).T for name in _WRITTEN})
+
+    notes = [*(inputs.x.notes if x else []), *(inputs.theta.notes if inputs.theta else [])]
+    summary = {"problem": problem, "tol": tol, **_summary(solution), "seconds": seconds}
+    summary["notes"] = notes + ([f"Wrote the solutions to {out}."] if out else [])
+    if as_json:
+        show_json(summary)
+    else:
+        show(*_lines(bm, summary))
+    if not solution.solved.all():
+        raise Exit(UNSOLVED_EXIT)
+
+
+def _fields(bm: BatchModel, count: int) -> dict[str, Any]:
+    import numpy as np
+
+    from batchnlp.tables import Field
+
+    model = bm.model
+    vectors = dict.fromkeys(("x", "z_lower", "z_upper"), (bm.nvar, model.variables))
+    vectors |= {"y": (bm.ncon, model.constraints), "theta": (bm.npar, model.parameters)}
+    kinds = {"status": np.int8, "solved": np.bool_, "iterations": np.int64}
+    return {
+        name: Field((count, vectors[name][0]), np.dtype(float), vectors[name][1])
+        if name in vectors
+        else Field((count,), np.dtype(kinds.get(name, float)))
+        for name in _WRITTEN
+    }
+
+
+def _summary(solution: Solution) -> dict[str, Any]:
+    def spread(values: Any) -> dict[str, float] | None:
+        return (
+            {name: float(getattr(values, name)()) for name in ("min", "mean", "max")} if values.size else None
+        )
+
+    solved = solution.solved
+    return {
+        "instances": solved.size,
+        "solved": int(solved.sum()),
+        "used_fallback": int(solution.used_fallback.sum()),
+        "objective": spread(solution.objective[solved]),
+        "iterations": spread(solution.iterations),
+        "unsolved": {
+            status.label: {
+                "count": count,
+                "first_instances": (solution.status == status).nonzero()[0][:_LISTED].tolist(),
+                "message": status.message,
+            }
+            for status, count in solution.counts().items()
+            if status is not status.SOLVED
+        },
+    }
+
+
+def _lines(bm: BatchModel, summary: dict[str, Any]) -> list[str]:
+    from batchnlp.scorecard.display import printable, sizes
+
+    def spread(values: dict[str, float] | None, digits: str) -> str:
+        if values is None:
+            return "none"
+        if values["min"] == values["max"]:
+            return f"{values['min']:{digits}}"
+        return ", ".join(f"{name} {value:{digits}}" for name, value in values.items())
+
+    helped = f", {summary['used_fallback']:,} of them by Ipopt" if summary["used_fallback"] else ""
+    rows = {
+        "Problem": printable(summary["problem"]),
+        "Size": sizes(bm.nvar, bm.ncon, bm.npar),
+        "Solved": f"{summary['solved']:,} of {summary['instances']:,} to {summary['tol']:g}{helped}",
+        "Objective": spread(summary["objective"], ".9g"),
+        "Iterations": spread(summary["iterations"], ".4g"),
+        "Time": f"{summary['seconds']:.3g} s, with compiling",
+    }
+    lines = [f"{name:<12}{text}" for name, text in rows.items()]
+    for label, entry in summary["unsolved"].items():
+        listed = ", ".join(map(str, entry["first_instances"])) + ", ..." * (entry["count"] > _LISTED)
+        lines.append(f"\n{entry['count']:,} {label} (instances {listed}). {entry['message']}")
+    return lines + [printable(note) for note in summary["notes"]]
