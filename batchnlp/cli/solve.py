@@ -48,6 +48,8 @@ def run(
     ] = None,
     option: arguments.Options = None,
     device: arguments.Device = "cpu",
+    workers: arguments.Workers = None,
+    scheduler: arguments.Scheduler = None,
     as_json: arguments.AsJson = False,
 ) -> None:
     """Solve the problem for each row of --theta, or once for its defaults.
@@ -56,8 +58,8 @@ def run(
     """
     import numpy as np
 
-    from batchnlp import solve
     from batchnlp.cli.terminal import show, show_json
+    from batchnlp.cluster.solving import solve
     from batchnlp.scorecard.inputs import open_inputs
     from batchnlp.scorecard.scoring import _refuse_overwriting
     from batchnlp.tables import open_writer
@@ -74,7 +76,16 @@ def run(
         parameters = inputs.theta.read(0, inputs.count).T if inputs.theta else None
         began = time.perf_counter()
         solution = solve(
-            bm, parameters, starts, tol, max_iter, time_limit=time_limit, fallback=fallback, progress=True
+            bm,
+            parameters,
+            starts,
+            tol,
+            max_iter,
+            time_limit=time_limit,
+            fallback=fallback,
+            workers=workers,
+            scheduler=scheduler,
+            progress=True,
         )
         seconds = time.perf_counter() - began
         if out:

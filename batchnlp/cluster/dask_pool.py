@@ -85,7 +85,8 @@ def _result(future: Future) -> Any:
         ) from error
 
 
-def _local_cluster(workers: int) -> LocalCluster:
+def local_cluster(workers: int) -> LocalCluster:
+    """Worker processes on this machine, with one Dask thread each, that only it can reach."""
     return LocalCluster(
         n_workers=int(workers),
         threads_per_worker=1,
@@ -110,7 +111,7 @@ def open_dask_pool(
     plugin, name = _InstalledJob(job, threads), f"batchnlp-{uuid.uuid4().hex}"
     with ExitStack() as stack:
         if client is None:
-            address = stack.enter_context(_local_cluster(workers)) if workers else scheduler
+            address = stack.enter_context(local_cluster(workers)) if workers else scheduler
             client = stack.enter_context(Client(address, set_as_default=False))
         client.register_plugin(plugin, name=name)
         if not workers:

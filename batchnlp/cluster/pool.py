@@ -1,5 +1,6 @@
 """The pool that a job runs in, chosen by `workers`, `scheduler` or `client`."""
 
+import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -8,6 +9,10 @@ from typing import Any, Protocol
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 
 MOST_LOCAL_WORKERS = 1024
+# A chunk ends with its stragglers running alone, so it must be many times as wide as the solver's lanes.
+_BYTES_PER_THREAD, _FEWEST_PER_THREAD, _MOST_PER_THREAD = 2**24, 128, 8192
+_THREADS_OF_A_GPU = 32
+_MOST_CHUNK_BYTES = 2**29
 
 
 class Pool(Protocol):
@@ -31,6 +36,15 @@ class _InProcess:
 
     def map(self, items: Iterable[Any]) -> Iterator[Any]:
         return map(self._job, items)
+
+
+def chunk_size(pool: Pool, count: int, instance_bytes: int, device: str) -> int:
+    """How many of `count` instances to solve in each call, if each has a result of so many bytes."""
+    threads = pool.threads_per_call if device == "cpu" else _THREADS_OF_A_GPU
+    each = min(max(_BYTES_PER_THREAD // instance_bytes, _FEWEST_PER_THREAD), _MOST_PER_THREAD)
+    size, width = max(1, min(threads * each, _MOST_CHUNK_BYTES // instance_bytes)), pool.width
+    # Equal chunks, in a number that keeps all workers busy to the end.
+    return math.ceil(count / (math.ceil(count / (size * width)) * width))
 
 
 def check_choice(workers: int | None, scheduler: str | None, client: Any) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from batchnlp.cluster import Pool, open_pool
+from batchnlp.cluster.pool import chunk_size
 from batchnlp.datasets.chunks import ChunkJob
 from batchnlp.datasets.folder import (
     MANIFEST,
@@ -32,11 +33,6 @@ from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.modelling.model import Model
 from batchnlp.scorecard.display import progress_bar
 from batchnlp.scorecard.report import as_json_values
-
-# A chunk ends with its stragglers running alone, so it must be many times as wide as the solver's lanes.
-_BYTES_PER_THREAD, _SAMPLES_PER_THREAD = 2**24, (128, 8192)
-_GPU_THREADS = 32
-_MOST_CHUNK_BYTES = 2**29
 
 
 def generate_dataset(
@@ -112,7 +108,7 @@ def generate_dataset(
             journal = Journal(folder, plan.recipe, plan.record)
             resumed = journal.done
             with pool as running, progress_bar(progress) as bar:
-                size = chunk or _chunk_size(plan, running, device)
+                size = chunk or chunk_size(running, plan.recipe["samples"], plan.record.itemsize, device)
                 _fill(folder, journal, plan, running, size, bar)
                 manifest = _finish(folder, journal, plan, running, bar)
     remove_journal(folder)
@@ -127,15 +123,6 @@ def _placed(model: Model | BatchModel, device: str | None) -> tuple[Model, Model
     if not isinstance(model, Model):
         raise TypeError(f"a dataset needs a Model or a BatchModel, got {type(model).__name__}")
     return model, model, device or "cpu"
-
-
-def _chunk_size(plan: Plan, pool: Pool, device: str) -> int:
-    threads = pool.threads_per_call if device == "cpu" else _GPU_THREADS
-    each = int(np.clip(_BYTES_PER_THREAD // plan.record.itemsize, *_SAMPLES_PER_THREAD))
-    size = max(1, min(threads * each, _MOST_CHUNK_BYTES // plan.record.itemsize))
-    # Equal chunks, in a number that keeps all workers busy to the end.
-    samples, width = plan.recipe["samples"], pool.width
-    return math.ceil(samples / (math.ceil(samples / (size * width)) * width))
 
 
 @contextmanager

@@ -1,0 +1,61 @@
+"""`bn.solve` for a batch that is spread over a cluster's workers."""
+
+import time
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from batchnlp import solver
+from batchnlp.cluster.pool import check_choice, chunk_size, open_pool
+from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.scorecard.display import progress_bar
+from batchnlp.solver import Solution
+from batchnlp.solver.batch import read_inputs
+
+
+def solve(
+    bm: BatchModel,
+    theta: Any = None,
+    x0: Any = None,
+    tol: float = 1e-6,
+    max_iter: int = 300,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    client: Any = None,
+    time_limit: float | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> Solution:
+    """`bn.solve` on NumPy arrays, with the options of `open_pool`. `time_limit` goes by the workers' clocks."""
+    options |= {"tol": tol, "max_iter": max_iter}
+    if not check_choice(workers, scheduler, client) or (count := read_inputs(bm, theta, x0)[0].count) < 2:
+        return solver.solve(bm, theta, x0, time_limit=time_limit, progress=progress, **options)
+    job = partial(_solve_chunk, bm, None if time_limit is None else time.time() + time_limit, options)
+    parts = []
+    with (
+        open_pool(job, workers=workers, scheduler=scheduler, client=client) as pool,
+        progress_bar(progress) as bar,
+    ):
+        task = bar.add_task("Solving", total=count)
+        size = chunk_size(pool, count, 8 * (3 * bm.nvar + bm.ncon + bm.npar), bm.device)
+        spans = (slice(start, start + size) for start in range(0, count, size))
+        for part in pool.map((_columns(theta, span), _columns(x0, span)) for span in spans):
+            parts.append(part)
+            bar.advance(task, part.status.size)
+    return Solution(
+        *(np.concatenate([getattr(part, f.name) for part in parts], -1) for f in fields(Solution))
+    )
+
+
+def _columns(values: Any, span: slice) -> Any:
+    if isinstance(values, Solution):
+        return values.select(span) if np.ndim(values.status) else values
+    return np.asarray(values)[:, span] if np.ndim(values) == 2 else values
+
+
+def _solve_chunk(bm: BatchModel, deadline: float | None, options: dict[str, Any], chunk: Any) -> Solution:
+    time_limit = None if deadline is None else max(0, deadline - time.time())
+    return solver.solve(bm, *chunk, time_limit=time_limit, **options)
