@@ -15,7 +15,8 @@ def csr_matrix(
     is_resident = device.is_resident(values)
     place = device if is_resident else HostDevice()
     xp = place.xp
-    values = xp.asarray(values)
+    with place.scope():  # elsewhere CuPy would copy it to the current card
+        values = xp.asarray(values)
     if values.ndim not in (1, 2) or len(values) != len(rows):
         raise ValueError(f"values must have shape ({len(rows)}, B) or ({len(rows)},), got {values.shape}")
     entries = np.arange(len(rows))

@@ -1,18 +1,41 @@
 """Runs a `Program` on a GPU: a launch or so for each stage, on the caller's stream, with no host sync."""
 
 import functools
+from collections import Counter
 
 import numpy as np
 
 from batchnlp.kernels.cuda.device import CudaDevice
+from batchnlp.kernels.cuda.interpreter import interpreted_launch
 from batchnlp.kernels.cuda.term_kernel import Launch, plan_launches
 from batchnlp.kernels.device import Runner, Strides
-from batchnlp.kernels.program import Program
+from batchnlp.kernels.program import Body, Program
 
 _BLOCK = 128
 _MOST_COLUMN_BLOCKS = 65535  # CUDA's limit on a grid's second axis
 _SCRATCH_BYTES = 256 << 20
 _WARP = 32
+# Compiling takes some milliseconds a line. Past this many, the terms with the fewest rows are interpreted.
+_MOST_COMPILED_LINES = 3000
+
+
+def plan_stages(program: Program) -> list[list[Launch]]:
+    """The launches of each stage."""
+    rows: Counter[Body] = Counter()
+    for term in program.terms:
+        rows[term.body] += term.rows
+    compiled, lines = set(), 0
+    for body, _ in rows.most_common():
+        own_lines = 12 + 2 * body.loads + body.data + len(body.instructions) + 3 * len(body.results)
+        if lines + own_lines <= _MOST_COMPILED_LINES:
+            compiled.add(body)
+            lines += own_lines
+    stages = []
+    for stage in program.stages:
+        stages.append(plan_launches([term for term in stage.terms if term.body in compiled]))
+        if others := [term for term in stage.terms if term.body not in compiled]:
+            stages[-1].append(interpreted_launch(others, program.scratch + 1))
+    return stages
 
 
 class _Loaded:
@@ -31,8 +54,8 @@ class _Loaded:
 class CudaExecutor:
     def __init__(self, device: CudaDevice, program: Program, dtype: np.dtype) -> None:
         self.device, self.program, self.dtype = device, program, dtype
-        launches = [plan_launches(stage.terms) for stage in program.stages]
-        self._source = "\n\n".join(launch.source for stage in launches for launch in stage)
+        launches = plan_stages(program)
+        self._source = "\n\n".join(dict.fromkeys(launch.source for stage in launches for launch in stage))
         self.stages = [[_Loaded(device, launch, dtype) for launch in stage] for stage in launches]
         self.matrices = {product: product.load(device, dtype) for product in program.products}
 

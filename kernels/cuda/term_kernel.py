@@ -47,7 +47,7 @@ def plan_launches(terms: list[Term]) -> list[Launch]:
     return [_launch(group) for group in groups]
 
 
-def _chunks(term: Term) -> int:
+def chunk_count(term: Term) -> int:
     if term.starts is not None:
         return len(term.starts) - 1
     return -(-term.rows // (4 if term.body.cost < 24 else 1))  # light rows alone would not hide latency
@@ -58,7 +58,7 @@ def _launch(terms: list[Term]) -> Launch:
     layout, indices = [], []
     first_chunk = index_size = data_size = 0
     for term in terms:
-        chunks = _chunks(term)
+        chunks = chunk_count(term)
         starts = index_size + term.index.size
         layout.append([first_chunk + chunks, chunks, term.rows, index_size, data_size, starts])
         indices += [term.index.ravel(), np.zeros(0, np.int32) if term.starts is None else term.starts]
@@ -68,24 +68,30 @@ def _launch(terms: list[Term]) -> Launch:
             data_size + term.data.size,
         )
 
-    parameters = [f"buffer{i}, pitch{i}, step{i}" for i in range(len(buffers))]
-    lines = [
+    lines = []
+    for number, term in enumerate(terms):
+        code = _term_lines(term, number * _LAYOUT_WORDS, [buffers.index(buffer) for buffer in term.buffers])
+        lines += [f"if chunk < layout[{number * _LAYOUT_WORDS}]:", *indented([*code, "return"])]
+    data = np.concatenate([[0.0], *(term.data.ravel() for term in terms)])[int(data_size > 0) :]
+    source = kernel_source(len(buffers), lines)
+    return Launch(source, buffers, first_chunk, np.array(layout, np.int64), np.concatenate(indices), data)
+
+
+def kernel_source(buffers: int, lines: list[str]) -> str:
+    """A kernel that finds its thread's `column` and `chunk`, and then runs `lines`."""
+    parameters = [f"buffer{i}, pitch{i}, step{i}" for i in range(buffers)]
+    header = f"def kernel({', '.join(parameters)}, layout, index, data, columns):"
+    opening = [
         "column = cuda.blockIdx.y * cuda.blockDim.x + cuda.threadIdx.x",
         "chunk = cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y",
         "if column >= columns:",
         "    return",
-        *(f"at{i} = column * step{i}" for i in range(len(buffers))),
+        *(f"at{i} = column * step{i}" for i in range(buffers)),
     ]
-    for number, term in enumerate(terms):
-        code = _term_lines(term, number * _LAYOUT_WORDS, [buffers.index(buffer) for buffer in term.buffers])
-        lines += [f"if chunk < layout[{number * _LAYOUT_WORDS}]:", *_indented([*code, "return"])]
-    header = f"def kernel({', '.join(parameters)}, layout, index, data, columns):"
-    data = np.concatenate([[0.0], *(term.data.ravel() for term in terms)])[int(data_size > 0) :]
-    source = "\n".join([header, *_indented(lines), ""])
-    return Launch(source, buffers, first_chunk, np.array(layout, np.int64), np.concatenate(indices), data)
+    return "\n".join([header, *indented(opening + lines), ""])
 
 
-def _indented(lines: list[str]) -> list[str]:
+def indented(lines: list[str]) -> list[str]:
     return [textwrap.indent(line, "    ") for line in lines]
 
 
@@ -122,4 +128,4 @@ def _term_lines(term: Term, word: int, buffers: list[int]) -> list[str]:
         lines += ["row = own", "end = rows", "stride = chunks"]
     else:
         lines += ["row = index[starts + own] + 0", "end = index[starts + own + 1] + 0", "stride = 1"]
-    return [*lines, *restarts, "while row < end:", *_indented([*loop, "row += stride"])]
+    return [*lines, *restarts, "while row < end:", *indented([*loop, "row += stride"])]

@@ -11,11 +11,11 @@ from tests.engine.test_operators import cases
 
 def launches(model, *methods):
     pytest.importorskip("numba_cuda")
-    from batchnlp.kernels.cuda.term_kernel import plan_launches
+    from batchnlp.kernels.cuda.executor import plan_stages
 
     outputs = Outputs(model)
     nodes = [node for name in methods for node in outputs.nodes(Request(name, "x", METHODS[name].arguments))]
-    return [launch for stage in compile_graph(nodes).stages for launch in plan_launches(stage.terms)]
+    return [launch for stage in plan_stages(compile_graph(nodes)) for launch in stage]
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -34,6 +34,7 @@ def test_a_grid_takes_few_launches_and_spills_nothing(methods, most_launches, dt
         ptx, registers = assemble(launch.kernel(np.dtype(dtype)), tmp_path)
         assert registers <= 168  # three blocks of 128 threads on a multiprocessor
         assert "atom." not in ptx
+        assert "cuda.local" not in launch.source, "a grid's terms are all compiled"
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -44,6 +45,20 @@ def test_every_operator_assembles(dtype, tmp_path):
     for launch in launches(m, "constraint_violations"):
         ptx, _ = assemble(launch.kernel(np.dtype(dtype)), tmp_path)
         assert ".entry" in ptx
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_thousands_of_unlike_terms_need_little_code(dtype, tmp_path):
+    rng, m = np.random.default_rng(0), bn.Model()
+    x = m.variable("x", 2000)
+    for i in range(2000):
+        term = x[rng.integers(2000, size=20)]
+        for function in rng.choice([bn.sin, bn.cos, bn.tanh, bn.atan, bn.exp], 6):
+            term = function(term)
+        m.constraint(f"c{i}", term, lower=0)
+    planned = launches(m, "constraints")
+    assert sum(source.count("\n") for source in {launch.source for launch in planned}) < 4000
+    assemble(planned[-1].kernel(np.dtype(dtype)), tmp_path)
 
 
 def test_cuda_without_a_gpu_is_a_clear_error():

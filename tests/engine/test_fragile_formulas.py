@@ -166,9 +166,12 @@ def test_powers_of_norms_at_zero(formula, curvature, device):
 @pytest.mark.parametrize(
     ("formula", "expected"),
     [
-        (lambda x, p: bn.relu(x) + bn.log1p(bn.exp(-p * abs(x))) / p, ([0, LOG2 / 3, 800], [0, 0.5, 1], [0, 0.75, 0])),
-        (lambda x, p: bn.log(1 + p * bn.exp(x)), ([0, 2 * LOG2, 800 + np.log(3)], [0, 0.75, 1], [0, 3 / 16, 0])),
-        (lambda x, p: bn.log(bn.sum(p * bn.exp(x[[0] * 40])) / 1) - np.log(120), ([-800, 0, 800], [1] * 3, [0] * 3)),
+        (lambda x, p: bn.relu(x) + bn.log1p(bn.exp(-p * abs(x))) / p,
+         ([0, LOG2 / 3, 800], [0, 0.5, 1], [0, 0.75, 0])),
+        (lambda x, p: bn.log(1 + p * bn.exp(x)),
+         ([0, 2 * LOG2, 800 + np.log(3)], [0, 0.75, 1], [0, 3 / 16, 0])),
+        (lambda x, p: bn.log(bn.sum(p * bn.exp(x[[0] * 40]))) - np.log(120),
+         ([-800, 0, 800], [1] * 3, [0] * 3)),
         (lambda x, p: 1 / (1 + p * bn.exp(-x)), ([0, 0.25, 1], [0, 3 / 16, 0], [0, 3 / 32, 0])),
         (lambda x, p: (1 + bn.exp(-x)) ** -2, ([0, 0.25, 1], [0, 0.25, 0], [0, 0.125, 0])),
         (lambda x, p: 1 / bn.cosh(x) ** 2, ([0, 1, 0], [0, 0, 0], [0, -2, 0])),

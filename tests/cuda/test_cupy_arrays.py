@@ -1,0 +1,133 @@
+"""CuPy in and out: on a GPU with CuPy itself, and in the simulator with a stand-in for it."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import batchnlp as bn
+from tests.conftest import IS_SIMULATED
+from tests.cuda import cupy_stand_in
+from tests.engine.reference import assert_matches_jax
+from tests.engine.test_batch_model import chain, expected
+from tests.engine.test_random_compositions import random_formula
+
+X = np.random.default_rng(0).normal(size=(5, 3))
+
+
+@pytest.fixture
+def cupy(device, monkeypatch):
+    if device != "cuda":
+        pytest.skip("needs CUDA")
+    if not IS_SIMULATED:
+        return pytest.importorskip("cupy")
+    from batchnlp.kernels.cuda import device as cuda
+
+    card = functools.cache(lambda number: cuda._Gpu(cupy_stand_in, number or 0))
+    monkeypatch.setattr(cuda, "open_cuda", card)
+    monkeypatch.setattr(cuda._Gpu, "sparse", lambda self: cupy_stand_in)
+    monkeypatch.setattr(cuda.adapter, "compile_ptx", cupy_stand_in.compile_ptx)
+    return cupy_stand_in
+
+
+@pytest.fixture
+def real_cupy(cupy):
+    if IS_SIMULATED:
+        pytest.skip("needs an NVIDIA GPU")
+    return cupy
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_results_come_back_where_the_inputs_were(cupy, dtype):
+    bm = bn.BatchModel(chain(5), "cuda", dtype)
+    f, c = expected(X, bm.theta)
+    close = functools.partial(np.testing.assert_allclose, rtol=1e-4)
+    close(bm.constraints(cupy.asarray(X)).get(), c)
+    close(bm.constraints(cupy.asarray(X.T.copy()).T, bm.theta).get(), c)
+    close(bm.objective(cupy.asarray(X[:, 0])).get(), f[0])
+    close(bm.constraints(X), c)
+    assert isinstance(bm.objective(X[:, 0]), dtype)
+    assert bm.constraints(cupy.asarray(X[:, :0])).shape == (4, 0)
+    host = np.empty((4, 3), dtype)
+    assert bm.constraints(cupy.asarray(X), out=host) is host
+    close(host, c)
+    x = cupy.asarray(X.astype(dtype))
+    close(bm.constraints(x, out=x[1:]).get(), c)
+    batch_first = cupy.empty((3, 4), dtype).T
+    close(bm.constraints(cupy.asarray(X.T.copy()).T, out=batch_first).get(), c)
+
+
+def test_arrays_in_the_wrong_place_are_refused(cupy):
+    with pytest.raises(TypeError, match="on a GPU"):
+        bn.BatchModel(chain(5)).objective(cupy.asarray(X))
+    with pytest.raises(TypeError, match="float64"):
+        bn.BatchModel(chain(5), "cuda").objective(X, out=cupy.empty((3,), np.float32))
+
+
+def test_matrices_on_a_card_that_is_not_the_current_one(cupy):
+    last = cupy.cuda.runtime.getDeviceCount() - 1
+    bm, cpu = bn.BatchModel(chain(5), f"cuda:{last}"), bn.BatchModel(chain(5))
+    with cupy.cuda.Device(last):
+        x = cupy.asarray(X)
+    matrix = bm.hessian_csr(bm.lagrangian_hessian(x, y=np.ones(4), obj_weight=2.0))
+    wanted = cpu.hessian_csr(cpu.lagrangian_hessian(X, y=np.ones(4), obj_weight=2.0))
+    np.testing.assert_allclose((matrix if IS_SIMULATED else matrix.get()).toarray(), wanted.toarray())
+    if last:
+        with pytest.raises(ValueError, match="cuda:0"):
+            bm.objective(cupy.asarray(X))
+
+
+def test_dense_products(cupy):
+    A = np.random.default_rng(0).normal(size=(64, 64))
+    function = bn.BatchFunction(lambda x: A @ x, {"x": 64}, "cuda")
+    np.testing.assert_allclose(function(cupy.asarray(A[:, :2])).get(), A @ A[:, :2])
+    square = bn.BatchFunction(lambda x: x @ x, {"x": (16, 16)}, "cuda")
+    S = A[:16, :16]
+    np.testing.assert_allclose(square(cupy.asarray(S.ravel())).get(), (S @ S).ravel())
+
+
+def test_a_call_is_nothing_but_launches(cupy):
+    bm, x, y = bn.BatchModel(chain(5), "cuda"), cupy.asarray(X), cupy.asarray(np.ones((4, 3)))
+    out = bm.lagrangian_hessian(x, y=y)
+    if IS_SIMULATED:
+        cupy.events.clear()
+        bm.lagrangian_hessian(x, y=y, out=out)
+        assert set(cupy.events) == {"launch"}
+        return
+    wanted = out.get()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        bm.lagrangian_hessian(x, y=y, out=out)  # fills this stream's memory pool
+        stream.begin_capture()  # a wait of the host is an error from here on
+        bm.lagrangian_hessian(x, y=y, out=out)
+        graph = stream.end_capture()
+        out.fill(0)
+        graph.launch(stream)
+        np.testing.assert_allclose(out.get(), wanted)
+
+
+def test_work_is_ordered_on_the_current_stream(real_cupy):
+    bm = bn.BatchModel(chain(5), "cuda")
+    bm.constraints(X)
+    with real_cupy.cuda.Stream(non_blocking=True):
+        x, busy = real_cupy.zeros(X.shape), real_cupy.ones((4096, 4096))
+        late = real_cupy.asarray(X)
+        x += late + 0 * (busy @ busy)[0, 0]
+        np.testing.assert_allclose(bm.constraints(x).get(), expected(X, bm.theta)[1])
+
+
+def test_arrays_of_more_than_two_billion_elements(real_cupy):
+    if real_cupy.cuda.Device().mem_info[0] < 24 << 30:
+        pytest.skip("needs 24 GiB of free GPU memory")
+    x = real_cupy.zeros((2100, 1 << 20), np.float32)
+    x[-1, -1] = 3
+    doubled = bn.BatchFunction(lambda x: 2 * x + 1, {"x": 2100}, "cuda", np.float32)(x)
+    assert (float(doubled[-1, -1]), float(doubled.min())) == (7, 1)
+
+
+@pytest.mark.parametrize("lines", [0, 60])
+def test_interpreted_terms(cupy, lines, monkeypatch):
+    monkeypatch.setattr("batchnlp.kernels.cuda.executor._MOST_COMPILED_LINES", lines)
+    assert_matches_jax(random_formula(1000 + lines, 8, 6), 5, 2, "cuda", 2, blocks=("x",))
+    x = np.random.default_rng(0).normal(size=(90, 2))
+    largest, total = bn.BatchFunction(lambda x: (bn.max(x), bn.sum(x**2)), {"x": 90}, "cuda")(x)
+    np.testing.assert_allclose([largest, total], [x.max(0), (x**2).sum(0)])
