@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OUT ?= build/$@
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench gpu
 
 demo: .venv/base
 	$(BIN)/batchnlp eval ac-opf:1354 --batch 1024
@@ -13,6 +14,13 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: .venv/dev
+	$(BIN)/python -m benchmarks.cpu --out $(OUT) $(if $(STEPS),--step $(STEPS))
+
+# With the host's own Python, since a GPU host may have no way to install anything.
+gpu:
+	$(PYTHON) -m benchmarks.gpu --out $(OUT) $(if $(STEPS),--step $(STEPS))
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

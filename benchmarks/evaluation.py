@@ -17,8 +17,9 @@ from typing import Any
 import numpy as np
 
 import batchnlp as bn
+from batchnlp.timing import rows_read
 from benchmarks.calls import (
-    CALLS,
+    USUAL_CALLS,
     Contestant,
     Inputs,
     Pattern,
@@ -28,10 +29,9 @@ from benchmarks.calls import (
     pattern_of,
     relative_difference,
 )
-from benchmarks.peers.casadi_graph import Graph, rows_read
 from benchmarks.report import SMALL_NOTE, Cell, Run, table_line
 from benchmarks.timing import DEVICES, Cpu, versions
-from benchmarks.workloads import SMALL_WORKLOADS, WORKLOADS
+from benchmarks.workloads import SMALL_WORKLOADS, USUAL_WORKLOADS, WORKLOADS, Workload
 
 PEERS = {"cpu": ["casadi", "jax"], "cuda": ["jax", "torch"]}
 TOLERANCES = {"float64": 1e-10, "float32": 1e-3}
@@ -39,11 +39,11 @@ SAMPLE = 16  # columns on which each variant is checked; the fastest is checked 
 
 
 def entrants(
-    peers: Sequence[str], graph: Graph, call: str, inputs: Inputs, device: str
+    peers: Sequence[str], workload: Workload, call: str, inputs: Inputs, device: str
 ) -> Iterator[Contestant | Withdrawn]:
     """The variants of all the peers, each built only when its turn comes."""
     for peer in peers:
-        yield from import_module(f"benchmarks.peers.{peer}_peer").contestants(graph, call, inputs, device)
+        yield from import_module(f"benchmarks.peers.{peer}_peer").contestants(workload, call, inputs, device)
 
 
 def check(contestant: Contestant, ours: np.ndarray, pattern: Pattern | None, columns: Any) -> None:
@@ -78,12 +78,14 @@ def time_peers(
         check(winner, ours, pattern, slice(None))
 
 
-def measure(name: str, graph: Graph, options: argparse.Namespace, device: Cpu) -> Iterator[Cell]:
+def measure(name: str, workload: Workload, options: argparse.Namespace, device: Cpu) -> Iterator[Cell]:
     """The cells of one workload."""
-    model = bn.BatchModel(graph.workload.model(), device=device.name, dtype=np.dtype(options.dtype))
-    draws = {batch: draw_inputs(graph.workload, graph.ncon, batch, options.dtype) for batch in options.batch}
+    model = bn.BatchModel(workload.model(), device=device.name, dtype=np.dtype(options.dtype))
+    draws = {
+        batch: draw_inputs(workload, workload.batched.ncon, batch, options.dtype) for batch in options.batch
+    }
     for call in options.call:
-        rows = sum(rows_read(graph.function(call)))
+        rows = rows_read(model.model, call)
         for batch, inputs in draws.items():
             resident = {key: device.xp.asarray(values) for key, values in inputs.items()}
             allocating = bind(model, call, resident)
@@ -96,24 +98,26 @@ def measure(name: str, graph: Graph, options: argparse.Namespace, device: Cpu) -
             transfer = device.transfer_time(rows * batch * out.itemsize, out.nbytes)
             cell = Cell(name, call, batch, *times, transfer)
             if options.peer:
-                variants = entrants(options.peer, graph, call, inputs, device.name)
+                variants = entrants(options.peer, workload, call, inputs, device.name)
                 time_peers(
                     cell, variants, np.atleast_2d(device.to_host(out)), pattern_of(model, call), device
                 )
             yield cell
 
 
-def prepare(graphs: Iterator[tuple[str, Graph]], options: argparse.Namespace) -> None:
+def prepare(workloads: Iterator[tuple[str, Workload]], options: argparse.Namespace) -> None:
     """Build every variant of every peer, which leaves it in the cache."""
-    for name, graph in graphs:
+    for name, workload in workloads:
         for batch in options.batch:
-            inputs = draw_inputs(graph.workload, graph.ncon, batch, options.dtype)
+            inputs = draw_inputs(workload, workload.batched.ncon, batch, options.dtype)
             for call in options.call:
-                built = [entry.name for entry in entrants(options.peer, graph, call, inputs, options.device)]
+                built = [
+                    entry.name for entry in entrants(options.peer, workload, call, inputs, options.device)
+                ]
                 progress(f"{name} {call} at B = {batch}: {'; '.join(built)}")
 
 
-def compare(graphs: Iterator[tuple[str, Graph]], options: argparse.Namespace) -> Run:
+def compare(workloads: Iterator[tuple[str, Workload]], options: argparse.Namespace) -> Run:
     """Measure every cell, saving the run as it grows."""
     device = DEVICES[options.device]()
     run = Run(device.name, options.dtype, device.describe(), versions(*options.peer))
@@ -121,25 +125,23 @@ def compare(graphs: Iterator[tuple[str, Graph]], options: argparse.Namespace) ->
         run.notes.append(SMALL_NOTE)
     earlier = {}
     if options.against:
-        before = Run.load(options.against)
-        if (before.device, before.dtype) != (run.device, run.dtype):
-            raise ValueError(f"{options.against} holds times for {before.dtype} on {before.device}")
-        earlier = {cell.key: cell for cell in before.cells}
-        run.notes.append(
-            f"**Not one run.** The peers' times are from {options.against}, on {before.hardware}, and no "
-            "values were checked. Use these ratios for tuning only."
-        )
+        earlier = {cell.key: cell for cell in run.borrow_peers(options.against).cells}
     if "casadi" in options.peer and options.dtype != "float64":
         run.notes.append("CasADi computes in float64, its only precision.")
-    for name, graph in graphs:
-        for cell in measure(name, graph, options, device):
-            if cell.key in earlier:
-                cell.peers, cell.withdrawn = earlier[cell.key].peers, earlier[cell.key].withdrawn
-            run.cells.append(cell)
-            progress(table_line(run.row(cell).values()))
-            if options.json:
-                run.save(options.json)
+    for name, workload in workloads:
+        for cell in measure(name, workload, options, device):
+            record(run, cell, earlier, options.json)
     return run
+
+
+def record(run: Run, cell: Cell, earlier: dict[Any, Cell], path: Path | None) -> None:
+    """Add a cell to the run, with the peers' times from `earlier` if it is there; show it and save."""
+    if cell.key in earlier:
+        cell.peers, cell.withdrawn = earlier[cell.key].peers, earlier[cell.key].withdrawn
+    run.cells.append(cell)
+    progress(table_line(run.row(cell).values()))
+    if path:
+        run.save(path)
 
 
 progress = partial(print, file=sys.stderr, flush=True)
@@ -148,13 +150,21 @@ progress = partial(print, file=sys.stderr, flush=True)
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     """The command line."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.evaluation", description=__doc__)
-    parser.add_argument("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--call", nargs="+", choices=CALLS, default=list(CALLS))
+    parser.add_argument("--workload", nargs="+", choices=WORKLOADS)
+    parser.add_argument("--call", nargs="+", choices=USUAL_CALLS, default=USUAL_CALLS)
     parser.add_argument("--batch", nargs="+", type=int, default=[64, 1024])
     parser.add_argument("--dtype", choices=TOLERANCES, default="float64")
+    add_run_options(parser)
+    options = parser.parse_args(arguments)
+    choose_peers(parser, options, PEERS[options.device])
+    return options
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    """The options that say where to run, against what, and where to save."""
     parser.add_argument("--device", choices=DEVICES, default="cpu")
     parser.add_argument(
-        "--peer", nargs="+", choices=["casadi", "jax", "torch"], help="instead of the usual two"
+        "--peer", nargs="+", choices=["casadi", "jax", "torch"], help="instead of the usual ones"
     )
     parser.add_argument("--small", action="store_true", help="tiny workloads, to try the benchmark itself")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write all the times to this file")
@@ -162,24 +172,26 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     mode.add_argument("--prepare", action="store_true", help="only build the peers and cache them")
     mode.add_argument("--only-ours", action="store_true", help="run no peer")
     mode.add_argument("--against", type=Path, metavar="FILE", help="take the peers' times from a --json file")
-    options = parser.parse_args(arguments)
-    if min(options.batch) < 1:
+
+
+def choose_peers(parser: argparse.ArgumentParser, options: argparse.Namespace, usual: list[str]) -> None:
+    """Check the options, and leave in `options.peer` the peers to run."""
+    if min(options.batch or [1]) < 1:
         parser.error("--batch must be at least 1")
     if options.device == "cuda" and "casadi" in (options.peer or ()):
         parser.error("CasADi does not run on a GPU")
-    options.peer = [] if options.only_ours or options.against else options.peer or PEERS[options.device]
-    return options
+    options.peer = [] if options.only_ours or options.against else options.peer or usual
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Print the table on standard output, and each cell on standard error as it is measured."""
     options = parse(arguments)
-    workloads = SMALL_WORKLOADS if options.small else WORKLOADS
-    graphs = ((name, Graph(workloads[name]())) for name in options.workload)
+    makers = SMALL_WORKLOADS if options.small else WORKLOADS
+    workloads = ((name, makers[name]()) for name in options.workload or USUAL_WORKLOADS[options.device])
     if options.prepare:
-        prepare(graphs, options)
+        prepare(workloads, options)
     else:
-        print(compare(graphs, options).markdown())
+        print(compare(workloads, options).markdown())
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any, ClassVar, Self
 
 from benchmarks.calls import FIRST_ORDER
 
@@ -26,7 +27,7 @@ class Cell:
     withdrawn: dict[str, str] = field(default_factory=dict)
 
     @property
-    def key(self) -> tuple[str, str, int]:
+    def key(self) -> tuple[Any, ...]:
         """What identifies the cell within a run."""
         return self.workload, self.call, self.batch
 
@@ -54,39 +55,60 @@ class Cell:
 class Run:
     """The cells of a run, and what they ran on."""
 
+    cell_type: ClassVar[type[Cell]] = Cell
     device: str
     dtype: str
     hardware: str
     versions: str
     notes: list[str] = field(default_factory=list)
-    cells: list[Cell] = field(default_factory=list)
+    cells: list[Any] = field(default_factory=list)
 
     def save(self, path: Path) -> None:
         """Write the run as JSON."""
         path.write_text(json.dumps(asdict(self), indent=1), encoding="utf-8")
 
     @classmethod
-    def load(cls, path: Path) -> "Run":
+    def load(cls, path: Path) -> Self:
         """Read what `save` wrote."""
         fields = json.loads(path.read_text(encoding="utf-8"))
-        return cls(**fields | {"cells": [Cell(**cell) for cell in fields["cells"]]})
+        return cls(**fields | {"cells": [cls.cell_type(**cell) for cell in fields["cells"]]})
+
+    def borrow_peers(self, path: Path) -> Self:
+        """Load an earlier run to take the peers' times from, and say so in the notes."""
+        before = self.load(path)
+        if (before.device, before.dtype) != (self.device, self.dtype):
+            raise ValueError(f"{path} holds times for {before.dtype} on {before.device}")
+        self.notes.append(
+            f"**Not one run.** The peers' times are from {path}, on {before.hardware}, and no "
+            "values were checked against theirs. Use these ratios for tuning only."
+        )
+        return before
 
     def markdown(self) -> str:
         """The table, worst ratio first, with the means and the notes under it."""
         cells = sorted(self.cells, key=lambda cell: (cell.ratio, cell.limit / cell.ours))
+        absences = (
+            f"- Not run for {cell.workload} {cell.call} at B = {cell.batch}: {name} ({reason})."
+            for cell in self.cells
+            for name, reason in cell.withdrawn.items()
+        )
         paragraphs = [
             f"{self.dtype} on {self.hardware}. {self.versions}. Median times in milliseconds.",
             *self.notes,
             table([self.row(cell) for cell in cells]),
-            _summary("First order", [cell for cell in cells if cell.call in FIRST_ORDER]),
-            _summary("Second order and products", [cell for cell in cells if cell.call not in FIRST_ORDER]),
-            "\n".join(
-                f"- Not run for {cell.workload} {cell.call} at B = {cell.batch}: {name} ({reason})."
-                for cell in self.cells
-                for name, reason in cell.withdrawn.items()
-            ),
+            *self.means(),
+            "\n".join(dict.fromkeys(absences)),
         ]
         return "\n\n".join(filter(None, paragraphs))
+
+    def means(self) -> list[str]:
+        """How each group of cells does against its target."""
+        return [
+            _summary("First order", [cell for cell in self.cells if cell.call in FIRST_ORDER]),
+            _summary(
+                "Second order and products", [cell for cell in self.cells if cell.call not in FIRST_ORDER]
+            ),
+        ]
 
     def row(self, cell: Cell) -> dict[str, str]:
         """The cell's line of the table, by heading."""

@@ -1,10 +1,14 @@
-"""How building, compiling and scratch memory grow, and what fusing and dense products cost."""
+"""What starting, building and one call cost, how time and memory grow, and fusing and dense products."""
 
 import argparse
 import inspect
+import math
 import multiprocessing
 import os
+import resource
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 import tracemalloc
@@ -17,15 +21,95 @@ import numpy as np
 
 import batchnlp as bn
 from batchnlp.problems import load
-from benchmarks.calls import FIRST_ORDER, bind, draw_inputs, relative_difference
+from benchmarks.calls import FIRST_ORDER, USUAL_CALLS, bind, draw_inputs, relative_difference
 from benchmarks.report import SMALL_NOTE, milliseconds, table
 from benchmarks.timing import Cpu, versions
-from benchmarks.workloads import SMALL_WORKLOADS, WORKLOADS
+from benchmarks.wide.models import tiny
+from benchmarks.workloads import SMALL_WORKLOADS, USUAL_WORKLOADS, WORKLOADS
 
 FIVE_OUTPUTS = (*FIRST_ORDER, "lagrangian_hessian")
 BATCHES = (64, 1024)
 
 Rows = Iterator[dict[str, str]]
+
+
+def overhead(small: bool) -> Rows:
+    """Microseconds for a call on a model of four variables. The target is 15."""
+    workload, cpu = tiny(), Cpu()
+    for call in USUAL_CALLS:
+        inputs = draw_inputs(workload, workload.batched.ncon, 1)
+        allocating = bind(workload.batched, call, inputs)
+        ways = {
+            "B = 1": allocating,
+            "B = 1, `out=`": bind(workload.batched, call, inputs, out=allocating()),
+            "no batch axis": bind(workload.batched, call, {name: one[:, 0] for name, one in inputs.items()}),
+        }
+        for run in ways.values():
+            cpu.warm_up(run)
+        yield {"call": call} | {way: f"{cpu.median(run) * 1e6:.1f}" for way, run in ways.items()}
+
+
+def starting(small: bool) -> Rows:
+    """Seconds for a whole Python process: the median of three, except with an empty cache."""
+    evaluate = ["-m", "batchnlp", "eval", "pglib:case14_ieee" if small else "pglib:case13659_pegase"]
+    commands = {
+        "Python alone": (["-c", "pass"], 3, "–"),
+        "`import batchnlp`": (["-c", "import batchnlp"], 3, "0.5"),
+        "`batchnlp --help`": (["-m", "batchnlp", "--help"], 3, "0.5"),
+        "`batchnlp eval` on 13,659 buses, empty cache": (evaluate, 1, "20"),
+        "the same, filled cache": (evaluate, 3, "4"),
+    }
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"BATCHNLP_CACHE_DIR": cache}
+        for name, (arguments, repeats, target) in commands.items():
+            run = partial(subprocess.check_output, [sys.executable, *arguments], env=environment)
+            seconds = statistics.median(Cpu().seconds(run) for _ in range(repeats))
+            yield {"process": name, "seconds": f"{seconds:.2f}", "target": target}
+
+
+def growth(small: bool) -> Rows:
+    """The five outputs in one pass, with ten times the model and ten times B, each in a process of its own.
+
+    Set-up runs from `load` to the end of a first call on 16 columns. The peak is the resident memory beyond
+    that of the same work on a tiny model. In brackets: the multiple of the base case; 10 is linear.
+    """
+    for problem, size in (("ac-opf", 7848), ("luksan-vlcek", 100_000)):
+        size, base = size // (100 if small else 1), None
+        for model_size, batch in ((size, 16), (10 * size, 16), (size, 160)):
+            figures = _in_a_new_process(_time_and_memory, problem, model_size, batch)
+            base = base or figures
+            row = {
+                name: f"{value:,.2f} ({value / (base[name] or math.nan):.1f}×)"
+                for name, value in figures.items()
+            }
+            yield {"problem": f"{problem}:{model_size}", "B": str(batch)} | row
+
+
+def _time_and_memory(problem: str, size: int, batch: int) -> dict[str, float]:
+    def first_call(batched: bn.BatchModel, columns: int) -> Callable[[], object]:
+        x, y = np.tile(batched.start[:, None], columns), np.ones((batched.ncon, columns))
+        run = partial(batched.evaluate, x, outputs=FIVE_OUTPUTS, y=y)
+        return partial(run, out=run())
+
+    def peak_mebibytes() -> float:  # macOS counts bytes, and Linux KiB
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (
+            20 if sys.platform == "darwin" else 10
+        )
+
+    cpu = Cpu()
+    cpu.warm_up(first_call(bn.BatchModel(load(f"{problem}:30")), 16))  # imports, and compiles the same terms
+    floor, begin = peak_mebibytes(), time.perf_counter()
+    batched = bn.BatchModel(load(f"{problem}:{size}"))
+    first_call(batched, 16)
+    set_up = time.perf_counter() - begin
+    cpu.warm_up(run := first_call(batched, batch))
+    return {"set-up, s": set_up, "call, ms": 1e3 * cpu.median(run), "peak, MiB": peak_mebibytes() - floor}
+
+
+def _in_a_new_process(function: Callable[..., dict[str, float]], *arguments: Any) -> dict[str, float]:
+    # Not "spawn", whose child starts with its parent's peak of memory.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def building(small: bool) -> Rows:
@@ -35,8 +119,7 @@ def building(small: bool) -> Rows:
     Some terms are compiled only after a few calls; the last column is all the time beyond the median call's.
     """
     for case in ("case14_ieee", "case30_ieee") if small else ("case118_ieee", "case13659_pegase"):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            times = process.submit(_cold_start, case).result()
+        times = _in_a_new_process(_cold_start, case)
         yield {"case": case} | {step: f"{seconds:.3f}" for step, seconds in times.items()}
 
 
@@ -64,8 +147,8 @@ def _cold_start(case: str) -> dict[str, float]:
 
 def scratch(small: bool) -> Rows:
     """The most memory, in KiB, that any of five calls with `out=` takes beyond its inputs and output."""
-    for name, make in (SMALL_WORKLOADS if small else WORKLOADS).items():
-        workload, row = make(), {"workload": name}
+    for name in USUAL_WORKLOADS["cpu"]:
+        workload, row = (SMALL_WORKLOADS if small else WORKLOADS)[name](), {"workload": name}
         batched = bn.BatchModel(workload.model())
         for batch in (64, 256, 1024, 4096):
             inputs = draw_inputs(workload, batched.ncon, batch)
@@ -91,8 +174,8 @@ def _peak_bytes(run: Callable[[], object]) -> int:
 
 def fusion(small: bool) -> Rows:
     """Milliseconds for objective, gradient, constraints, Jacobian and Hessian, into new arrays both ways."""
-    for name, make in (SMALL_WORKLOADS if small else WORKLOADS).items():
-        workload = make()
+    for name in USUAL_WORKLOADS["cpu"]:
+        workload = (SMALL_WORKLOADS if small else WORKLOADS)[name]()
         batched = bn.BatchModel(workload.model())
         for batch in BATCHES:
             inputs = draw_inputs(workload, batched.ncon, batch)
@@ -145,7 +228,9 @@ def _require_close(values: np.ndarray, reference: np.ndarray) -> None:
         raise ValueError(f"the two results differ by {difference:.1e} of the largest entry")
 
 
-SECTIONS = {section.__name__: section for section in (building, scratch, fusion, dense)}
+SECTIONS = {
+    section.__name__: section for section in (overhead, starting, building, growth, scratch, fusion, dense)
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

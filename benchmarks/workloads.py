@@ -1,4 +1,4 @@
-"""Six unlike problems, each written once against a small array namespace.
+"""Unlike problems, each written once against a small array namespace.
 
 A formula is `formula(xp, x, p) -> (objective, constraint blocks)`. `x` and `p` map block names to arrays of
 one instance, and `xp` offers the `FUNCTIONS` and `constant`, which turns NumPy data or indices into the
@@ -7,22 +7,38 @@ tool's own. Formulas read variables only by indexing a block, so that `peers.lif
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import repeat
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 import batchnlp as bn
-from batchnlp.problems import load, load_grid
+from batchnlp.problems import generate_grid, load, load_grid
 
-FUNCTIONS = ("sin", "cos", "exp", "sum", "stack", "concatenate", "segment_sum")
+FUNCTIONS = (
+    "sin",
+    "cos",
+    "exp",
+    "log",
+    "abs",
+    "maximum",
+    "relu",
+    "sum",
+    "stack",
+    "concatenate",
+    "segment_sum",
+)
 
 Blocks = Mapping[str, Any]
 Terms = tuple[Any, list[Any]]
+Limits = tuple[
+    list[tuple[Any, Any]], list[tuple[Any, Any]]
+]  # (lower, upper) by variable and constraint block
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Workload:
     """A formula with its blocks of variables (at their start) and of parameters (at their defaults)."""
 
@@ -30,6 +46,7 @@ class Workload:
     parameters: dict[str, np.ndarray]
     formula: Callable[[Any, Blocks, Blocks], Terms]
     built_in: str | None = None  # the name under which `batchnlp.problems.load` has the same problem
+    limits: Callable[[Any, Blocks], Limits] | None = None  # of θ; otherwise x is free and every row is 0
 
     @property
     def start(self) -> np.ndarray:
@@ -46,19 +63,45 @@ class Workload:
         objective, rows = self.formula(xp, unstack(x, self.variables), unstack(theta, self.parameters))
         return objective, xp.concatenate([block.reshape(-1) for block in rows])
 
+    def bounds(self, xp: Any, theta: Any) -> list[Any]:
+        """The lower and upper bounds of the variables, and then of the constraints."""
+        if self.limits is None:
+            return [xp.constant(bound) for bound in self.batched.bounds()]
+        model, stacks = self.batched.model, []
+        limits = self.limits(xp, unstack(theta, self.parameters))
+        for blocks, pairs in zip((model.variables, model.constraints), limits, strict=True):
+            zeros = [xp.constant(np.zeros(rows.stop - rows.start)) for rows in blocks.values()]
+            for side in zip(*pairs, strict=True):
+                stacks.append(xp.concatenate([zero + bound for zero, bound in zip(zeros, side, strict=True)]))
+        return stacks
+
+    @cached_property
+    def batched(self) -> bn.BatchModel:
+        """The model on the CPU, for its sizes, patterns and constant bounds."""
+        return bn.BatchModel(self.model())
+
     def model(self) -> bn.Model:
         """The batchnlp model: the one that users load, where there is one."""
         if self.built_in:
             return load(self.built_in)
         model = bn.Model()
-        x = {name: model.variable(name, start.shape, start=start) for name, start in self.variables.items()}
-        p = {name: model.parameter(name, default=value) for name, value in self.parameters.items()}
         xp = SimpleNamespace(**{name: getattr(bn, name) for name in FUNCTIONS}, constant=np.asarray)
+        p = {name: model.parameter(name, default=value) for name, value in self.parameters.items()}
+        boxes, ranges = self.limits(xp, p) if self.limits else (repeat((-np.inf, np.inf)), repeat((0, 0)))
+        x = {
+            name: model.variable(name, start.shape, lower=lower, upper=upper, start=start)
+            for (name, start), (lower, upper) in zip(self.variables.items(), boxes, strict=False)
+        }
         objective, rows = self.formula(xp, x, p)
         model.minimize(objective)
-        for number, block in enumerate(rows):
-            model.constraint(f"block{number}", block, lower=0, upper=0)
+        for number, (block, (lower, upper)) in enumerate(zip(rows, ranges, strict=False)):
+            model.constraint(f"block{number}", block, lower=lower, upper=upper)
         return model
+
+
+def violation(xp: Any, value: Any, lower: Any, upper: Any) -> Any:
+    """The distance of each value to its bounds."""
+    return xp.relu(xp.maximum(lower - value, value - upper))
 
 
 def unstack(vector: Any, blocks: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -70,9 +113,10 @@ def unstack(vector: Any, blocks: dict[str, np.ndarray]) -> dict[str, Any]:
     return pieces
 
 
-def ac_opf(case: str) -> Workload:
-    """AC optimal power flow on a PGLib case, where every branch has a rating and an angle limit."""
-    grid = load_grid(f"pglib:{case}")
+def ac_opf(case: str | int) -> Workload:
+    """AC-OPF on a PGLib case whose branches all have limits, or on a generated grid of so many buses."""
+    name = f"pglib:{case}" if isinstance(case, str) else f"ac-opf:{case}"
+    grid = load_grid(name) if isinstance(case, str) else generate_grid(case)
     buses, generators, branches = grid.buses, grid.generators, grid.branches
     count, admittance, tap = len(buses.id), 1 / branches.impedance, branches.tap
     shunted = admittance + 0.5j * branches.charging
@@ -120,7 +164,7 @@ def ac_opf(case: str) -> Workload:
         **dict.fromkeys(("pg", "qg"), np.ones(len(generators.bus))),
         **dict.fromkeys(("pf", "qf", "pt", "qt"), np.ones(len(tap))),
     }
-    return Workload(variables, {"pd": buses.pd, "qd": buses.qd}, formula, f"pglib:{case}")
+    return Workload(variables, {"pd": buses.pd, "qd": buses.qd}, formula, name)
 
 
 def luksan_vlcek(size: int) -> Workload:
@@ -216,6 +260,13 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "cart-pole": partial(cart_pole, 200),
     "lennard-jones": partial(lennard_jones, 4),
     "ac-opf-1354": partial(ac_opf, "case1354_pegase"),
+    "grid-118": partial(ac_opf, 118),
+    "grid-1354": partial(ac_opf, 1354),
+}
+# On a GPU, generated grids stand in for PGLib's, which such a host may have no way to install.
+USUAL_WORKLOADS = {
+    "cpu": [name for name in WORKLOADS if not name.startswith("grid")],
+    "cuda": [name.replace("ac-opf", "grid") for name in WORKLOADS if not name.startswith("grid")],
 }
 # The same formulas at sizes for tests.
 SMALL_WORKLOADS: dict[str, Callable[[], Workload]] = {
@@ -225,4 +276,6 @@ SMALL_WORKLOADS: dict[str, Callable[[], Workload]] = {
     "cart-pole": partial(cart_pole, 5),
     "lennard-jones": partial(lennard_jones, 2),
     "ac-opf-1354": partial(ac_opf, "case89_pegase"),  # it too has phase shifters
+    "grid-118": partial(ac_opf, 12),
+    "grid-1354": partial(ac_opf, 31),
 }

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from batchnlp.cli import check, dataset, evaluate, info, solve, train
+from batchnlp.cli import bench, check, dataset, evaluate, info, solve, train
 
 app = typer.Typer(
     help="Evaluate and score batches of nonlinear programs.",
@@ -21,6 +21,7 @@ app.command("check")(check.run)
 app.command("solve")(solve.run)
 app.command("dataset")(dataset.run)
 app.command("train")(train.run)
+app.command("bench")(bench.run)
 
 
 def main(args: Sequence[str] | None = None) -> None:

@@ -27,6 +27,12 @@ _NULL_CHECK = re.compile(r"arg\[\d+\]\? | : 0(?=;)|if \(res\[\d+\]!=0\) ")
 
 def compiled(function: ca.Function) -> tuple[ca.Function, str]:
     """The same function as machine code, from the cache if it is there, and the route that made it."""
+    route = "C in pieces" if function.n_instructions() > BUDGET else "C"
+    return ca.external(function.name(), str(library_of(function))), route
+
+
+def library_of(function: ca.Function) -> Path:
+    """The shared library that holds the function."""
     piece = PIECE if function.n_instructions() > BUDGET else None
 
     def build(library: Path) -> None:
@@ -34,8 +40,7 @@ def compiled(function: ca.Function) -> tuple[ca.Function, str]:
         subprocess.run(command, input=c_source(function, piece), text=True, check=True)
 
     key = f"{piece} {FLAGS} {_target()} {function.serialize()}"
-    library = cached_file(key, ".so", build)
-    return ca.external(function.name(), str(library)), "C in pieces" if piece else "C"
+    return cached_file(key, ".so", build)
 
 
 def c_source(function: ca.Function, piece: int | None) -> str:

@@ -11,13 +11,11 @@ from typing import Any
 
 import casadi as ca
 import numpy as np
-import platformdirs
 import scipy.sparse
 
-from benchmarks.calls import STRUCTURES, Pattern, input_names
-from benchmarks.workloads import Workload
-
-CACHE = platformdirs.user_cache_path("batchnlp-benchmarks")
+from benchmarks.calls import CALLS, FUSED, Pattern, input_names, is_matrix
+from benchmarks.peers import CACHE
+from benchmarks.workloads import Workload, violation
 
 
 def cached_file(key: str, suffix: str, write: Callable[[Path], object]) -> Path:
@@ -32,8 +30,12 @@ def cached_file(key: str, suffix: str, write: Callable[[Path], object]) -> Path:
     return path
 
 
+def _symbols(item: Any) -> "Symbols":
+    return item if isinstance(item, Symbols) else Symbols.constant(item)
+
+
 def _elementwise(function: Callable[..., Any], *operands: Any) -> "Symbols":
-    arrays = [item if isinstance(item, Symbols) else Symbols.constant(item) for item in operands]
+    arrays = [_symbols(item) for item in operands]
     places = np.broadcast_arrays(*(array.places for array in arrays))
     columns = [array.column.nz[at.ravel().tolist()] for array, at in zip(arrays, places, strict=True)]
     return Symbols.of(function(*(ca.vec(column) for column in columns)), places[0].shape)
@@ -72,6 +74,9 @@ class Symbols:
     def __getitem__(self, key: Any) -> "Symbols":
         return Symbols(self.column, self.places[key])
 
+    def __rmatmul__(self, matrix: np.ndarray) -> "Symbols":
+        return Symbols.of(ca.mtimes(ca.DM(matrix), self.flat()))
+
     def __neg__(self) -> "Symbols":
         return _elementwise(operator.neg, self)
 
@@ -83,7 +88,7 @@ class Symbols:
 
 
 def _concatenate(blocks: list[Symbols]) -> Symbols:
-    return Symbols.of(ca.vertcat(*(block.flat() for block in blocks)))
+    return Symbols.of(ca.vertcat(*(_symbols(block).flat() for block in blocks)))
 
 
 def _stack(blocks: list[Symbols], axis: int) -> Symbols:
@@ -97,7 +102,10 @@ def _segment_sum(values: Symbols, ids: np.ndarray, count: int) -> Symbols:
 
 
 NAMESPACE = SimpleNamespace(
-    **{name: partial(_elementwise, getattr(ca, name)) for name in ("sin", "cos", "exp")},
+    **{name: partial(_elementwise, getattr(ca, name)) for name in ("sin", "cos", "exp", "log")},
+    abs=partial(_elementwise, ca.fabs),
+    maximum=partial(_elementwise, ca.fmax),
+    relu=partial(_elementwise, ca.fmax, 0),
     constant=np.asarray,
     sum=lambda values: Symbols.of(ca.sum1(values.flat()), ()),
     concatenate=_concatenate,
@@ -116,51 +124,72 @@ class Graph:
         self.f, self.c = ca.cse([objective.flat(), constraints.flat()])
         self.ncon = self.c.numel()
         y, dx = ca.SX.sym("y", self.ncon), ca.SX.sym("dx", x.numel())
-        self.symbols = {"x": x, "theta": theta, "y": y, "dx": dx}
+        self.symbols = {
+            "x": x,
+            "theta": theta,
+            "y": y,
+            "dx": dx,
+            "dtheta": ca.SX.sym("dtheta", theta.numel()),
+        }
         self.lagrangian = self.f + ca.dot(y, self.c)
 
     def derive(self, call: str) -> ca.Function:
         """The function of one instance, with common subexpressions merged."""
-        x, y, dx = (self.symbols[name] for name in ("x", "y", "dx"))
+        inputs = [self.symbols[name] for name in input_names(call)]
+        return ca.Function(call, inputs, [self._result(call)], {"cse": True})
+
+    def _result(self, call: str) -> ca.SX:
+        x, theta, y, dx, dtheta = self.symbols.values()
+        first, second = (self.symbols[name] for name in CALLS[call].pair)
+        direction = dx if second is x else dtheta
+
+        def hessian() -> ca.SX:
+            if first is second:
+                return ca.tril(ca.hessian(self.lagrangian, first)[0])
+            return ca.jacobian(ca.gradient(self.lagrangian, first), second)
+
+        def outside(value: ca.SX, *bounds: ca.SX) -> ca.SX:
+            return violation(NAMESPACE, *map(Symbols.of, (value, *bounds))).flat()
+
         expression = {
             "objective": lambda: self.f,
-            "objective_gradient": lambda: ca.gradient(self.f, x),
+            "objective_gradient": lambda: ca.gradient(self.f, first),
             "constraints": lambda: self.c,
-            "constraints_jacobian": lambda: ca.jacobian(self.c, x),
-            "lagrangian_hessian": lambda: ca.tril(ca.hessian(self.lagrangian, x)[0]),
-            "constraints_jprod": lambda: ca.jtimes(self.c, x, dx),
-            "constraints_jtprod": lambda: ca.jtimes(self.c, x, y, True),
-            "lagrangian_hprod": lambda: ca.jtimes(ca.gradient(self.lagrangian, x), x, dx),
-        }[call]()
-        output = expression if call in STRUCTURES else ca.densify(expression)
-        return ca.Function(call, [self.symbols[name] for name in input_names(call)], [output], {"cse": True})
+            "constraints_jacobian": lambda: ca.jacobian(self.c, first),
+            "lagrangian_hessian": hessian,
+            "constraints_jprod": lambda: ca.jtimes(self.c, first, direction),
+            "constraints_jtprod": lambda: ca.jtimes(self.c, first, y, True),
+            "lagrangian_hprod": lambda: ca.jtimes(ca.gradient(self.lagrangian, first), second, direction),
+            "lagrangian_gradient": lambda: ca.gradient(self.lagrangian, first),
+            "constraint_violations": lambda: outside(self.c, *self._bounds[2:]),
+            "bound_violations": lambda: outside(x, *self._bounds[:2]),
+            "evaluate": lambda: ca.vertcat(*map(self._result, FUSED)),
+            "bounds": lambda: ca.vertcat(*self._bounds),
+            "bounds_jprod": lambda: ca.jtimes(ca.vertcat(*self._bounds), theta, dtheta),
+            "bounds_jtprod": lambda: ca.jtimes(
+                ca.vertcat(*self._bounds), theta, ca.vertcat(dx, dx, y, y), True
+            ),
+        }[CALLS[call].method]()
+        return expression if is_matrix(call) else ca.densify(expression)
 
     def function(self, call: str) -> ca.Function:
         """`derive(call)` through the cache, since a large Hessian takes CasADi many seconds."""
-        path = cached_file(f"{call} {self._content}", ".casadi", lambda to: self.derive(call).save(str(to)))
-        return ca.Function.load(str(path))
+        key = f"{call} {self._content}"
+        if call.startswith("bound") or call in ("constraint_violations", "evaluate"):
+            key += ca.Function("bounds", [self.symbols["theta"]], self._bounds).serialize()
+        return ca.Function.load(str(cached_file(key, ".casadi", lambda to: self.derive(call).save(str(to)))))
+
+    @cached_property
+    def _bounds(self) -> list[ca.SX]:
+        bounds = self.workload.bounds(NAMESPACE, Symbols.of(self.symbols["theta"]))
+        return [_symbols(bound).flat() for bound in bounds]
 
     @cached_property
     def _content(self) -> str:
         return ca.Function("model", [self.symbols["x"], self.symbols["theta"]], [self.f, self.c]).serialize()
-
-    def sparsity(self, call: str) -> ca.Sparsity:
-        """The pattern of the Jacobian, or of both triangles of the Hessian."""
-        x = self.symbols["x"]
-        if call == "constraints_jacobian":
-            return ca.jacobian_sparsity(self.c, x)
-        pattern = ca.jacobian_sparsity(ca.gradient(self.lagrangian, x), x)
-        return pattern + pattern.T
 
 
 def entries(sparsity: ca.Sparsity) -> Pattern:
     """The rows and columns of the nonzeros, in CasADi's order."""
     rows, cols = sparsity.get_triplet()
     return np.array(rows, dtype=np.int64), np.array(cols, dtype=np.int64)
-
-
-def rows_read(function: ca.Function) -> list[int]:
-    """For each input, how many of its entries the result depends on."""
-    inputs = function.sx_in()
-    (output,) = function.call(inputs)
-    return [sum(ca.which_depends(output.nz[:], symbols, 1, False)) for symbols in inputs]

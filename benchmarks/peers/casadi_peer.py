@@ -1,20 +1,31 @@
 """CasADi's contestants: compiled C and the virtual machine, each on all cores and on one."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import casadi as ca
 import numpy as np
 
-from benchmarks.calls import STRUCTURES, Contestant, Inputs, input_names
+from benchmarks.calls import Contestant, Inputs, Pattern, Withdrawn, input_names, is_matrix
 from benchmarks.peers.casadi_c import compiled
 from benchmarks.peers.casadi_graph import Graph, entries
 from benchmarks.timing import CORES
+from benchmarks.workloads import Workload
+
+MOST_VARIABLES = 50_000
+TOO_LARGE = Withdrawn("CasADi", "a scalar graph this large takes too long to derive and compile")
+graph_of = lru_cache(maxsize=1)(Graph)
 
 
-def contestants(graph: Graph, call: str, inputs: Inputs, device: str) -> Iterator[Contestant]:
+def contestants(
+    workload: Workload, call: str, inputs: Inputs, device: str
+) -> Iterator[Contestant | Withdrawn]:
     """The likely fastest first. All work in float64 on the CPU, the only way that CasADi has."""
-    function = graph.function(call)
+    if workload.start.size > MOST_VARIABLES:
+        yield TOO_LARGE
+        return
+    function = graph_of(workload).function(call)
     arrays = buffers(function, inputs)
     for implementation, route in (compiled(function), (function, "virtual machine")):
         for threads in sorted({CORES, 1}, reverse=True):
@@ -43,5 +54,9 @@ def mapped(name: str, function: ca.Function, arrays: list[np.ndarray], threads: 
     def run(_alive: object = (buffer, arrays)) -> None:  # `evaluate` holds only pointers to these
         evaluate()
 
-    pattern = entries(function.sparsity_out(0)) if function.name() in STRUCTURES else None
-    return Contestant(name, run, lambda: out.T, pattern)
+    return Contestant(name, run, lambda: out.T, pattern_of(function))
+
+
+def pattern_of(function: ca.Function) -> Pattern | None:
+    """The structure of the function's result, if that is a sparse matrix."""
+    return entries(function.sparsity_out(0)) if is_matrix(function.name()) else None

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.calls import Contestant, Inputs, Pattern, Withdrawn, input_names
-from benchmarks.peers.casadi_graph import CACHE, Graph
+from benchmarks.peers import CACHE
 from benchmarks.peers.transforms import formulations
+from benchmarks.workloads import FUNCTIONS, Workload
 
 BLOCK = 32  # columns at a time in the layout that keeps temporaries in the processor's cache
 SCRATCH_BYTES = {"cpu": 2 << 30, "cuda": 32 << 30}  # a variant that needs more is not run
@@ -53,13 +54,16 @@ def configure() -> None:
 def namespace(dtype: np.dtype) -> SimpleNamespace:
     """The workloads' array namespace in JAX."""
     return SimpleNamespace(
-        **{name: getattr(jnp, name) for name in ("sin", "cos", "exp", "sum", "stack", "concatenate")},
+        **{name: getattr(jnp, name) for name in FUNCTIONS if hasattr(jnp, name)},
+        relu=jax.nn.relu,
         constant=lambda values: values.astype(dtype if values.dtype.kind == "f" else np.int32),
         segment_sum=jax.ops.segment_sum,
     )
 
 
-def contestants(graph: Graph, call: str, inputs: Inputs, device: str) -> Iterator[Contestant | Withdrawn]:
+def contestants(
+    workload: Workload, call: str, inputs: Inputs, device: str
+) -> Iterator[Contestant | Withdrawn]:
     """Every formulation in every layout, with its inputs already on the device."""
     configure()
     target = jax.devices(device)[0]
@@ -67,7 +71,7 @@ def contestants(graph: Graph, call: str, inputs: Inputs, device: str) -> Iterato
     layouts = [BATCH_LAST, BATCH_FIRST]
     if device == "cpu" and batch > 2 * BLOCK and batch % BLOCK == 0:
         layouts.insert(0, BLOCKS)
-    for formulation in formulations("JAX", graph, call, jax, namespace(inputs["x"].dtype)):
+    for formulation in formulations("JAX", workload, call, jax, namespace(inputs["x"].dtype)):
         if isinstance(formulation, Withdrawn):
             yield formulation
             continue

@@ -7,12 +7,19 @@ price of summing the copies' entries afterwards.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from benchmarks.peers.casadi_graph import NAMESPACE, Symbols
-from benchmarks.workloads import Blocks, Terms, Workload, unstack
+from benchmarks.workloads import FUNCTIONS, Blocks, Terms, Workload, unstack
+
+_NUMPY = SimpleNamespace(
+    **{name: getattr(np, name) for name in FUNCTIONS if hasattr(np, name)},
+    constant=np.asarray,
+    relu=partial(np.maximum, 0),
+    segment_sum=lambda values, ids, count: np.bincount(ids, values, count),
+)
 
 
 @dataclass(frozen=True)
@@ -29,14 +36,13 @@ def lift(workload: Workload) -> tuple[Workload, np.ndarray]:
     """The workload in the copies, and for each copy the variable that it stands for."""
     start, reads = workload.start, []
 
-    def record(positions: np.ndarray, key: Any) -> Symbols:
+    def record(positions: np.ndarray, key: Any) -> np.ndarray:
         reads.append(positions[key])
-        return Symbols.constant(start[reads[-1]])
+        return start[reads[-1]]
 
     positions = unstack(np.arange(start.size), workload.variables)
     recorders = {name: _Block(partial(record, block)) for name, block in positions.items()}
-    defaults = {name: Symbols.constant(block) for name, block in workload.parameters.items()}
-    workload.formula(NAMESPACE, recorders, defaults)
+    workload.formula(_NUMPY, recorders, workload.parameters)
 
     def formula(xp: Any, x: Blocks, p: Blocks) -> Terms:
         copies = iter(x.values())

@@ -9,8 +9,8 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from benchmarks.calls import Contestant, Inputs, Pattern, Withdrawn, input_names
-from benchmarks.peers.casadi_graph import Graph
 from benchmarks.peers.transforms import formulations
+from benchmarks.workloads import FUNCTIONS, Workload
 
 MODES = ("default", "reduce-overhead")
 
@@ -29,15 +29,19 @@ def namespace(dtype: np.dtype, device: str) -> SimpleNamespace:
         return constants[key]
 
     return SimpleNamespace(
-        **{name: getattr(torch, name) for name in ("sin", "cos", "exp", "sum", "stack", "concatenate")},
+        **{name: getattr(torch, name) for name in FUNCTIONS if name != "segment_sum"},
         constant=constant,
         segment_sum=lambda values, ids, count: values.new_zeros(count).index_add(0, ids, values),
     )
 
 
-def contestants(graph: Graph, call: str, inputs: Inputs, device: str) -> Iterator[Contestant | Withdrawn]:
+def contestants(
+    workload: Workload, call: str, inputs: Inputs, device: str
+) -> Iterator[Contestant | Withdrawn]:
     """Every formulation with either batch axis and in each mode, with its inputs already on the device."""
-    for formulation in formulations("torch", graph, call, torch.func, namespace(inputs["x"].dtype, device)):
+    for formulation in formulations(
+        "torch", workload, call, torch.func, namespace(inputs["x"].dtype, device)
+    ):
         if isinstance(formulation, Withdrawn):
             yield formulation
             continue

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from benchmarks.calls import STRUCTURES, Pattern, Withdrawn
-from benchmarks.peers.casadi_graph import Graph
+from benchmarks.calls import CALLS, FUSED, Pattern, Withdrawn, is_matrix
 from benchmarks.peers.colouring import Plan, plans
-from benchmarks.workloads import Workload
+from benchmarks.workloads import Workload, violation
 
 HOPELESS = 10  # a plan with this many times the colours of another is not run
 
@@ -25,38 +24,71 @@ class Formulation:
 class Derivatives:
     """The dense calls of a workload. `ad` offers `grad`, `jvp`, `vjp` and `vmap`; `xp` is its namespace."""
 
-    def __init__(self, workload: Workload, ad: Any, xp: Any) -> None:
-        self._both, self._ad = partial(workload.stacked, xp), ad
+    def __init__(self, workload: Workload, ad: Any, xp: Any, wrt: tuple[str, str]) -> None:
+        self._both, self._bounds = partial(workload.stacked, xp), partial(workload.bounds, xp)
+        self._ad, self._xp, (self._first, self._second) = ad, xp, wrt
 
     def objective(self, x: Any, theta: Any) -> Any:
         return self._both(x, theta)[0]
 
     def objective_gradient(self, x: Any, theta: Any) -> Any:
-        return self._ad.grad(self.objective)(x, theta)
+        function, point = _varying(self._first, self.objective, x, theta)
+        return self._ad.grad(function)(point)
 
     def constraints(self, x: Any, theta: Any) -> Any:
         return self._both(x, theta)[1]
 
-    def constraints_jprod(self, x: Any, theta: Any, dx: Any) -> Any:
-        return self._ad.jvp(lambda x: self.constraints(x, theta), (x,), (dx,))[1]
+    def constraints_jprod(self, x: Any, theta: Any, direction: Any) -> Any:
+        function, point = _varying(self._first, self.constraints, x, theta)
+        return self._ad.jvp(function, (point,), (direction,))[1]
 
     def constraints_jtprod(self, x: Any, theta: Any, y: Any) -> Any:
-        return self._ad.vjp(lambda x: self.constraints(x, theta), x)[1](y)[0]
+        return self._ad.vjp(*_varying(self._first, self.constraints, x, theta))[1](y)[0]
 
-    def lagrangian_hprod(self, x: Any, theta: Any, y: Any, dx: Any) -> Any:
-        def lagrangian(x: Any) -> Any:
+    def lagrangian_gradient(self, x: Any, theta: Any, y: Any) -> Any:
+        def lagrangian(x: Any, theta: Any) -> Any:
             objective, constraints = self._both(x, theta)
             return objective + (y * constraints).sum()
 
-        return self._ad.jvp(self._ad.grad(lagrangian), (x,), (dx,))[1]
+        function, point = _varying(self._first, lagrangian, x, theta)
+        return self._ad.grad(function)(point)
+
+    def lagrangian_hprod(self, x: Any, theta: Any, y: Any, direction: Any) -> Any:
+        function, point = _varying(self._second, partial(self.lagrangian_gradient, y=y), x, theta)
+        return self._ad.jvp(function, (point,), (direction,))[1]
+
+    def constraint_violations(self, x: Any, theta: Any) -> Any:
+        return violation(self._xp, self.constraints(x, theta), *self._bounds(theta)[2:])
+
+    def bound_violations(self, x: Any, theta: Any) -> Any:
+        return violation(self._xp, x, *self._bounds(theta)[:2])
+
+    def evaluate(self, x: Any, theta: Any) -> Any:
+        return self._xp.concatenate([getattr(self, name)(x, theta).reshape(-1) for name in FUSED])
+
+    def bounds(self, x: Any, theta: Any) -> Any:
+        return self._xp.concatenate(self._bounds(theta))
+
+    def bounds_jprod(self, x: Any, theta: Any, direction: Any) -> Any:
+        return self._ad.jvp(partial(self.bounds, x), (theta,), (direction,))[1]
+
+    def bounds_jtprod(self, x: Any, theta: Any, dx: Any, y: Any) -> Any:
+        return self._ad.vjp(partial(self.bounds, x), theta)[1](self._xp.concatenate([dx, dx, y, y]))[0]
 
 
-def formulations(tool: str, graph: Graph, call: str, ad: Any, xp: Any) -> Iterator[Formulation | Withdrawn]:
+def _varying(name: str, function: Callable[..., Any], x: Any, theta: Any) -> tuple[Callable[..., Any], Any]:
+    """A function of x and θ as one of `name` alone, and that argument."""
+    return ((lambda x: function(x, theta)), x) if name == "x" else (partial(function, x), theta)
+
+
+def formulations(
+    tool: str, workload: Workload, call: str, ad: Any, xp: Any
+) -> Iterator[Formulation | Withdrawn]:
     """The ways in which a tool with these transforms can make the call."""
-    if call not in STRUCTURES:
-        yield Formulation(tool, getattr(Derivatives(graph.workload, ad, xp), call))
+    if not is_matrix(call):
+        yield Formulation(tool, getattr(Derivatives(workload, ad, xp, CALLS[call].pair), CALLS[call].method))
         return
-    candidates = plans(graph, call)
+    candidates = plans(workload, call)
     fewest = len(candidates[0].seeds)
     for plan in candidates:
         label = f"{tool} {plan.name}"
@@ -68,8 +100,8 @@ def formulations(tool: str, graph: Graph, call: str, ad: Any, xp: Any) -> Iterat
 
 def sparse_matrix(plan: Plan, call: str, ad: Any, xp: Any) -> Callable[..., Any]:
     """The function that carries out a plan, and returns the nonzeros in the order of its pattern."""
-    derivatives = Derivatives(plan.workload, ad, xp)
-    if call == "lagrangian_hessian":
+    derivatives = Derivatives(plan.workload, ad, xp, CALLS[call].pair)
+    if CALLS[call].method == "lagrangian_hessian":
         product: Callable[..., Any] = derivatives.lagrangian_hprod
     else:
         product = derivatives.constraints_jtprod if plan.transposed else derivatives.constraints_jprod

@@ -1,0 +1,29 @@
+"""Run every CPU benchmark in turn, and record each in a folder."""
+
+import sys
+
+from benchmarks.steps import Step, run_steps
+
+STEPS = {
+    "prepare-evaluation": Step("python -m benchmarks.evaluation --prepare", 90),
+    "evaluation": Step("python -m benchmarks.evaluation --json {out}/evaluation.json", 30),
+    "chart": Step("python -m benchmarks.wide --chart {out}/speed-up.svg --against {out}/evaluation.json", 2),
+    "prepare-wide": Step("python -m benchmarks.wide --prepare", 30),
+    "wide": Step("python -m benchmarks.wide --json {out}/wide.json", 20),
+    **{
+        name: Step(f"python -m benchmarks.{name}", 20)
+        for name in (
+            "scaling",
+            "irregular",
+            "bridges",
+            "sparse_products",
+            "margin_loss",
+            "ldl",
+            "solving",
+            "datasets",
+        )
+    },
+}
+
+if __name__ == "__main__":
+    sys.exit(run_steps(STEPS, __doc__, {}, None))

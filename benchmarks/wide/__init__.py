@@ -1,0 +1,1 @@
+"""Every evaluation call through every interface, beside its best peer."""

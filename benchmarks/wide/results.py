@@ -1,0 +1,76 @@
+"""The wide benchmark's cells, and their means by group."""
+
+from dataclasses import dataclass
+from statistics import geometric_mean
+from typing import Any
+
+from benchmarks.report import CELL_TARGET, Cell, Run, table
+
+BRIEF = 30e-6  # seconds; a shorter call is mostly Python's overhead
+GROUPS = ("B = 1 and 6", "batch-first", "the rest", "PyTorch and JAX", "the command")
+
+
+@dataclass(kw_only=True)
+class WideCell(Cell):
+    """A call made in one particular way, so that `ours_allocating` and `transfer` are not measured."""
+
+    dtype: str
+    interface: str
+    layout: str
+    out: bool
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """What the peers' times depend on."""
+        return *super().key, self.dtype, self.interface == "command"
+
+    @property
+    def group(self) -> str:
+        """The one of `GROUPS` that the cell counts in."""
+        if self.interface not in ("numpy", "cupy"):
+            return "the command" if self.interface == "command" else "PyTorch and JAX"
+        if self.batch <= 6:
+            return "B = 1 and 6"
+        return "batch-first" if self.layout == "batch-first" else "the rest"
+
+    @property
+    def verdict(self) -> str:
+        """Marks a cell that is slower than its peer, unless it is too brief to count."""
+        if self.ours < BRIEF:
+            return "under 30 µs"
+        return "**slower**" if self.peers and self.ratio < 1 else ""
+
+
+class WideRun(Run):
+    """A run of `WideCell`s."""
+
+    cell_type = WideCell
+
+    def row(self, cell: Any) -> dict[str, str]:
+        """The cell's line of the table, by heading."""
+        usual = super().row(cell)
+        way = {"dtype": cell.dtype, "through": cell.interface, "layout": cell.layout}
+        return (
+            {name: usual[name] for name in ("workload", "call", "B")}
+            | way
+            | {"`out=`": "yes" if cell.out else "no"}
+            | {name: usual[name] for name in ("ours", "best peer", "which", "ratio", "verdict")}
+        )
+
+    def means(self) -> list[str]:
+        """A table of the groups."""
+        rows = []
+        for group in GROUPS:
+            if cells := [cell for cell in self.cells if cell.group == group and cell.peers]:
+                counted = [cell for cell in cells if cell.ours >= BRIEF]
+                rows.append(
+                    {
+                        "group": group,
+                        "cells": str(len(cells)),
+                        "geometric mean": f"{geometric_mean(cell.ratio for cell in cells):.2f}×",
+                        "under 30 µs": str(len(cells) - len(counted)),
+                        "of the others, slower than the peer": str(sum(cell.ratio < 1 for cell in counted)),
+                    }
+                )
+        target = f"The first two groups should have no slower cell, and a mean of {CELL_TARGET}×."
+        return [table(rows), target] if rows else []
