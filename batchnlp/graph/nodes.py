@@ -20,6 +20,7 @@ LOAD_COST = 2
 _HIGHEST_COST = 10_000
 
 _interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+_inputs: dict[tuple[Any, ...], Any] = {}
 
 
 class Data:
@@ -32,8 +33,9 @@ class Data:
         key = (np.dtype(dtype), np.asarray(values, dtype).tobytes())
         data = _interned.get(key)
         if data is None:
-            data = _interned[key] = super().__new__(cls)
+            data = super().__new__(cls)
             data.array = np.frombuffer(key[1], dtype)
+            _interned[key] = data
         return data
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -91,6 +93,10 @@ class Input(Node):
     """An argument of the evaluation, such as x. It is only ever read through a `Gather`."""
 
     __slots__ = ()
+
+    def __new__(cls, size: int, args: tuple[Node, ...], *fields: Any) -> Self:
+        # Threads that race to intern a node may get twins. That only costs sharing, but inputs are looked up.
+        return _inputs.get(fields) or _inputs.setdefault(fields, super().__new__(cls, size, args, *fields))
 
     @property
     def name(self) -> str:

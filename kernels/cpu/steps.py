@@ -1,6 +1,7 @@
 """A program's terms as native step records, each interpreted until compiling it pays."""
 
 import math
+import os
 import threading
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -45,7 +46,7 @@ class Steps:
         self.dtype, self._access = dtype, access
         self._alive: list[NDArray[np.generic]] = []
         self._waiting: dict[tuple[type[Wrapper], Variant], _Kernel] = defaultdict(_Kernel)
-        self._choosing = threading.Lock()
+        self._choosing: dict[int, threading.Lock] = {}  # by process, as a fork may find it held
         self.stages = [[self._record(term) for term in stage.terms] for stage in program.stages]
         self.work = sum(kernel.work for kernel in self._waiting.values())
         self.register_bytes = 0
@@ -97,7 +98,8 @@ class Steps:
 
     def _choose_kernels(self) -> None:
         # Once all records have a kernel, a second thread need not wait for better ones.
-        if not self._choosing.acquire(blocking=self._next_choice == 0):
+        lock = self._choosing.setdefault(os.getpid(), threading.Lock())
+        if not lock.acquire(blocking=self._next_choice == 0):
             return
         try:
             is_first = self._next_choice == 0
@@ -107,14 +109,15 @@ class Steps:
                 is_due = self._vectors >= kernel.threshold or (looks_up and is_compiled(*recipe))
                 if forced == "compile" or (is_due and forced is None):
                     address = native(*recipe)
-                    for record in self._waiting.pop(key).records:
+                    for record in kernel.records:
                         record[at.KERNEL] = address
+                    del self._waiting[key]  # last, so that an interrupt leaves no record without a kernel
                 elif is_first:
                     self._interpret(key[1].body, kernel)
             thresholds = [kernel.threshold for kernel in self._waiting.values() if forced is None]
             self._next_choice = min(thresholds, default=math.inf)
         finally:
-            self._choosing.release()
+            lock.release()
 
     def _interpret(self, body: Body, kernel: _Kernel) -> None:
         words, register_bytes = interpreter.encode(assemble(body))

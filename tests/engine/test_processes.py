@@ -4,12 +4,14 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import batchnlp as bn
+from batchnlp.graph.nodes import Input
 from batchnlp.kernels import cache
 from batchnlp.kernels.cpu import steps
 from batchnlp.problems import load
@@ -54,6 +56,36 @@ def test_child_processes(method):
     child.start()
     child.join(120)
     assert child.exitcode == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_while_another_thread_makes_the_first_call(monkeypatch):
+    bm, parent, native = bn.BatchModel(chain(2000)), os.getpid(), steps.native
+    compiling, forked = threading.Event(), threading.Event()
+
+    def slow_native(*recipe):
+        compiling.set()
+        assert os.getpid() != parent or forked.wait(120)
+        return native(*recipe)
+
+    monkeypatch.setattr(steps, "native", slow_native)
+    with ThreadPoolExecutor(1) as pool:
+        first_call = pool.submit(is_right, bm, 5)
+        assert compiling.wait(120)
+        child = multiprocessing.get_context("fork").Process(target=_child, args=(bm,), daemon=True)
+        child.start()
+        forked.set()
+        child.join(120)
+        assert first_call.result() and child.exitcode == 0
+
+
+def test_threads_that_race_to_make_an_input_get_the_same_one(monkeypatch):
+    both_missed, derive = threading.Barrier(2), Input._derive
+    monkeypatch.setattr(Input, "_derive", lambda node: (both_missed.wait(60), derive(node)))
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: Input(0, (), "raced for"), range(2))
+    assert first is second
 
 
 def test_a_model_is_interpreted_first_and_compiled_once_it_pays(monkeypatch):
@@ -119,6 +151,19 @@ def test_an_unusable_or_exposed_cache_is_not_used(tmp_path, monkeypatch):
     monkeypatch.setenv("BATCHNLP_CACHE_DIR", str(tmp_path / "file"))
     with pytest.warns(RuntimeWarning, match="BATCHNLP_CACHE_DIR"):
         assert cache.cached("key", lambda: b"fourth") == b"fourth"
+
+
+def test_a_full_disk_leaves_no_entry_and_no_draft(tmp_path, monkeypatch):
+    resource = pytest.importorskip("resource")
+    monkeypatch.setenv("BATCHNLP_CACHE_DIR", str(tmp_path))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.warns(RuntimeWarning, match="cannot keep kernels"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+        try:
+            payload = cache.cached("key", lambda: bytes(1000))
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert payload == bytes(1000) and not list(cache.cache_folder().iterdir())
 
 
 @pytest.mark.parametrize(("name", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "")])
