@@ -4,7 +4,7 @@ One reverse sweep carries all rows at once, as blocks of entries whose places ar
 A Hessian is the Jacobian of a gradient.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,8 @@ from batchnlp.graph.nodes import (
 MOST_ENTRIES = 2**26
 _MOST_LOOSE_BLOCKS = 16
 _SMALL_EXPANSION = 2**16
+_DEEP = 500  # in `Node.cost`
+_MOST_WALKS = 4
 
 
 class TooManyEntries(Exception):
@@ -63,11 +65,14 @@ def jacobian(root: Node, wrt: str, size: int, *, lower_triangle: bool = False) -
         _Block(np.arange(root.size), np.arange(root.size), Slope(build.filled(1, root.size)))
     )
     support = Support()
-    for node in reversed(moving([root], wrt)):
+    order = moving([root], wrt)
+    # Every step of a simulation would otherwise be differentiated through all the steps before it.
+    walks = Counter({arg: _MOST_WALKS for node in order if not isinstance(node, Apply) for arg in node.args})
+    for node in reversed(order):
         if isinstance(node, Input) or not (blocks := _tidy(pending.pop(node, []), node.size)):
             continue
         if isinstance(node, Apply):
-            for leaf, partial in _slopes_of_leaves(node, wrt).items():
+            for leaf, partial in _slopes_of_leaves(node, wrt, walks).items():
                 nonzero = support.of(partial.value)
                 for rows, places, slope in blocks:
                     kept = rows if nonzero is None else np.where(nonzero[places], rows, DROPPED)
@@ -96,12 +101,21 @@ def _check_size(entries: int) -> None:
         raise TooManyEntries(int(entries))
 
 
-def _slopes_of_leaves(top: Apply, wrt: str) -> dict[Node, Slope]:
-    """The derivative of `top` by each node at which its elementwise expression ends."""
+def _slopes_of_leaves(top: Apply, wrt: str, walks: Counter[Node]) -> dict[Node, Slope]:
+    """The derivative of `top` by each node at which its elementwise expression ends.
+
+    It also ends at a deep node that has had its share of `walks`, which then gets blocks of its own.
+    """
+
+    def is_inner(node: Node) -> bool:
+        is_cut = node is not top and node.cost > _DEEP and walks[node] >= _MOST_WALKS
+        return isinstance(node, Apply) and wrt in node.slopes and not is_cut
+
     adjoints: dict[Node, Slope] = {top: Slope(build.filled(1, top.size))}
-    for node in reversed(ordered([top], lambda node: isinstance(node, Apply) and wrt in node.slopes)):
-        if isinstance(node, Apply) and node in adjoints:
+    for node in reversed(ordered([top], is_inner)):
+        if isinstance(node, Apply) and is_inner(node) and node in adjoints:
             adjoint = adjoints.pop(node)
+            walks[node] += 1
             for arg, partial in local_slopes(node, wrt):
                 term = partial.times(adjoint)
                 adjoints[arg] = adjoints[arg].plus(term) if arg in adjoints else term

@@ -33,7 +33,18 @@ LARGE_PRODUCT = 4096
 LARGE_SPARSE_PRODUCT = 1 << 15
 _ENTRIES_PER_STORED_ROW = 3
 
+MOST_ELEMENTS = 2**28
+
 Part = tuple[Node, Integers]
+
+
+def check_size(size: int) -> None:
+    """Refuse an array before its indices are allocated."""
+    if size > MOST_ELEMENTS:
+        raise ValueError(
+            f"this needs an array of {size:,} elements ({size * 8 / 1e9:,.1f} GB for each instance), and the "
+            f"limit is {MOST_ELEMENTS:,}; check the shapes for a broadcast that you did not mean"
+        )
 
 
 def constant(values: ArrayLike) -> Constant:
@@ -56,6 +67,7 @@ def read(name: str, start: int, stop: int) -> Node:
 
 
 def gather(source: Node, index: Integers | Data) -> Node:
+    check_size(len(index) if isinstance(index, Data) else index.size)
     array = index.array if isinstance(index, Data) else index.ravel()
     if len(array) == 0:
         return filled(0, 0)
@@ -148,6 +160,7 @@ def _simplify(op: str, nodes: tuple[Node, ...]) -> Node | None:
 
 def scatter(size: int, parts: Iterable[Part], fold: str = "add") -> Node:
     """See `Scatter`."""
+    check_size(size)
     merged: dict[Data, Node] = {}
     known: list[tuple[Constant, Integers]] = []
     for part, target in _flattened(parts, fold):
@@ -218,6 +231,7 @@ def concatenate(nodes: Sequence[Node]) -> Node:
 
 def product(left: Node, right: Node, m: int, k: int, n: int) -> Node:
     """The (m, k) matrix `left` times the (k, n) matrix `right`."""
+    check_size(m * n)
     if isinstance(left, Constant) and isinstance(right, Constant):
         return constant(left.values.reshape(m, k) @ right.values.reshape(k, n))
     if isinstance(right, Constant):
@@ -242,6 +256,7 @@ def sparse_product(values: Node, rows: Integers, columns: Integers, right: Node,
         return constant(sparse_matrix(values, rows, columns, (m, k)) @ right.values.reshape(k, n))
     if is_large and isinstance(values, Constant) and values.size >= _ENTRIES_PER_STORED_ROW * (m + k):
         return SparseProduct(m * n, (values, right), (m, k, n), Data(rows), Data(columns))
+    check_size(values.size * n)
     entry, column = np.tile(np.arange(values.size), n), np.repeat(np.arange(n), values.size)
     terms = apply("mul", gather(values, entry), gather(right, columns[entry] * n + column))
     return scatter(m * n, [(terms, rows[entry] * n + column)])

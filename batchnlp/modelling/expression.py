@@ -196,6 +196,7 @@ def real_array(value: ArrayLike, what: str) -> NDArray[np.float64]:
         got = type(value).__name__ if array.dtype.kind == "O" else f"values of type {array.dtype}"
         hint = "; a sparse matrix works with @ only" if hasattr(value, "tocsr") else ""
         raise TypeError(f"{what} must hold real numbers, got {got}{hint}")
+    build.check_size(array.size)
     return array.astype(np.float64)
 
 

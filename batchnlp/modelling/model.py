@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from batchnlp.graph import build
+from batchnlp.graph.build import MOST_ELEMENTS
 from batchnlp.graph.nodes import Constant, Node, Packed
 from batchnlp.modelling.blocks import Block
 from batchnlp.modelling.expression import Expr, Shape, as_count, as_expr, real_array
 from batchnlp.modelling.printing import describe
 
-MOST_ELEMENTS = 2**28
 _MOST_PRINTED_BLOCKS = 40
 _STACKS = ("objective", "constraints", "x_lower", "x_upper", "c_lower", "c_upper", "start", "theta")
 

@@ -8,7 +8,7 @@ import pytest
 
 import batchnlp as bn
 from tests.conftest import IS_SIMULATED
-from tests.engine.reference import assert_matches_jax, densify
+from tests.engine.reference import assert_matches_jax, build, densify
 
 N = 40
 
@@ -207,6 +207,47 @@ def test_a_huge_hessian_is_refused_and_the_rest_works():
     point = np.random.default_rng(0).normal(size=n)
     np.testing.assert_allclose(bm.lagrangian_hprod(point, y=[0], v=np.ones(n)), 2 * n)
     np.testing.assert_allclose(bm.constraints_jacobian(point), 2 * (point - point.mean()) / n, atol=1e-16)
+
+
+@pytest.mark.parametrize(("is_stencil", "steps"), [(False, 60), (True, 20)])
+def test_the_code_for_a_simulation_grows_linearly_with_its_steps(is_stencil, steps, monkeypatch):
+    def simulation(steps):
+        def formula(o, x, theta):
+            state, seen = x, []
+            for _ in range(steps):
+                state = state + 0.1 * o.sin(state[::-1] if is_stencil else state * x) - 0.1 * state**3
+                seen.append(o.cos(state))
+            return o.sum(state**2), [state] if is_stencil else seen
+
+        return formula
+
+    short, long = (
+        bn.BatchModel(build(simulation(n), 17, 1)).source("constraints_jacobian") for n in (steps, 2 * steps)
+    )
+    assert len(long) < 3 * len(short)
+    monkeypatch.setattr("batchnlp.derivatives.sparse._DEEP", 0)
+    assert_matches_jax(simulation(4), 3, 1, "cpu", blocks=("x",))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: x[:, None] - x,
+        lambda x: x[:, None] @ x[None, :],
+        lambda x: x * np.broadcast_to(1.0, (10**6, 10**6)),
+        lambda x: bn.segment_sum(x, np.arange(10**6), 10**12),
+    ],
+)
+def test_a_huge_expression_is_refused_with_its_size(formula):
+    with pytest.raises(ValueError, match=r"8,000\.0 GB"):
+        formula(bn.Model().variable("x", 10**6))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_huge_batch_is_refused_with_its_size(dtype):
+    x = np.broadcast_to(np.ones((N, 1), dtype), (N, 10**12))
+    with pytest.raises(MemoryError, match="iB"):
+        bn.BatchModel(chain()).constraints(x)
 
 
 def test_long_float32_sums_stay_accurate():
