@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from batchnlp.kernels.lazy import cached_property
 from batchnlp.kernels.operators import OPERATORS
 
 # Instead of a row to store to: store nothing, or carry a running sum on to the next row.

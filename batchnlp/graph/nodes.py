@@ -4,13 +4,13 @@ Build nodes through `batchnlp.graph.build`, which simplifies as it goes.
 """
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from batchnlp.kernels.lazy import cached_property
 from batchnlp.kernels.operators import OPERATORS
 
 Integers = NDArray[np.int64]

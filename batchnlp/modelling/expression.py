@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from batchnlp.graph import build
 from batchnlp.graph.nodes import Integers, Node, Packed
+from batchnlp.kernels.lazy import cached_property
 from batchnlp.modelling.blocks import Block, newest
 from batchnlp.modelling.printing import describe
 from batchnlp.modelling.stable import stable_apply

@@ -14,6 +14,7 @@ import batchnlp as bn
 from batchnlp.graph.nodes import Input
 from batchnlp.kernels import cache
 from batchnlp.kernels.cpu import steps
+from batchnlp.kernels.lazy import cached_property
 from batchnlp.problems import load
 from tests.engine.test_batch_model import chain, expected
 
@@ -86,6 +87,18 @@ def test_threads_that_race_to_make_an_input_get_the_same_one(monkeypatch):
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda _: Input(0, (), "raced for"), range(2))
     assert first is second
+
+
+def test_a_cached_property_holds_no_lock():
+    both_inside = threading.Barrier(2)
+
+    class Holder:
+        @cached_property
+        def arrival(self):
+            return both_inside.wait(60)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert set(pool.map(lambda holder: holder.arrival, [Holder(), Holder()])) == {0, 1}
 
 
 def test_a_model_is_interpreted_first_and_compiled_once_it_pays(monkeypatch):
