@@ -1,0 +1,38 @@
+"""The tutorials learn something at small size."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("torch")
+pytest.importorskip("matplotlib")
+
+TUTORIALS = Path(__file__).parents[2] / "docs" / "tutorials"
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path):
+    def run(name, options):
+        monkeypatch.setattr("sys.argv", [name, *options.split(), "--out", str(tmp_path)])
+        names = runpy.run_path(str(TUTORIALS / name))
+        assert len(list(tmp_path.glob("*.png"))) == 1
+        return names
+
+    return run
+
+
+def test_dc3(run):
+    names = run("dc3.py", "--size 10 --epochs 12")
+    assert names["objectives"][-1] == pytest.approx(names["optimum"].mean(), rel=0.02)
+    assert names["bm"].constraint_violations(names["x"], names["theta"]).mean() < 1e-3
+
+
+def test_ac_opf(run, capfd):
+    names = run("ac_opf.py", "--problem ac-opf:9 --samples 128 --epochs 100")
+    assert names["worst"][-1]["kcl_p"] < names["worst"][0]["kcl_p"] / 3
+    assert "Gap" in capfd.readouterr().out
+    cold, *_, warm = names["solutions"].values()
+    assert warm.solved.all()
+    assert warm.objective == pytest.approx(cold.objective, rel=1e-5)
+    assert warm.iterations.mean() < cold.iterations.mean()
