@@ -23,7 +23,8 @@ _FIELDS = ("first", "chunks", "rows", "index_start", "data_start", "starts", "co
 def interpreted_launch(terms: list[Term], buffers: int) -> Launch:
     """One launch for all `terms`, of a program that has this many buffers."""
     counts = [chunk_count(term) for term in terms]
-    index, data = [np.repeat(np.arange(len(terms)), counts)], [np.zeros(1)]  # first, each chunk's term
+    index: list[np.ndarray] = [np.repeat(np.arange(len(terms)), counts)]  # first, each chunk's term
+    data: list[np.ndarray] = [np.zeros(1)]
     layout, first, index_size, data_size, registers = [sum(counts)], 0, sum(counts), 1, _FEWEST_REGISTERS
     for term, count in zip(terms, counts, strict=True):
         bytecode = assemble(term.body)
