@@ -29,7 +29,7 @@ def solve(
     progress: bool = False,
     **options: Any,
 ) -> Solution:
-    """`bn.solve` on NumPy arrays, with the options of `open_pool`. `time_limit` goes by the workers' clocks."""
+    """`bn.solve` on NumPy arrays, with the options of `open_pool`. `time_limit` needs equal clocks."""
     options |= {"tol": tol, "max_iter": max_iter}
     if not check_choice(workers, scheduler, client) or (count := read_inputs(bm, theta, x0)[0].count) < 2:
         return solver.solve(bm, theta, x0, time_limit=time_limit, progress=progress, **options)

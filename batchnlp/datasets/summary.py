@@ -79,9 +79,9 @@ class Summary:
             spread = f"std {stats.std:.3g}, min {stats.min:.8g}, max {stats.max:.8g}"
             rows.append(("Objective", f"mean {stats.mean:.8g}, {spread}"))
         made = self.samples - self.resumed
-        time = f"{made:,} samples in {self.seconds:,.1f} s, {made / self.seconds:,.1f} a second"
+        time = f"{self.seconds:,.1f} s, {made / self.seconds:,.1f} samples a second"
         if self.resumed:
-            time = f"{time}; resumed after {self.resumed:,}" if made else "every sample was already there"
+            time = f"{time}; resumed after {self.resumed:,}" if made else "no sample was left to make"
         warnings = [Text(f"\nWarning: {display.printable(warning)}") for warning in self.warnings]
         return Group(display.facts([*rows, ("Time", time)]), *warnings)
 

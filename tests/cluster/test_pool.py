@@ -10,6 +10,7 @@ import pytest
 
 import batchnlp as bn
 from batchnlp.cluster import open_pool
+from batchnlp.cluster.solving import solve
 from batchnlp.problems import load
 from batchnlp.scorecard import scoring
 
@@ -18,15 +19,9 @@ distributed = pytest.importorskip("distributed")
 
 @pytest.fixture(scope="module")
 def client():
-    settings = {
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "scheduler_kwargs": {"dashboard": False},
-    }
-    with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
-    ):
+    from batchnlp.cluster.dask_pool import local_cluster
+
+    with local_cluster(2) as cluster, distributed.Client(cluster, set_as_default=False) as client:
         yield client
 
 
@@ -101,6 +96,15 @@ def test_scoring_on_a_cluster_equals_scoring_here(client, tmp_path, monkeypatch)
     assert there.constraints["kcl_p"].worst_instance == here.constraints["kcl_p"].worst_instance
     for name, values in np.load(tmp_path / "here.npz").items():
         np.testing.assert_allclose(np.load(tmp_path / "there.npz")[name], values, atol=1e-10)
+
+
+def test_solving_on_a_cluster_equals_solving_here(client):
+    bm = bn.BatchModel(load("ac-opf:5"))
+    theta = bm.theta[:, None] * np.r_[np.linspace(0.8, 1, 30), 9]
+    here, there = bn.solve(bm, theta), solve(bm, theta, bm.start, client=client)
+    assert there.status.tolist() == here.status.tolist() == [0] * 30 + [bn.Status.INFEASIBLE]
+    np.testing.assert_allclose(there.x[:, :30], here.x[:, :30], atol=1e-7)
+    assert set(solve(bm, theta, here, client=client, time_limit=0).status) == {bn.Status.TIME_LIMIT}
 
 
 def test_a_dataset_survives_a_killed_worker(client, tmp_path):

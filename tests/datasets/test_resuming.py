@@ -47,7 +47,8 @@ def running(options=""):
     ) as process:
         try:
             while saved() == before:
-                assert process.poll() is None and time.monotonic() < deadline
+                assert process.poll() is None, process.stderr.read()
+                assert time.monotonic() < deadline
                 time.sleep(0.02)
             yield process
         finally:
