@@ -84,6 +84,7 @@ class Scalars:
     # Counts of trouble.
     tiny_steps = _Row()
     short_steps = _Row()
+    must_force = _Row()
     filtered_steps = _Row()
     filter_resets = _Row()
     forced_steps = _Row()

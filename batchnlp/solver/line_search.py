@@ -10,6 +10,7 @@ _ROUNDING = 10 * np.finfo(float).eps
 _INFEASIBILITY_MARGIN, _MERIT_MARGIN, _ARMIJO = 1e-5, 1e-8, 1e-8
 _INFEASIBILITY_POWER, _DESCENT_POWER = 1.1, 2.3
 _SMALL_INFEASIBILITY, _LARGE_INFEASIBILITY, _LARGE_MERIT = 1e-4, 1e4, 1e5
+_FORCED_RISE = 1e-4
 _STEP_MARGIN, _SHORTEST_STEP = 0.05, 1e-16
 _CORRECTIONS, _CORRECTION_GAIN = 4, 0.99
 _FILTERED_STEPS, _FILTER_RESETS = 5, 5
@@ -58,8 +59,7 @@ class LineSearch:
         s = lanes.scalars
         self.work, self.lanes, self.ready = work, lanes, ready
         self.merit, self.descent = merit(s), s.descent.copy()
-        self.longest = longest_step(s, s.primal_reach)
-        self.alpha = self.longest.copy()  # what the tests go by, also for a corrected step
+        self.alpha = longest_step(s, s.primal_reach)  # what the tests go by, also for a corrected step
         self.typical = np.maximum(1, s.first_infeasibility)
         self.is_nearly_feasible = s.infeasibility <= _SMALL_INFEASIBILITY * self.typical
         # A longer step than this must lower the merit; a shorter one may lower the infeasibility instead.
@@ -70,7 +70,7 @@ class LineSearch:
     def run(self, forced: Mask) -> Mask:
         """Set `alpha` and `dual_alpha`, and return the lanes that found a step.
 
-        The lanes in `forced` take the first step at which the model has values.
+        The lanes in `forced` take the first step that does no great harm.
         """
         s = self.lanes.scalars
         is_tiny = self.ready & (s.relative_step < _ROUNDING) & (s.infeasibility <= _SMALL_INFEASIBILITY)
@@ -85,7 +85,6 @@ class LineSearch:
             found |= self._backtrack(self.ready & ~found)
         s.alpha = np.where(found, s.alpha, 0)
         s.dual_alpha = longest_step(s, s.dual_reach)
-        s.short_steps = np.where(found, (s.short_steps + 1) * (self.alpha < self.longest), s.short_steps)
         self._update_filter(found)
         return found
 
@@ -101,11 +100,12 @@ class LineSearch:
             rise <= -_MERIT_MARGIN * s.infeasibility
         )
         is_better = np.where(self.is_nearly_feasible & (self.alpha > self.switch), self.is_armijo, improves)
-        is_better &= infeasibility <= _LARGE_INFEASIBILITY * self.typical
-        is_better &= rise <= _LARGE_MERIT * np.maximum(10, abs(self.merit))
+        is_sane = np.isfinite(value) & (infeasibility <= _LARGE_INFEASIBILITY * self.typical)
+        is_sane &= rise <= np.where(self.forced, _FORCED_RISE, _LARGE_MERIT) * np.maximum(10, abs(self.merit))
+        is_better &= is_sane
         is_accepted = is_better & filter_accepts(lanes.filter, infeasibility, value)
         self.was_filtered = np.where(mask & ~is_accepted, is_better, self.was_filtered)
-        return mask & (is_accepted | self.forced) & np.isfinite(infeasibility + value)
+        return mask & (is_accepted | self.forced & is_sane)
 
     def _correct(self, mask: Mask) -> Mask:
         """Aim again at the constraints, with what the trial point has shown of their curvature."""

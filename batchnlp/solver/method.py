@@ -14,13 +14,15 @@ from batchnlp.solver.workspace import Workspace
 
 NEARLY = 100.0  # times the tolerance
 MOST_FAILED_RESTORATIONS = 3
+SHORT_STEPS = 10
 
 TYPICAL_SIZE = 100.0  # larger gradients and multipliers make the dual tolerances relative
 _LARGEST_DUAL_ERROR, _LARGEST_PRODUCT = 1.0, 1e-4  # unscaled, however large those are
 _BARRIER_TOLERANCE, _MU_FACTOR, _MU_POWER = 10.0, 0.2, 1.5
 _DIVERGED = 1e20
-_NEAR_STEPS, _TINY_STEPS, _SHORT_STEPS, _FORCED_STEPS = 15, 4, 10, 10
-_HUGE_MULTIPLIER, _CLEARLY_INFEASIBLE = 1e8, 1e-3
+_SHORT_STEP, _CLEARLY_INFEASIBLE = 0.02, 1e-1
+_STEPS_BEFORE_PIVOTING = 6
+_NEAR_STEPS, _TINY_STEPS, _FORCED_STEPS = 15, 4, 10
 
 
 @dataclass(frozen=True)
@@ -90,9 +92,11 @@ def step(work: Workspace, lanes: Lanes, live: Mask, floor: np.ndarray | float, t
     """Move the measured lanes on, lowering μ at most to `floor`. Returns those that need restoration."""
     s = lanes.scalars
     _lower_mu(lanes, live, floor)
-    ready, stuck = find_direction(work, lanes, live)
-    # Where restoration has nothing to restore, or the filter allows only crawling, risk a whole step.
-    is_forced = (s.short_steps >= _SHORT_STEPS) & (s.forced_steps < _FORCED_STEPS)
+    # Far from feasible, a long run of short steps only drives the multipliers up.
+    is_crawling = live & (s.short_steps >= SHORT_STEPS) & (not work.form.is_elastic)
+    s.pivoting[s.near_steps >= _STEPS_BEFORE_PIVOTING] = 1  # the static shift may be what holds them back
+    ready, stuck = find_direction(work, lanes, live & ~is_crawling)
+    is_forced = s.must_force > 0
     found = LineSearch(work, lanes, ready).run(is_forced)
     work.advance(formulas.update, lanes)
     s.iterations += found
@@ -100,10 +104,13 @@ def step(work: Workspace, lanes: Lanes, live: Mask, floor: np.ndarray | float, t
     s.forced_steps += found & is_forced
     forget_regularisation(s, ready | stuck)
 
-    if (failed := ready & ~found).any():
-        is_feasible = (s.primal_error <= tol) & ~is_forced & (s.forced_steps < _FORCED_STEPS)
-        s.short_steps[failed] = np.where(is_feasible, _SHORT_STEPS, 0)[failed]
-        stuck |= failed & ~is_feasible
+    # Restoration cannot help at a feasible point, where it is usually rounding that bars the step.
+    failed = ready & ~found
+    must_force = failed & (s.primal_error <= tol) & ~is_forced & (s.forced_steps < _FORCED_STEPS)
+    s.must_force[ready] = must_force[ready]
+    stuck |= is_crawling | failed & ~must_force
+    is_short = (s.alpha < _SHORT_STEP) & (s.primal_error > _CLEARLY_INFEASIBLE)
+    s.short_steps = np.where(found, (s.short_steps + 1) * is_short, s.short_steps)
     return stuck
 
 

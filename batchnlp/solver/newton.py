@@ -17,7 +17,7 @@ def find_direction(work: Workspace, lanes: Lanes, live: Mask) -> tuple[Mask, Mas
     """The lanes that now have a step, and those that never will. The others try again in the next round."""
     s, kkt = lanes.scalars, work.kkt
     pending, ready = live.copy(), np.zeros_like(live)
-    worth_retrying = _SHARE_TO_RETRY * np.count_nonzero(live)
+    worth_retrying = max(1, _SHARE_TO_RETRY * np.count_nonzero(live))
     while np.count_nonzero(pending) >= worth_retrying:
         work.apply(formulas.assemble, lanes, pending)
         is_convex, is_singular = kkt.factor(pending, s.pivoting > 0)

@@ -13,7 +13,7 @@ from batchnlp.solver.method import Limits
 from batchnlp.solver.pool import Pool
 from batchnlp.solver.solution import Status
 
-_REDUCTION = 0.9
+_REDUCTION, _REDUCTION_AFTER_CRAWLING = 0.9, 0.02
 _LARGEST_KEPT_MULTIPLIER = 1e3
 
 
@@ -36,7 +36,7 @@ def restore(outer: Lanes, outer_form: Formulation, pool: Pool, limits: Limits) -
         | form.allocate({"next_point": len(outer.arrays["point"])}, outer.width)
     )
     outer_form.run(_leave, arrays, s, np.s_[:])
-    outer.arrays["point"] = arrays["next_point"]
+    outer.arrays["point"], s.short_steps = arrays["next_point"], 0
 
 
 def _enter(outer: Lanes, pool: Pool) -> Lanes:
@@ -82,7 +82,8 @@ def _outcomes(outer: Lanes, lanes: Lanes, live: Mask, limits: Limits) -> Mask:
     s, parents = lanes.scalars, (lanes.scalars.instance * live).astype(int)
     before = Scalars(outer.scalars.block[:, parents])
     value = before.weight * s.objective + before.mu * s.outer_barrier
-    is_restored = (s.outer_infeasibility <= _REDUCTION * before.infeasibility) & (
+    reduction = np.where(before.short_steps >= method.SHORT_STEPS, _REDUCTION_AFTER_CRAWLING, _REDUCTION)
+    is_restored = (s.outer_infeasibility <= reduction * before.infeasibility) & (
         s.iterations > before.iterations
     )
     is_restored &= filter_accepts(outer.filter[:, :, parents], s.outer_infeasibility, value)

@@ -1,0 +1,45 @@
+"""Small problems, and a test of optimality that shares no code with the solver."""
+
+import numpy as np
+
+import batchnlp as bn
+
+
+def hs071():
+    """Hock and Schittkowski's problem 71, with its two right-hand sides as θ."""
+    m = bn.Model()
+    x = m.variable("x", 4, lower=1, upper=5, start=np.array([1.0, 5, 5, 1]))
+    sides = m.parameter("sides", default=np.array([25.0, 40.0]))
+    m.minimize(x[0] * x[3] * (x[0] + x[1] + x[2]) + x[2])
+    m.constraint("product", x[0] * x[1] * x[2] * x[3], lower=sides[0])
+    m.constraint("sphere", bn.sum(x**2) - sides[1], lower=0, upper=0)
+    return m
+
+
+def small(objective=None, *rows, size=2, device="cpu", **variable):
+    """A model from functions of x. Each row is (function, lower, upper)."""
+    m = bn.Model()
+    x = m.variable("x", size, **variable)
+    if objective:
+        m.minimize(objective(x))
+    for number, (row, lower, upper) in enumerate(rows):
+        m.constraint(f"row{number}", row(x), lower=lower, upper=upper)
+    return bn.BatchModel(m, device=device)
+
+
+def perturbed(bm, count, spread=0.1):
+    return bm.theta[:, None] * np.random.default_rng(1).uniform(1 - spread, 1 + spread, (bm.npar, count))
+
+
+def assert_optimal(bm, solution, tol=1e-6):
+    assert np.all(solution.solved), solution.message
+    x, y, theta = solution.x, solution.y, solution.theta
+    x_lower, x_upper, c_lower, c_upper = bm.bounds(theta)
+    c, gradient = bm.constraints(x, theta), bm.sense * bm.objective_gradient(x, theta)
+    gaps = np.concatenate([x - x_lower, x_upper - x, c - c_lower, c_upper - c])
+    pushes = np.concatenate([solution.z_lower, solution.z_upper, np.maximum(-y, 0), np.maximum(y, 0)])
+    slope = gradient + bm.constraints_jtprod(x, theta, v=y) - solution.z_lower + solution.z_upper
+    allowed = 2 * tol * np.maximum(1, np.maximum(abs(gradient).max(axis=0), pushes.max(axis=0)) / 100)
+    assert gaps.min() >= -tol and pushes.min() >= 0
+    assert np.all(abs(slope) <= allowed) and np.all(pushes * np.minimum(gaps, 1) <= allowed)
+    np.testing.assert_allclose(solution.objective, bm.objective(x, theta), rtol=1e-12, atol=1e-12)

@@ -1,0 +1,69 @@
+"""Derivatives of solutions, against differences of solutions."""
+
+import numpy as np
+import pytest
+
+import batchnlp as bn
+from batchnlp.problems import load
+from tests.solver.models import hs071, perturbed
+
+
+def moving_bounds():
+    """θ enters everywhere: an active bound of each kind, an equality, a fixed variable and the objective."""
+    m = bn.Model()
+    a = m.parameter("a", default=np.array([1.0, 2.0, 0.5, 1.5, 3.0]))
+    lower, upper = bn.stack([a[0] ** 2, -9, a[2], -9, -9, -9]), bn.stack([9, -a[1], a[2], 9, 9, np.inf])
+    x = m.variable("x", 6, lower=lower, upper=upper)
+    m.maximize(-bn.sum(x**2) * a[3] - 0.1 * x[2] * x[3] * a[0] - 0.2 * x[0] * x[5])
+    m.constraint("equality", x[3] + a[0] * x[4], lower=a[4], upper=a[4])
+    m.constraint("above", bn.exp(x[5]) + x[2], lower=a[3] * a[1])
+    m.constraint("below", x[3] - x[4], upper=-a[2] * 3)
+    m.constraint("idle", x[3] * x[4], lower=-50 * a[0], upper=50)
+    return m
+
+
+@pytest.mark.parametrize("build", [hs071, moving_bounds, lambda: load("ac-opf:8"), lambda: load("dc-opf:8")])
+def test_products_match_central_differences(build):
+    bm, rng, step = bn.BatchModel(build()), np.random.default_rng(0), 1e-5
+    theta = perturbed(bm, 5, 0.05)
+    v, w = rng.normal(size=theta.shape), rng.normal(size=(bm.nvar, 5))
+    ahead, behind = (bn.solve(bm, theta + h * v, tol=1e-11) for h in (step, -step))
+    sensitivity = bn.Sensitivity(bm, bn.solve(bm, theta, tol=1e-9))
+    moved = sensitivity.jprod(v)
+    np.testing.assert_allclose(moved, (ahead.x - behind.x) / (2 * step), rtol=1e-3, atol=1e-3)
+    np.testing.assert_allclose((sensitivity.jtprod(w) * v).sum(axis=0), (moved * w).sum(axis=0), rtol=1e-5)
+    slopes = (sensitivity.objective_gradient() * v).sum(axis=0)
+    np.testing.assert_allclose(slopes, (ahead.objective - behind.objective) / (2 * step), rtol=1e-4)
+
+
+def test_one_solution_gives_its_whole_jacobian_both_ways():
+    bm = bn.BatchModel(moving_bounds())
+    sensitivity = bn.Sensitivity(bm, bn.solve(bm))
+    jacobian = sensitivity.jprod(np.eye(5))
+    np.testing.assert_allclose(jacobian, sensitivity.jtprod(np.eye(6)).T, atol=1e-8)
+    np.testing.assert_allclose(jacobian[:3], np.diag([2, -1, 1, 0, 0])[:3], atol=1e-5)
+    assert sensitivity.jprod(np.ones(5)).shape == (6,)
+
+
+def test_redundant_equalities_do_no_harm():
+    m = bn.Model()
+    x, total = m.variable("x", 2), m.parameter("total", default=np.ones(1))
+    m.minimize(x[0] ** 2 + 3 * x[1] ** 2)
+    m.constraint("twice", (bn.sum(x) - total) * np.array([1, 2]), lower=0, upper=0)
+    bm = bn.BatchModel(m)
+    sensitivity = bn.Sensitivity(bm, bn.solve(bm))
+    np.testing.assert_allclose(sensitivity.jprod([1]), [0.75, 0.25], atol=1e-6)
+    np.testing.assert_allclose(sensitivity.jtprod([1, 0]), [0.75], atol=1e-6)
+
+
+def test_unsolved_columns_are_nan():
+    bm = bn.BatchModel(hs071())
+    sensitivity = bn.Sensitivity(bm, bn.solve(bm, np.array([[25, 25], [2, 40]])))
+    for result in (
+        sensitivity.jprod(np.ones(2)),
+        sensitivity.jtprod(np.ones(4)),
+        sensitivity.objective_gradient(),
+    ):
+        assert np.isnan(result[:, 0]).all() and np.isfinite(result[:, 1]).all()
+    with pytest.raises(ValueError, match=r"v must have shape \(4, B\)"):
+        sensitivity.jtprod(np.ones(2))
