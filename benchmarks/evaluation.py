@@ -78,6 +78,15 @@ def time_peers(
         check(winner, ours, pattern, slice(None))
 
 
+def rows_needed(workload: Workload, call: str, device: Cpu) -> int:
+    """The input rows of a call by CasADi's count, or on a GPU, where CasADi is not required, by our own."""
+    if device.name == "cuda":
+        return rows_read(workload.batched.model, call)  # this includes rows whose coefficient is zero
+    from benchmarks.peers import casadi_graph, casadi_peer
+
+    return sum(casadi_graph.rows_read(casadi_peer.graph_of(workload).function(call)))
+
+
 def measure(name: str, workload: Workload, options: argparse.Namespace, device: Cpu) -> Iterator[Cell]:
     """The cells of one workload."""
     model = bn.BatchModel(workload.model(), device=device.name, dtype=np.dtype(options.dtype))
@@ -85,7 +94,7 @@ def measure(name: str, workload: Workload, options: argparse.Namespace, device: 
         batch: draw_inputs(workload, workload.batched.ncon, batch, options.dtype) for batch in options.batch
     }
     for call in options.call:
-        rows = rows_read(model.model, call)
+        rows = rows_needed(workload, call, device)
         for batch, inputs in draws.items():
             resident = {key: device.xp.asarray(values) for key, values in inputs.items()}
             allocating = bind(model, call, resident)

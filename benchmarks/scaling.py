@@ -75,6 +75,7 @@ def growth(small: bool) -> Rows:
     """
     for problem, size in (("ac-opf", 7848), ("luksan-vlcek", 100_000)):
         size, base = size // (100 if small else 1), None
+        _in_a_new_process(_time_and_memory, problem, size, 160)  # fills the cache of kernels
         for model_size, batch in ((size, 16), (10 * size, 16), (size, 160)):
             figures = _in_a_new_process(_time_and_memory, problem, model_size, batch)
             base = base or figures
@@ -97,7 +98,7 @@ def _time_and_memory(problem: str, size: int, batch: int) -> dict[str, float]:
         )
 
     cpu = Cpu()
-    cpu.warm_up(first_call(bn.BatchModel(load(f"{problem}:30")), 16))  # imports, and compiles the same terms
+    cpu.warm_up(first_call(bn.BatchModel(load(f"{problem}:30")), 16))  # imports, and loads the kernels
     floor, begin = peak_mebibytes(), time.perf_counter()
     batched = bn.BatchModel(load(f"{problem}:{size}"))
     first_call(batched, 16)

@@ -193,3 +193,10 @@ def entries(sparsity: ca.Sparsity) -> Pattern:
     """The rows and columns of the nonzeros, in CasADi's order."""
     rows, cols = sparsity.get_triplet()
     return np.array(rows, dtype=np.int64), np.array(cols, dtype=np.int64)
+
+
+def rows_read(function: ca.Function) -> list[int]:
+    """For each input, how many of its entries the result depends on."""
+    inputs = function.sx_in()
+    (output,) = function.call(inputs)
+    return [sum(ca.which_depends(output.nz[:], symbols, 1, False)) for symbols in inputs]

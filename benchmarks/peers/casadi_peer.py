@@ -7,7 +7,7 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from benchmarks.calls import Contestant, Inputs, Pattern, Withdrawn, input_names, is_matrix
+from benchmarks.calls import Contestant, Inputs, Withdrawn, input_names, is_matrix
 from benchmarks.peers.casadi_c import compiled
 from benchmarks.peers.casadi_graph import Graph, entries
 from benchmarks.timing import CORES
@@ -54,9 +54,5 @@ def mapped(name: str, function: ca.Function, arrays: list[np.ndarray], threads: 
     def run(_alive: object = (buffer, arrays)) -> None:  # `evaluate` holds only pointers to these
         evaluate()
 
-    return Contestant(name, run, lambda: out.T, pattern_of(function))
-
-
-def pattern_of(function: ca.Function) -> Pattern | None:
-    """The structure of the function's result, if that is a sparse matrix."""
-    return entries(function.sparsity_out(0)) if is_matrix(function.name()) else None
+    pattern = entries(function.sparsity_out(0)) if is_matrix(function.name()) else None
+    return Contestant(name, run, lambda: out.T, pattern)

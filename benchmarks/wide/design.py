@@ -38,7 +38,7 @@ _EXTREMES = [
     ("ac-opf-78484", "constraints_jtprod", 1),
     ("ac-opf-78484", "constraints", 64),
 ]
-_COMMANDS = [("ac-opf-118", "constraints", 1000), ("luksan-vlcek", "constraints_jacobian", 1000)]
+_COMMANDS = [("ac-opf-118", "constraints", 1000), ("luksan-vlcek", "objective_gradient", 1000)]
 
 
 def _contests() -> Iterator[tuple[str, str, int]]:

@@ -31,7 +31,7 @@ BRIDGED = {
     "lagrangian_gradient_theta": (("objective", "constraints"), 1),
     "lagrangian_hprod": (("objective", "constraints"), 2),
 }
-COMMAND_CALLS = ("objective", "objective_gradient", "constraints", "constraints_jacobian")
+COMMAND_CALLS = ("objective", "objective_gradient", "constraints")  # those that fit a .npy file
 
 
 def _contestant(name: str, call: Callable[[], Any], rows: Callable[[Any], np.ndarray]) -> Contestant:
@@ -115,11 +115,11 @@ def through_jax(model: bn.BatchModel, call: str, inputs: Inputs) -> Contestant:
     return _contestant("the JAX bridge", run, lambda result: as_rows(np.asarray(result).T))
 
 
-def _process(name: str, arguments: list[Any], out: Path, pattern: Any = None) -> Contestant:
+def _process(name: str, arguments: list[Any], out: Path) -> Contestant:
     run = partial(
         subprocess.run, [sys.executable, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL
     )
-    return Contestant(name, run, lambda: as_rows(np.load(out).T), pattern)
+    return Contestant(name, run, lambda: as_rows(np.load(out).T))
 
 
 def as_command(workload: Workload, call: str, inputs: Inputs, device: str, folder: Path) -> Contestant:
@@ -140,5 +140,4 @@ def casadi_command(workload: Workload, call: str, folder: Path) -> Contestant | 
         return casadi_peer.TOO_LARGE
     function, out = casadi_peer.graph_of(workload).function(call), folder / "casadi.npy"
     arguments = [casadi_c.library_of(function), call, CORES, folder / "x.npy", folder / "theta.npy", out]
-    pattern = casadi_peer.pattern_of(function)
-    return _process("CasADi C, script", ["-m", casadi_script.__name__, *arguments], out, pattern)
+    return _process("CasADi C, script", ["-m", casadi_script.__name__, *arguments], out)
