@@ -66,13 +66,13 @@ class Condensed:
         self.force = fn.where(at.is_free, force, 0)
         self.compliance = fn.where(at.is_free[n:], 1 / fn.maximum(curvature[n:], LIMP), 0)
 
-    def system(self, residual: Any, dual_delta: Any) -> Results:
+    def system(self, residual: Any, dual_delta: Any, shift: Any = STATIC_SHIFT) -> Results:
         form, unit, n = self.form, self.at.unit, self.form.nvar
         rows = unit**2 * (form.row_sums(self.compliance) + dual_delta)
         carried = unit * form.row_sums(form.signs * self.compliance * self.force[n:])
         return {
             "diagonal": fn.concatenate([fn.where(self.at.is_free[:n], self.curvature[:n], RIGID), -rows]),
-            "shift": STATIC_SHIFT * fn.concatenate([1 / fn.maximum(1, abs(self.at.w[:n])), -(unit**2)]),
+            "shift": shift * fn.concatenate([1 / fn.maximum(1, abs(self.at.w[:n])), -(unit**2)]),
             "rhs": fn.concatenate([self.force[:n], carried - residual]),
         }
 
@@ -96,7 +96,8 @@ def assemble(
     form: Formulation, point: Expr, data: Expr, lagrangian_gradient: Expr, residual: Expr, scalars: Scalars
 ) -> Results:
     """What the Newton system holds beside the Hessian and the Jacobian."""
-    return _newton(form, point, data, lagrangian_gradient, scalars).system(residual, scalars.dual_delta)
+    newton = _newton(form, point, data, lagrangian_gradient, scalars)
+    return newton.system(residual, scalars.dual_delta, STATIC_SHIFT * 0.1**scalars.shift_cuts)
 
 
 def multiplier_steps(at: Position, z_lower: Expr, z_upper: Expr, step: Expr, mu: Expr) -> tuple[Expr, Expr]:

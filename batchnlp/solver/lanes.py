@@ -46,6 +46,8 @@ class Scalars:
     last_delta = _Row()
     dual_delta = _Row()
     pivoting = _Row()
+    solve_error = _Row()
+    shift_cuts = _Row()  # how often the static shift has been divided by ten
 
     # Measured at the iterate.
     objective = _Row()

@@ -7,8 +7,8 @@ import numpy as np
 
 from batchnlp.solver import formulas
 from batchnlp.solver.lanes import NO_VERDICT, Lanes, Mask, Scalars
-from batchnlp.solver.line_search import LineSearch, clear_filter
-from batchnlp.solver.newton import find_direction, forget_regularisation
+from batchnlp.solver.line_search import LineSearch, clear_filter, longest_step
+from batchnlp.solver.newton import adapt_shift, find_direction, forget_regularisation
 from batchnlp.solver.solution import Status
 from batchnlp.solver.workspace import Workspace
 
@@ -21,7 +21,7 @@ _LARGEST_DUAL_ERROR, _LARGEST_PRODUCT = 1.0, 1e-4  # unscaled, however large tho
 _BARRIER_TOLERANCE, _MU_FACTOR, _MU_POWER = 10.0, 0.2, 1.5
 _DIVERGED = 1e20
 _SHORT_STEP, _CLEARLY_INFEASIBLE = 0.02, 1e-1
-_STEPS_BEFORE_PIVOTING = 6
+_LINGERING_STEPS = 4
 _NEAR_STEPS, _TINY_STEPS, _FORCED_STEPS = 15, 4, 10
 
 
@@ -94,7 +94,6 @@ def step(work: Workspace, lanes: Lanes, live: Mask, floor: np.ndarray | float, t
     _lower_mu(lanes, live, floor)
     # Far from feasible, a long run of short steps only drives the multipliers up.
     is_crawling = live & (s.short_steps >= SHORT_STEPS) & (not work.form.is_elastic)
-    s.pivoting[s.near_steps >= _STEPS_BEFORE_PIVOTING] = 1  # the static shift may be what holds them back
     ready, stuck = find_direction(work, lanes, live & ~is_crawling)
     is_forced = s.must_force > 0
     found = LineSearch(work, lanes, ready).run(is_forced)
@@ -102,6 +101,7 @@ def step(work: Workspace, lanes: Lanes, live: Mask, floor: np.ndarray | float, t
     s.iterations += found
     s.near_steps += found
     s.forced_steps += found & is_forced
+    adapt_shift(s, found, (s.alpha < longest_step(s, s.primal_reach)) | (s.near_steps >= _LINGERING_STEPS))
     forget_regularisation(s, ready | stuck)
 
     # Restoration cannot help at a feasible point, where it is usually rounding that bars the step.

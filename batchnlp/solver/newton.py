@@ -8,7 +8,8 @@ from batchnlp.solver.workspace import Workspace
 
 _FIRST_DELTA, _LEAST_DELTA, _LARGEST_DELTA = 1e-4, 1e-20, 1e20
 _DUAL_DELTA = 1e-8
-_LARGEST_ERROR = 1e-6
+_NOTABLE_ERROR, _LARGEST_ERROR = 1e-12, 1e-6
+_MOST_SHIFT_CUTS = 3
 # When fewer lanes than this share must factorise again, they do so with everyone in the next round.
 _SHARE_TO_RETRY = 0.25
 
@@ -22,8 +23,8 @@ def find_direction(work: Workspace, lanes: Lanes, live: Mask) -> tuple[Mask, Mas
         work.apply(formulas.assemble, lanes, pending)
         is_convex, is_singular = kkt.factor(pending, s.pivoting > 0)
         factored = pending & is_convex
-        is_accurate = kkt.solve(factored) <= _LARGEST_ERROR
-        ready |= factored & is_accurate
+        s.solve_error = np.where(factored, kkt.solve(factored), s.solve_error)
+        ready |= factored & (s.solve_error <= _LARGEST_ERROR)
         pending &= ~ready
         if not pending.any():
             break
@@ -39,6 +40,12 @@ def find_direction(work: Workspace, lanes: Lanes, live: Mask) -> tuple[Mask, Mas
 def forget_regularisation(s: Scalars, mask: Mask) -> None:
     """Each iteration first tries the system as it is."""
     s.delta[mask] = s.dual_delta[mask] = s.pivoting[mask] = 0
+
+
+def adapt_shift(s: Scalars, stepped: Mask, is_slow: Mask) -> None:
+    """A shift that refinement cannot undo steadies the step, but must go where it holds the method back."""
+    cuts = np.where(is_slow & (s.solve_error > _NOTABLE_ERROR), s.shift_cuts + 1, s.shift_cuts * is_slow)
+    s.shift_cuts = np.where(stepped, np.minimum(cuts, _MOST_SHIFT_CUTS), s.shift_cuts)
 
 
 def _regularise(s: Scalars, failed: Mask, is_singular: Mask) -> None:
