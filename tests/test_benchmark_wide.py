@@ -70,7 +70,7 @@ def test_brief_cells_count_in_the_mean_but_never_as_slower(tmp_path):
     times = [(1e-5, 0.25e-5), (1e-3, 0.5e-3), (1e-3, 64e-3)]
     cells = [WideCell("w", "objective", 1, time, 0, 0, {"peer": peer}, **way) for time, peer in times]
     WideRun("cpu", "both", "a machine", "versions", cells=cells).save(tmp_path / "run.json")
-    assert "| B = 1 and 6 | 3 | 2.00× | 1 | 1 |" in WideRun.load(tmp_path / "run.json").markdown()
+    assert "| B = 1 and 6 | 3 | 2.00× | 1 | 1 | 5.66× |" in WideRun.load(tmp_path / "run.json").markdown()
 
 
 def test_the_chart_is_drawn_from_a_saved_run(tmp_path):

@@ -67,10 +67,15 @@ class WideRun(Run):
                     {
                         "group": group,
                         "cells": str(len(cells)),
-                        "geometric mean": f"{geometric_mean(cell.ratio for cell in cells):.2f}×",
+                        "geometric mean": _mean(cells),
                         "under 30 µs": str(len(cells) - len(counted)),
                         "of the others, slower than the peer": str(sum(cell.ratio < 1 for cell in counted)),
+                        "mean of the others": _mean(counted),
                     }
                 )
         target = f"The first two groups should have no slower cell, and a mean of {CELL_TARGET}×."
         return [table(rows), target] if rows else []
+
+
+def _mean(cells: list[WideCell]) -> str:
+    return f"{geometric_mean(cell.ratio for cell in cells):.2f}×" if cells else "–"
