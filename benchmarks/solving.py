@@ -71,9 +71,9 @@ def race(name: str, options: argparse.Namespace) -> Row:
     with processes(ipopt, bm.theta, CORES) as solve_all:
         peer_seconds, objectives = timed(lambda: solve_all(sample), 1)
     peer_single = timed(lambda: ipopt(bm.theta), 3)[0]
-    bn.solve(bm, theta, tol=options.tol, lanes=options.lanes)  # compiles
+    timed(lambda: bn.solve(bm, theta, tol=options.tol, lanes=options.lanes), 2)  # compiles
     seconds, solution = timed(lambda: bn.solve(bm, theta, tol=options.tol, lanes=options.lanes), 3)
-    single = timed(lambda: bn.solve(bm, tol=options.tol), 5)[0]
+    single = timed(lambda: bn.solve(bm, tol=options.tol), 9)[0]
     rate, peer_rate = solution.solved.sum() / seconds, np.isfinite(objectives).sum() / peer_seconds
     same = agree(solution.objective[: len(objectives)], objectives) & solution.solved[: len(objectives)]
     return {
@@ -137,7 +137,8 @@ def sweep(references: dict[str, float], options: argparse.Namespace) -> Iterator
         if solution.solved and not is_optimal(bm, solution, options.tol):
             outcome = "**falsely solved**"
         elif solution.solved and not agree(solution.objective, reference):
-            outcome = f"solved, at a {'better' if bm.sense * (solution.objective - reference) < 0 else 'worse'} objective"
+            is_better = bm.sense * (solution.objective - reference) < 0
+            outcome = f"solved, at a {'better' if is_better else 'worse'} objective"
         outcomes[outcome] += 1
         if outcome != "solved":
             numbers = {"objective": f"{solution.objective:.7g}", "reference": f"{reference:.7g}"}

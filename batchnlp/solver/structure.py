@@ -15,7 +15,7 @@ from batchnlp.solver.kkt import KktPattern
 from batchnlp.solver.lanes import VECTOR, Mask
 
 # The bytes of the lanes in flight: on the CPU about what the caches hold, for each thread.
-_CPU_BYTES, _GPU_BYTES = 12 << 20, 2 << 30
+_CPU_BYTES, _GPU_BYTES = 24 << 20, 2 << 30
 _MOST_CPU_LANES, _MOST_GPU_LANES = 512, 8192
 _CHUNK_ENTRIES = 1 << 20
 

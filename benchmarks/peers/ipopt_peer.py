@@ -101,7 +101,7 @@ def _solve(theta: np.ndarray) -> float:
 
 @contextmanager
 def processes(ipopt: Ipopt, theta: np.ndarray, count: int) -> Iterator[Any]:
-    """A function from columns of θ to objectives, served by `count` processes that have each solved `theta`."""
+    """A function from columns of θ to objectives, served by processes that have each solved `theta`."""
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     context = multiprocessing.get_context("spawn")
     barrier = context.Barrier(count + 1)

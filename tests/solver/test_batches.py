@@ -99,7 +99,7 @@ def test_limits(bm):
         stopped.primal_residual, bm.constraint_violations(stopped.x, theta).max(axis=0)
     )
     late = bn.solve(bm, theta, time_limit=0)
-    assert late.counts() == {Status.TIME_LIMIT: 20} and np.all(late.x.T == bm.start)
+    assert late.counts() == {Status.TIME_LIMIT: 20} and np.all(bm.start == late.x.T)
 
 
 def test_ipopt_takes_over_only_what_it_can_solve(bm):

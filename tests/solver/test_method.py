@@ -18,17 +18,20 @@ def rosenbrock(x):
 KNOWN = {
     "no constraints or bounds": (lambda: small(rosenbrock, start=np.array([-1.2, 1])), [1, 1]),
     "start near a maximum": (lambda: small(lambda x: bn.sum(x**4 - 2 * x**2), start=0.01), [1, 1]),
-    "linear program": (lambda: small(lambda x: -x[0] - 2 * x[1], (bn.sum, -INF, 4), lower=0, upper=3), [1, 3]),
+    "linear program": (
+        lambda: small(lambda x: -x[0] - 2 * x[1], (bn.sum, -INF, 4), lower=0, upper=3), [1, 3]),
     "no objective": (lambda: small(None, (lambda x: x**3, 8, 8), start=1.0), [2, 2]),
     "redundant equalities": (
         lambda: small(lambda x: bn.sum(x**2), (bn.sum, 2, 2), (lambda x: 3 * bn.sum(x), 6, 6)), [1, 1]),
     "more equalities than variables": (
-        lambda: small(bn.sum, (bn.sum, 3, 3), (lambda x: x[0] * x[1], 2, 2), (lambda x: x[1] ** 2, 4, 4), start=1.5),
+        lambda: small(bn.sum, (bn.sum, 3, 3), (lambda x: x[0] * x[1], 2, 2), (lambda x: x[1] ** 2, 4, 4),
+                      start=1.5),
         [1, 2]),
     "a free row": (lambda: small(lambda x: bn.sum((x - 3) ** 2), (lambda x: x[0] * x[1], -INF, INF)), [3, 3]),
     "a step into NaN": (lambda: small(lambda x: bn.sum(x - bn.log(x)), start=30.0), [1, 1]),
     "bad scaling": (
-        lambda: small(lambda x: 1e9 * bn.sum(x), (lambda x: 1e7 * bn.sum(x**2), -INF, 2e7), start=-3.0), [-1, -1]),
+        lambda: small(lambda x: 1e9 * bn.sum(x), (lambda x: 1e7 * bn.sum(x**2), -INF, 2e7), start=-3.0),
+        [-1, -1]),
     "a steep start": (lambda: small(lambda x: bn.sum(bn.exp(x) - x), start=40.0), [0, 0]),
     "no interior": (lambda: small(lambda x: bn.sum((x - 1) ** 2), (bn.sum, -INF, 0), lower=0), [0, 0]),
     "all fixed": (lambda: small(rosenbrock, (bn.sum, 0, 9), lower=2, upper=2), [2, 2]),
@@ -43,7 +46,8 @@ KNOWN = {
 HOPELESS = {
     "disjoint sets": (
         lambda: small(bn.sum, (lambda x: bn.sum(x**2), -INF, 1), (bn.sum, 3, INF)), Status.INFEASIBLE),
-    "contradictory equalities": (lambda: small(rosenbrock, (bn.sum, 1, 1), (bn.sum, 2, 2)), Status.INFEASIBLE),
+    "contradictory equalities": (
+        lambda: small(rosenbrock, (bn.sum, 1, 1), (bn.sum, 2, 2)), Status.INFEASIBLE),
     "slightly infeasible": (
         lambda: small(rosenbrock, (bn.sum, 2.00002, INF), lower=0, upper=1), Status.INFEASIBLE),
     "fixed outside": (lambda: small(rosenbrock, (bn.sum, 0, 1), lower=2, upper=2), Status.INFEASIBLE),
