@@ -91,6 +91,7 @@ class Scalars:
     filter_resets = _Row()
     forced_steps = _Row()
     near_steps = _Row()
+    restorations = _Row()
     failed_restorations = _Row()
 
 

@@ -20,7 +20,7 @@ TYPICAL_SIZE = 100.0  # larger gradients and multipliers make the dual tolerance
 _LARGEST_DUAL_ERROR, _LARGEST_PRODUCT = 1.0, 1e-4  # unscaled, however large those are
 _BARRIER_TOLERANCE, _MU_FACTOR, _MU_POWER = 10.0, 0.2, 1.5
 _DIVERGED = 1e20
-_SHORT_STEP, _CLEARLY_INFEASIBLE = 0.02, 1e-1
+_SHORT_STEP, _CLEARLY_INFEASIBLE, _SHARE_WHEN_CLOSE = 0.02, 0.1, 0.25
 _LINGERING_STEPS = 4
 _NEAR_STEPS, _TINY_STEPS, _FORCED_STEPS = 15, 4, 10
 
@@ -109,8 +109,9 @@ def step(work: Workspace, lanes: Lanes, live: Mask, floor: np.ndarray | float, t
     must_force = failed & (s.primal_error <= tol) & ~is_forced & (s.forced_steps < _FORCED_STEPS)
     s.must_force[ready] = must_force[ready]
     stuck |= is_crawling | failed & ~must_force
-    is_short = (s.alpha < _SHORT_STEP) & (s.primal_error > _CLEARLY_INFEASIBLE)
-    s.short_steps = np.where(found, (s.short_steps + 1) * is_short, s.short_steps)
+    is_short = (s.alpha < _SHORT_STEP) & (s.primal_error > 10 * tol)
+    counted = np.where(s.primal_error > _CLEARLY_INFEASIBLE, 1, _SHARE_WHEN_CLOSE)
+    s.short_steps = np.where(found, (s.short_steps + counted) * is_short, s.short_steps)
     return stuck
 
 

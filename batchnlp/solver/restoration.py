@@ -13,7 +13,8 @@ from batchnlp.solver.method import Limits
 from batchnlp.solver.pool import Pool
 from batchnlp.solver.solution import Status
 
-_REDUCTION, _REDUCTION_AFTER_CRAWLING = 0.9, 0.02
+# An instance that crawled, or that keeps coming back, is restored thoroughly or found infeasible.
+_REDUCTION, _THOROUGH_REDUCTION, _QUICK_RESTORATIONS = 0.9, 0.02, 3
 _LARGEST_KEPT_MULTIPLIER = 1e3
 
 
@@ -37,6 +38,7 @@ def restore(outer: Lanes, outer_form: Formulation, pool: Pool, limits: Limits) -
     )
     outer_form.run(_leave, arrays, s, np.s_[:])
     outer.arrays["point"], s.short_steps = arrays["next_point"], 0
+    s.restorations += 1
 
 
 def _enter(outer: Lanes, pool: Pool) -> Lanes:
@@ -82,7 +84,8 @@ def _outcomes(outer: Lanes, lanes: Lanes, live: Mask, limits: Limits) -> Mask:
     s, parents = lanes.scalars, (lanes.scalars.instance * live).astype(int)
     before = Scalars(outer.scalars.block[:, parents])
     value = before.weight * s.objective + before.mu * s.outer_barrier
-    reduction = np.where(before.short_steps >= method.SHORT_STEPS, _REDUCTION_AFTER_CRAWLING, _REDUCTION)
+    is_thorough = (before.short_steps >= method.SHORT_STEPS) | (before.restorations >= _QUICK_RESTORATIONS)
+    reduction = np.where(is_thorough, _THOROUGH_REDUCTION, _REDUCTION)
     is_restored = (s.outer_infeasibility <= reduction * before.infeasibility) & (
         s.iterations > before.iterations
     )
