@@ -10,6 +10,7 @@ _FIRST_DELTA, _LEAST_DELTA, _LARGEST_DELTA = 1e-4, 1e-20, 1e20
 _DUAL_DELTA = 1e-8
 _NOTABLE_ERROR, _LARGEST_ERROR = 1e-12, 1e-6
 _MOST_SHIFT_CUTS = 3
+_CHEAP_TO_PIVOT = 5000  # rows
 # When fewer lanes than this share must factorise again, they do so with everyone in the next round.
 _SHARE_TO_RETRY = 0.25
 
@@ -28,7 +29,7 @@ def find_direction(work: Workspace, lanes: Lanes, live: Mask) -> tuple[Mask, Mas
         pending &= ~ready
         if not pending.any():
             break
-        _regularise(s, pending, is_singular | factored)
+        _regularise(s, pending, is_singular | factored, work.form.nvar + work.form.ncon > _CHEAP_TO_PIVOT)
         pending &= s.delta <= _LARGEST_DELTA
     work.apply(formulas.expand, lanes, ready)
 
@@ -48,10 +49,12 @@ def adapt_shift(s: Scalars, stepped: Mask, is_slow: Mask) -> None:
     s.shift_cuts = np.where(stepped, np.minimum(cuts, _MOST_SHIFT_CUTS), s.shift_cuts)
 
 
-def _regularise(s: Scalars, failed: Mask, is_singular: Mask) -> None:
+def _regularise(s: Scalars, failed: Mask, is_singular: Mask, is_large: bool) -> None:
     """Against singularity, first regularise the rows, then pivot. Otherwise add curvature."""
     rows = failed & is_singular & (s.dual_delta == 0)
     pivots = failed & is_singular & ~rows & (s.pivoting == 0)
+    if is_large:  # pivoting costs as much as many whole solves, so curvature gets its chance first
+        pivots &= s.delta > _FIRST_DELTA
     s.dual_delta = np.where(rows, _DUAL_DELTA * s.mu**0.25, s.dual_delta)
     s.pivoting[pivots] = 1
     first = np.where(s.last_delta == 0, _FIRST_DELTA, np.maximum(s.last_delta / 3, _LEAST_DELTA))
