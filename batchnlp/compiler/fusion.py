@@ -7,7 +7,7 @@ consumer, or stays whole, to be stored once and gathered from.
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from batchnlp.graph.nodes import (
     Integers,
     Node,
     Scatter,
+    arrivals,
     is_leaf,
     ordered,
 )
@@ -34,6 +35,7 @@ Recipe = Callable[[Lookup], Node]
 
 _STORE_COST = 12
 _ALWAYS_RECOMPUTED = 8
+_SHARED_COST = 40
 _MOST_VIEWS = 16
 _MOST_SLOTS = 24
 _LONGEST_UNROLLED = 12
@@ -156,14 +158,28 @@ class _Planner:
 
     def _whole(self, node: Node) -> Recipe:
         if isinstance(node, Scatter):
-            return self._scattered(node.size, node.parts, node.fold)
+            return self._dissolved_regions(node)
         args = [self.ask(arg, None) for arg in node.args]
         return lambda lookup: build.rebuild(node, [arg(lookup) for arg in args])
 
-    def _scattered(self, size: int, parts: list[build.Part], fold: str) -> Recipe:
-        """A scatter that stays one. Its parts shed dropped elements, and are sorted to sum as they go."""
+    def _dissolved_regions(self, node: Scatter) -> Recipe:
+        """A scatter that stays one. Where only a few of its parts meet, as in a stencil, they dissolve."""
+        parts, dissolved = [], []
+        for region in _regions(node):
+            groups = [Groups(target, node.size) for _, target in region] if 1 < len(region) <= _MOST_SLOTS else []
+            rows = np.flatnonzero(sum(group.counts for group in groups))
+            costly = [part.size for part, _ in node.parts if part.cost > _SHARED_COST]
+            shares_work = any(part.cost > _SHARED_COST and costly.count(part.size) > 1 for part, _ in region)
+            args = [part for part, _ in region]
+            if groups and not shares_work and _fills_its_slots(args, groups, rows):
+                dissolved.append((self._slots(args, groups, rows, node.fold), rows))
+            else:
+                parts += region
+        return self._scattered(node.size, parts, node.fold, dissolved)
+
+    def _scattered(self, size: int, parts: list[build.Part], fold: str, planned: list[tuple[Recipe, Integers]]) -> Recipe:
+        """The parts of a scatter shed dropped elements, and are sorted to sum as they go."""
         computed = Counter(part.size for part, _ in parts if part.cost > _ALWAYS_RECOMPUTED)
-        planned = []
         for part, target in parts:
             kept = np.flatnonzero(target >= 0)
             if len(kept) == 0:
@@ -187,25 +203,25 @@ class _Planner:
         if (place >= 0).sum() < len(view):
             return None
         parts = [(part, build.follow(target, place)) for part, target in node.parts]
-        return {view: self._scattered(len(view), parts, node.fold)}
+        return {view: self._scattered(len(view), parts, node.fold, [])}
 
     def _dissolved(self, node: Scatter, views: list[View]) -> dict[View, Recipe] | None:
         """Write a short, regular scatter as a few gathers, masked where a place has fewer elements."""
         if len(views) > _MOST_VIEWS or len(node.args) > _MOST_SLOTS:
             return None
-        if node in self.roots and node.is_disjoint:
-            return None
+        if node in self.roots:
+            return None  # its parts can go straight to the output; see `_dissolved_regions`
         places = [np.arange(node.size) if view is None else view.array for view in views]
         if sum(map(len, places)) > 4 * node.size and not node.is_disjoint:
             return None
         groups = [Groups(target, node.size) for _, target in node.parts]
-        if not all(_fills_its_slots(node, groups, rows) for rows in places):
+        if not all(_fills_its_slots(node.args, groups, rows) for rows in places):
             return None
-        return {view: self._slots(node, groups, rows) for view, rows in zip(views, places, strict=True)}
+        return {view: self._slots(node.args, groups, rows, node.fold) for view, rows in zip(views, places, strict=True)}
 
-    def _slots(self, node: Scatter, groups: list[Groups], rows: Integers) -> Recipe:
+    def _slots(self, parts: Sequence[Node], groups: list[Groups], rows: Integers, fold: str) -> Recipe:
         slots = []
-        for part, group in zip(node.args, groups, strict=True):
+        for part, group in zip(parts, groups, strict=True):
             counts = group.counts[rows]
             for rank in range(counts.max()):
                 is_filled = counts > rank
@@ -214,11 +230,26 @@ class _Planner:
                 slots.append((build.constant(is_filled), self.ask(part, fill_gaps(element))))
 
         def recipe(lookup: Lookup) -> Node:
-            nothing = 0 if node.fold == "add" else -np.inf
+            nothing = 0 if fold == "add" else -np.inf
             terms = [build.apply("where", mask, part(lookup), nothing) for mask, part in slots]
-            return functools.reduce(functools.partial(build.apply, node.fold), terms or [_zeros(rows)])
+            return functools.reduce(functools.partial(build.apply, fold), terms or [_zeros(rows)])
 
         return recipe
+
+
+def _regions(node: Scatter) -> list[list[build.Part]]:
+    """The parts, in groups that have no place in common."""
+    if node.is_disjoint or len(node.args) > 4 * _MOST_SLOTS:
+        return [[part] for part in node.parts]
+    owner = np.full(node.size + 1, DROPPED)  # the spare place takes the dropped elements
+    region = np.arange(len(node.args))
+    for number, (_, target) in enumerate(node.parts):
+        owner[-1] = DROPPED
+        met = np.flatnonzero(arrivals(owner[target], len(region)))
+        region[np.isin(region, region[met])] = number
+        owner[target] = number
+    parts = node.parts
+    return [[parts[i] for i in np.flatnonzero(region == each)] for each in np.unique(region)]
 
 
 def _zeros(like: Integers) -> Node:
@@ -237,12 +268,12 @@ def _is_worth_recomputing(node: Apply, views: list[View]) -> bool:
     return node.cost <= _ALWAYS_RECOMPUTED or reads * node.cost <= stored_cost
 
 
-def _fills_its_slots(node: Scatter, groups: list[Groups], rows: Integers) -> bool:
+def _fills_its_slots(parts: Sequence[Node], groups: list[Groups], rows: Integers) -> bool:
     slots = waste = 0
-    for part, group in zip(node.args, groups, strict=True):
+    for part, group in zip(parts, groups, strict=True):
         counts = group.counts[rows]
         if counts.max() > max(3, min(_LONGEST_UNROLLED, len(rows))):
             return False  # a loop serves better, and its code does not depend on its length
         slots += counts.max()
         waste += (counts.max() * len(rows) - counts.sum()) * (1 if is_leaf(part) else 4)
-    return slots <= _MOST_SLOTS and waste <= 3 * len(rows)
+    return slots <= _MOST_SLOTS and waste <= 4 * len(rows)

@@ -11,7 +11,8 @@ from batchnlp.graph.grouping import Groups, ranks, run_ends
 from batchnlp.graph.nodes import DROPPED, Constant, Data, Integers, Node, Scatter, arrivals, ordered
 
 # A long sum is cut into runs, which are summed in turn: that bounds rounding and gives a GPU its threads.
-_SHORTEST_CUT, _LONGEST_CUT = 32, 128
+_LONGEST_WHOLE = 96
+_SHORTEST_CUT, _LONGEST_CUT = 32, 96
 
 
 def plan_sums(roots: list[Node]) -> list[Node]:
@@ -40,7 +41,7 @@ def _planned(size: int, parts: list[build.Part], fold: str) -> Node:
 def _summed_runs(part: Node, target: Integers, fold: str) -> build.Part:
     """Sum neighbours that have the same target in the loop that computes them, if there are many."""
     ends = run_ends(target)
-    if (target[ends] >= 0).sum() > 0.75 * (target >= 0).sum():
+    if (target[ends] >= 0).sum() > 0.5 * (target >= 0).sum():
         return part, target
     return _running_sum(part, target, fold)
 
@@ -48,6 +49,7 @@ def _summed_runs(part: Node, target: Integers, fold: str) -> build.Part:
 def _running_sum(part: Node, target: Integers, fold: str) -> build.Part:
     lengths = np.diff(run_ends(target), prepend=-1)
     cut = np.clip(np.ceil(np.sqrt(lengths)).astype(np.int64), _SHORTEST_CUT, _LONGEST_CUT)
+    cut[lengths <= _LONGEST_WHOLE] = _LONGEST_WHOLE
     is_first = ranks(lengths) % np.repeat(cut, lengths) == 0
     return Scatter(int(is_first.sum()), (part,), fold, (Data(np.cumsum(is_first) - 1),)), target[is_first]
 
