@@ -6,17 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchnlp.kernels.operators import OPERATORS, Operator
-from batchnlp.kernels.program import Body
+from batchnlp.kernels.program import INTO, START, Body
 
 # An instruction is (opcode, register, a, b, c). Opcodes from 0 up number the primitive operators, whose
 # operands are the registers a, b, c. For the others a is a slot, a row of data or a literal's number,
-# and b of a fold numbers the running sum.
-LOAD, DATUM, LITERAL, STORE, FOLD_ADD, FOLD_MAXIMUM = range(-6, 0)
+# and b of a sum numbers a register of its own.
+LOAD, DATUM, LITERAL, STORE, ADD_INTO, FOLD_ADD, FOLD_MAXIMUM = range(-7, 0)
 INSTRUCTION_WORDS = 5
 
 PRIMITIVES: list[Operator] = [row for row in OPERATORS.values() if row.code is not None]
 _OPCODES = {row.name: opcode for opcode, row in enumerate(PRIMITIVES)}
-_STORES = {None: STORE, "add": FOLD_ADD, "maximum": FOLD_MAXIMUM}
+_STORES = {None: STORE, START: STORE, INTO: ADD_INTO, "add": FOLD_ADD, "maximum": FOLD_MAXIMUM}
 FOLD_OPCODES = _OPCODES["add"], _OPCODES["maximum"]
 
 
@@ -36,7 +36,7 @@ def assemble(body: Body) -> Bytecode:
     sums = 0
     for slot, (value, fold) in enumerate(body.results, body.loads):
         stores.setdefault(value, []).append((_STORES[fold], slot, sums))
-        sums += fold is not None
+        sums += fold not in (None, START)
 
     code: list[tuple[int, ...]] = []
     register: dict[int, int] = {}

@@ -30,7 +30,8 @@ class HostDevice:
     name = "cpu"
     xp: Any = np
 
-    def executor(self, program: Program, dtype: np.dtype) -> Executor:
+    def executor(self, program: Callable[[bool], Program], dtype: np.dtype) -> Executor:
+        """`program` is told whether the one that it gives may be ordered."""
         from batchnlp.kernels.cpu.executor import CpuExecutor  # importing Numba takes a while
 
         return CpuExecutor(program, dtype)

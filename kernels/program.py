@@ -13,7 +13,11 @@ from batchnlp.kernels.operators import OPERATORS
 # Instead of a row to store to: store nothing, or carry a running sum on to the next row.
 SKIP, CARRY = -1, -2
 
+# How a result is stored, if not plainly: as a running sum along the rows, or in an *ordered* program as
+# the start of a sum in memory or as an addition to one.
 FOLD_START = {"add": 0.0, "maximum": -math.inf}
+START, INTO = "start", "into"
+_MODES = {"add": "running sum", "maximum": "running maximum", START: "start of a sum", INTO: "added"}
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Body:
     Attributes:
         literals: Numbers as `repr` spells them, so that 0.0 and -0.0 differ and NaN equals itself.
         instructions: An operator's name and the numbers of its operands.
-        results: The number of each value to store, and None or the operator that sums it along rows.
+        results: The number of each value to store, and None, a key of `FOLD_START`, `START` or `INTO`.
     """
 
     loads: int
@@ -126,7 +130,7 @@ class SparseMatrixProduct(MatrixProduct):
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """Work that reads only the inputs and earlier stages, so it may run in any order."""
+    """Work that reads only the inputs and earlier stages, so it may run in any order, as a rule."""
 
     terms: list[Term]
     products: list[MatrixProduct]
@@ -150,6 +154,22 @@ class Program:
         return [term for stage in self.stages for term in stage.terms]
 
     @cached_property
+    def is_ordered(self) -> bool:
+        """Whether it adds into memory, so that one thread must take a column through the terms in order."""
+        return any(mode == INTO for term in self.terms for _, mode in term.body.results)
+
+    @cached_property
+    def cost(self) -> int:
+        """Rough processor cycles for one vector of instances."""
+        return sum(term.rows * term.body.cost for term in self.terms)
+
+    @cached_property
+    def summed_rows(self) -> int:
+        """The rows of the outputs that are added into, and so should stay in cache as scratch does."""
+        starts = [t for t in self.terms if t.body.results[0][1] == START and t.buffers[-1] != self.scratch]
+        return sum(term.rows for term in starts)
+
+    @cached_property
     def products(self) -> list[MatrixProduct]:
         return [product for stage in self.stages for product in stage.products]
 
@@ -171,7 +191,7 @@ class Program:
             for term in stage.terms:
                 used = [names[buffer] for buffer in term.buffers]
                 stores = [
-                    f"{name} (running {'sum' if fold == 'add' else fold})" if fold else name
+                    f"{name} ({_MODES[fold]})" if fold else name
                     for name, (_, fold) in zip(used[term.body.loads :], term.body.results, strict=True)
                 ]
                 loads = ", ".join(used[: term.body.loads]) or "nothing"

@@ -8,6 +8,7 @@ consumer, or stays whole, to be stored once and gathered from.
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from batchnlp.graph.nodes import (
     Scatter,
     arrivals,
     is_leaf,
+    operands,
     ordered,
 )
 
@@ -44,7 +46,7 @@ _MOST_PIECES = 16
 
 def fuse(roots: list[Node]) -> list[Node]:
     """Equal nodes in which slices, broadcasts and short sums no longer divide the arithmetic."""
-    roots = _split_concatenations(roots)
+    roots = _regroup(roots)
     planner = _Planner(roots)
     order = ordered(roots)
     for node in reversed(order):
@@ -70,16 +72,37 @@ def _is_stack(node: Node) -> bool:
     )
 
 
-def _split_concatenations(roots: list[Node]) -> list[Node]:
-    """Rewrite f(concatenate(a, b)) as concatenate(f(a), f(b))."""
+def _regroup(roots: list[Node]) -> list[Node]:
+    """Rewrite f(concatenate(a, b)) as concatenate(f(a), f(b)), and a sum of two sums as one."""
     new: dict[Node, Node] = {}
-    for node in ordered(roots):
+    order = ordered(roots)
+    uses = Counter([*roots, *(arg for node in order for arg in node.args)])
+    for node in order:
         args = [new[arg] for arg in node.args]
+        if operands(node, "add", "sub") and all(uses[arg] == 1 and _is_sum(new[arg]) for arg in node.args):
+            new[node] = _joint_sum(node, *args)
+            continue
         pieces = (
             _split(node, args) if isinstance(node, Apply | Gather) and any(map(_is_stack, args)) else None
         )
         new[node] = pieces or build.rebuild(node, args)
     return [new[root] for root in roots]
+
+
+def _is_sum(node: Node) -> bool:
+    return (
+        isinstance(node, Scatter)
+        and node.fold == "add"
+        and len(node.args) < _MOST_SLOTS
+        and not _is_stack(node)
+    )
+
+
+def _joint_sum(node: Any, left: Any, right: Any) -> Node:
+    signed = [
+        (build.apply("neg", part) if node.op == "sub" else part, target) for part, target in right.parts
+    ]
+    return build.scatter(node.size, left.parts + signed)
 
 
 def _split(node: Apply | Gather, args: list[Node]) -> Node | None:
@@ -166,7 +189,9 @@ class _Planner:
         """A scatter that stays one. Where only a few of its parts meet, as in a stencil, they dissolve."""
         parts, dissolved = [], []
         for region in _regions(node):
-            groups = [Groups(target, node.size) for _, target in region] if 1 < len(region) <= _MOST_SLOTS else []
+            groups = (
+                [Groups(target, node.size) for _, target in region] if 1 < len(region) <= _MOST_SLOTS else []
+            )
             rows = np.flatnonzero(sum(group.counts for group in groups))
             costly = [part.size for part, _ in node.parts if part.cost > _SHARED_COST]
             shares_work = any(part.cost > _SHARED_COST and costly.count(part.size) > 1 for part, _ in region)
@@ -177,7 +202,9 @@ class _Planner:
                 parts += region
         return self._scattered(node.size, parts, node.fold, dissolved)
 
-    def _scattered(self, size: int, parts: list[build.Part], fold: str, planned: list[tuple[Recipe, Integers]]) -> Recipe:
+    def _scattered(
+        self, size: int, parts: list[build.Part], fold: str, planned: list[tuple[Recipe, Integers]]
+    ) -> Recipe:
         """The parts of a scatter shed dropped elements, and are sorted to sum as they go."""
         computed = Counter(part.size for part, _ in parts if part.cost > _ALWAYS_RECOMPUTED)
         for part, target in parts:
@@ -217,7 +244,10 @@ class _Planner:
         groups = [Groups(target, node.size) for _, target in node.parts]
         if not all(_fills_its_slots(node.args, groups, rows) for rows in places):
             return None
-        return {view: self._slots(node.args, groups, rows, node.fold) for view, rows in zip(views, places, strict=True)}
+        return {
+            view: self._slots(node.args, groups, rows, node.fold)
+            for view, rows in zip(views, places, strict=True)
+        }
 
     def _slots(self, parts: Sequence[Node], groups: list[Groups], rows: Integers, fold: str) -> Recipe:
         slots = []

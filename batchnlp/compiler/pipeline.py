@@ -8,11 +8,20 @@ from batchnlp.graph.nodes import Apply, Node, ordered
 from batchnlp.kernels.program import Program
 
 
-def compile_graph(outputs: list[Node]) -> Program:
-    """The program that computes `outputs` in one pass, sharing what they have in common."""
-    nodes = fuse(expand(outputs))  # primitive operators only, with gathers pushed to the inputs
-    nodes = plan_sums(nodes)  # every scatter is a placement or a running sum
-    return schedule(nodes)  # loops in stages, and scratch rows between them
+class Compilation:
+    """The programs that compute `outputs` in one pass, sharing what they have in common."""
+
+    def __init__(self, outputs: list[Node]) -> None:
+        self._nodes = fuse(expand(outputs))  # primitive operators only, with gathers pushed to the inputs
+        self.inputs = tuple(sorted({name for node in self._nodes for name in node.reads}))
+        self._programs: dict[bool, Program] = {}
+
+    def program(self, may_be_ordered: bool = False) -> Program:
+        if may_be_ordered not in self._programs:
+            nodes = plan_sums(self._nodes, may_be_ordered)  # no scatter is left that needs atomics
+            program = schedule(nodes, self.inputs)  # loops in stages, and scratch rows between them
+            self._programs.setdefault(may_be_ordered, program)
+        return self._programs[may_be_ordered]
 
 
 def expand(roots: list[Node]) -> list[Node]:

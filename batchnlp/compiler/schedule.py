@@ -19,16 +19,15 @@ from batchnlp.graph.nodes import (
     operands,
     ordered,
 )
-from batchnlp.kernels.program import MatrixProduct, Program, SparseMatrixProduct, Stage
+from batchnlp.kernels.program import INTO, START, MatrixProduct, Program, SparseMatrixProduct, Stage
 
 # A value that a later stage needs again is stored if it costs more than this, and else recomputed.
 _CHEAP = 24
 
 
-def schedule(outputs: list[Node]) -> Program:
+def schedule(outputs: list[Node], inputs: tuple[str, ...]) -> Program:
     """`outputs` must have been through `plan_sums`."""
     order = ordered(outputs)
-    inputs = tuple(sorted(node.name for node in order if isinstance(node, Input)))
     scratch = len(inputs) + len(outputs)
     timing = _Timing(order)
 
@@ -85,6 +84,8 @@ class _Timing:
                 whole = [arg for arg in node.args if not isinstance(arg, Input | Constant)]
                 self.stored |= dict.fromkeys([*whole, node] if isinstance(node, Product) else whole)
                 stage = max((self.ready[arg] for arg in whole), default=0)
+            elif isinstance(node, Scatter) and node.fold == INTO:
+                stage = max(map(self.first_use, node.args))
             elif isinstance(node, Scatter) and node.is_disjoint:
                 stage = max(self.stage[a] if isinstance(a, Scatter) else self.first_use(a) for a in node.args)
             else:
@@ -116,6 +117,12 @@ def _stores(root: Node, buffer: int) -> list[Store]:
         node, rows = stack.pop()
         if not isinstance(node, Scatter):
             stores.append(Store(node, buffer, rows))
+        elif node.fold == INTO:
+            modes = [START] + [INTO] * (len(node.args) - 1)
+            stores += [
+                Store(p, buffer, follow(to, rows), mode)
+                for (p, to), mode in zip(node.parts, modes, strict=True)
+            ]
         elif node.is_disjoint:
             parts = [(part, follow(target, rows)) for part, target in reversed(node.parts)]
             stack += [(part, target) for part, target in parts if (target >= 0).any()]

@@ -2,6 +2,8 @@
 
 A *placement* is a disjoint scatter that covers its array, so each value is stored straight to its place.
 A *running sum* has one part whose equal targets are adjacent, so a loop adds as it goes.
+Values that still meet are stored and summed in a further stage. In an *ordered* program, where one thread
+takes a column through all rows, they are simply added into their place: a scatter that folds by `INTO`.
 """
 
 import numpy as np
@@ -9,33 +11,60 @@ import numpy as np
 from batchnlp.graph import build
 from batchnlp.graph.grouping import Groups, ranks, run_ends
 from batchnlp.graph.nodes import DROPPED, Constant, Data, Integers, Node, Scatter, arrivals, ordered
+from batchnlp.kernels.program import INTO
 
 # A long sum is cut into runs, which are summed in turn: that bounds rounding and gives a GPU its threads.
+_LONGEST_IN_MEMORY = 256
 _LONGEST_WHOLE = 96
 _SHORTEST_CUT, _LONGEST_CUT = 32, 96
 
 
-def plan_sums(roots: list[Node]) -> list[Node]:
+def plan_sums(roots: list[Node], is_ordered: bool) -> list[Node]:
     new: dict[Node, Node] = {}
     for node in ordered(roots):
         args = tuple(new[arg] for arg in node.args)
         if isinstance(node, Scatter):
             parts = [(arg, target.array) for arg, target in zip(args, node.targets, strict=True)]
-            new[node] = _planned(node.size, parts, node.fold)
+            new[node] = _planned(node.size, parts, node.fold, is_ordered)
         else:
             new[node] = type(node)(node.size, args, *node.fields)
     return [new[root] for root in roots]
 
 
-def _planned(size: int, parts: list[build.Part], fold: str) -> Node:
-    parts = [_summed_runs(part, target, fold) for part, target in parts]
-    counts = np.append(arrivals(np.concatenate([target for _, target in parts]), size), 0)
+def _planned(size: int, parts: list[build.Part], fold: str, is_ordered: bool) -> Node:
+    shortened = [_summed_runs(part, target, fold) for part, target in parts]
+    counts, all_counts = _counts(size, shortened), _counts(size, parts)
+    adds_in_memory = (
+        is_ordered and fold == "add" and counts.max() > 1 and all_counts.max() <= _LONGEST_IN_MEMORY
+    )
+    parts, counts = (parts, all_counts) if adds_in_memory else (shortened, counts)
     placed = [(part, np.where(counts[target] == 1, target, DROPPED)) for part, target in parts]
     if len(empty := np.flatnonzero(counts[:-1] == 0)):
         placed.append((build.filled(0, len(empty)), empty))
     if len(shared := np.flatnonzero(counts > 1)):
-        placed.append((_summed_leftovers(parts, counts > 1, fold), shared))
+        total = (
+            _sum_in_memory(parts, shared, size)
+            if adds_in_memory
+            else _summed_leftovers(parts, counts > 1, fold)
+        )
+        placed.append((total, shared))
     return _placement(size, placed)
+
+
+def _counts(size: int, parts: list[build.Part]) -> Integers:
+    """How many values each place gets, and a last zero for `DROPPED` to index."""
+    return np.append(arrivals(np.concatenate([target for _, target in parts]), size), 0)
+
+
+def _sum_in_memory(parts: list[build.Part], shared: Integers, size: int) -> Node:
+    position = np.full(size + 1, DROPPED)
+    position[shared] = np.arange(len(shared))
+    parts = [(part, position[target]) for part, target in parts if (position[target] >= 0).any()]
+    known = [pair for pair in parts if isinstance(pair[0], Constant)]
+    parts = [(build.scatter(len(shared), known), np.arange(len(shared)))] + [
+        p for p in parts if not isinstance(p[0], Constant)
+    ]
+    return Scatter(len(shared), tuple(part for part, _ in parts), INTO, tuple(Data(to) for _, to in parts))
 
 
 def _summed_runs(part: Node, target: Integers, fold: str) -> build.Part:

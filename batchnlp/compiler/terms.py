@@ -7,7 +7,7 @@ import numpy as np
 
 from batchnlp.graph.grouping import run_ends
 from batchnlp.graph.nodes import Apply, Constant, Data, Gather, Integers, Node, ordered
-from batchnlp.kernels.program import CARRY, Body, Term
+from batchnlp.kernels.program import CARRY, START, Body, Term
 
 _MOST_RESULTS = 64
 # In a one-row term other numbers are data, so that like terms written in a Python loop share a body.
@@ -44,7 +44,7 @@ def make_terms(stores: list[Store], locations: dict[Node, Location]) -> list[Ter
             for first in range(0, len(loop), _MOST_RESULTS):
                 term = _term(loop[first : first + _MOST_RESULTS], runs, locations)
                 alike[term.body, term.buffers].append(term)
-    return [_joined(terms) for terms in alike.values()]
+    return sorted(map(_joined, alike.values()), key=lambda term: term.body.results[0][1] != START)
 
 
 def _sharing_work(stores: list[Store], locations: dict[Node, Location]) -> list[list[Store]]:
@@ -111,15 +111,13 @@ def _term(stores: list[Store], runs: Data | None, locations: dict[Node, Location
         buffers.append(buffer)
     ends = None if runs is None else run_ends(runs.array)
     for row, store in zip(index[len(loads) :], stores, strict=True):
-        row[ends if store.fold else slice(None)] = store.rows
+        row[slice(None) if store.runs is None else ends] = store.rows
         buffers.append(store.buffer)
-    starts = np.append(0, ends + 1).astype(np.int32) if ends is not None and _has_folds(body) else None
+    starts = (
+        np.append(0, ends + 1).astype(np.int32) if ends is not None and any(s.runs for s in stores) else None
+    )
     values = np.array([node.values for node in data]).reshape(len(data), size)
     return Term(body, tuple(buffers), index, values, starts)
-
-
-def _has_folds(body: Body) -> bool:
-    return any(fold for _, fold in body.results)
 
 
 def _joined(terms: list[Term]) -> Term:

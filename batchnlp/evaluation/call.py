@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchnlp.compiler.pipeline import compile_graph
+from batchnlp.compiler.pipeline import Compilation
 from batchnlp.graph.nodes import Node
 from batchnlp.kernels.device import Array, HostDevice, Runner, Strides
 
@@ -44,14 +44,14 @@ class Call:
         nodes: list[Node],
     ) -> None:
         self.device, self.dtype, self.arguments, self.results = device, dtype, arguments, results
-        program = compile_graph(nodes)
+        compilation = Compilation(nodes)
         names = [slot.name for slot in arguments]
         self.is_host = device.xp is np
-        self._read = [names.index(name) for name in program.inputs]
-        self._is_empty = not program.stages
+        self._read = [names.index(name) for name in compilation.inputs]
+        self._is_empty = not any(node.size for node in nodes)
         self._layouts: dict[tuple[Any, ...], _Layout] = {}
         with device.scope():
-            self.executor = device.executor(program, dtype)
+            self.executor = device.executor(compilation.program, dtype)
 
     def __call__(self, values: list[Any], outs: Sequence[Any], is_resident: bool) -> list[Array]:
         """`outs` has None or an array for each result; `is_resident` keeps new results on the device."""

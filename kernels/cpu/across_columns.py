@@ -12,7 +12,7 @@ from batchnlp.kernels.cpu.memory import element
 from batchnlp.kernels.cpu.tracing import Access, Wrapper, trace
 from batchnlp.kernels.cpu.vector import Mask, Vector, either_way, splat
 from batchnlp.kernels.cpu.words import WORD
-from batchnlp.kernels.program import CARRY, FOLD_START
+from batchnlp.kernels.program import CARRY, FOLD_START, INTO, START
 
 
 class AcrossColumns(Wrapper):
@@ -21,7 +21,7 @@ class AcrossColumns(Wrapper):
         self.width, self.shift, ahead = (
             element(builder, self.tile, i) for i in (at.WIDTH, at.SHIFT, at.AHEAD)
         )
-        folds = {i: fold for i, (_, fold) in enumerate(body.results) if fold}
+        folds = {i: fold for i, (_, fold) in enumerate(body.results) if fold in FOLD_START}
         self.sums = {i: (fold, self._row_on_stack()) for i, fold in folds.items()}
         with self._columns() as column:
             for fold, total in self.sums.values():
@@ -35,6 +35,11 @@ class AcrossColumns(Wrapper):
                 self.row_address(slot, self.buffer_row(slot, later))
                 for slot, access in enumerate(self.access)
                 if access is Access.PREFETCHED
+                or (
+                    slot >= body.loads
+                    and body.results[slot - body.loads][1] == INTO
+                    and access is Access.STREAMED
+                )
             ]
             known = {
                 slot: self._splat(starts[slot], 0)
@@ -68,10 +73,13 @@ class AcrossColumns(Wrapper):
             for slot, result in enumerate(results, loads):
                 is_stored = builder.icmp_signed(">=", rows[slot], WORD(0))
                 with builder.if_then(is_stored) if self.skips[slot - loads] else nullcontext():
-                    if edge is None and self.access[slot] is Access.STREAMED:
-                        memory.stream(result, self._at(starts[slot], column))
+                    place, mode = self._at(starts[slot], column), self.body.results[slot - loads][1]
+                    if mode == INTO:
+                        memory.store(memory.load(builder, self.kind, place, edge) + result, place, edge)
+                    elif edge is None and self.access[slot] is Access.STREAMED and mode != START:
+                        memory.stream(result, place)
                     else:
-                        memory.store(result, self._at(starts[slot], column), edge)
+                        memory.store(result, place, edge)
 
         varying = [slot for slot in range(loads) if slot not in known]
         fetched = either_way(builder, is_full, lambda: fetch(None), lambda: fetch(mask()))

@@ -8,7 +8,7 @@ from batchnlp.kernels.cpu.memory import element
 from batchnlp.kernels.cpu.tracing import INDEX, Wrapper, trace
 from batchnlp.kernels.cpu.vector import Mask, Vector, either_way, splat
 from batchnlp.kernels.cpu.words import WORD, typed
-from batchnlp.kernels.program import CARRY, FOLD_START
+from batchnlp.kernels.program import CARRY, FOLD_START, INTO
 
 
 class AcrossRows(Wrapper):
@@ -17,7 +17,7 @@ class AcrossRows(Wrapper):
     def emit(self, first: ir.Value, last: ir.Value) -> None:
         builder, body = self.builder, self.body
         self.spill, self.discard = self.stack(1), self.stack(1)
-        sums = {i: self.stack(1) for i, (_, fold) in enumerate(body.results) if fold}
+        sums = {i: self.stack(1) for i, (_, fold) in enumerate(body.results) if fold in FOLD_START}
         for i, total in sums.items():
             memory.store(self.zero.constant(FOLD_START[str(body.results[i][1])]), total)
         latest = builder.sub(self.rows, WORD(self.lanes))
@@ -30,7 +30,7 @@ class AcrossRows(Wrapper):
                 offset = builder.mul(self.position(slot, row), WORD(self.itemsize))
                 operands.append(memory.load(builder, self.kind, builder.add(self.data, offset)))
             for i, (result, (_, fold)) in enumerate(zip(self.results(operands), body.results, strict=True)):
-                if fold:
+                if fold and fold in FOLD_START:
                     self._fold(body.loads + i, row, own, is_full, result, fold, sums[i])
                 else:
                     self._store(body.loads + i, row, own, is_full, result)
@@ -52,6 +52,9 @@ class AcrossRows(Wrapper):
         is_dense = builder.icmp_signed("==", self.views[slot].row_stride, WORD(self.itemsize))
         is_stored = builder.icmp_signed(">=", first, WORD(0))
         return builder.and_(builder.and_(is_dense, is_stored), self._all_equal(slot, row, expected))
+
+    def _adds(self, slot: int) -> bool:
+        return self.body.results[slot - self.body.loads][1] == INTO
 
     def _address(self, slot: int, row: ir.Value, lane: ir.Value) -> ir.Value:
         return self.row_address(slot, self.buffer_row(slot, self.builder.add(row, lane)))
@@ -77,6 +80,8 @@ class AcrossRows(Wrapper):
         address = builder.select(
             builder.icmp_signed(">=", target, WORD(0)), self.row_address(slot, target), self.discard
         )
+        if self._adds(slot):
+            value = builder.fadd(element(builder, address, 0, self.kind.element), value)
         builder.store(value, typed(builder, address, self.kind.element))
         return target
 
@@ -86,7 +91,10 @@ class AcrossRows(Wrapper):
         builder = self.builder
         with builder.if_else(builder.and_(is_full, self._are_adjacent(slot, row))) as (adjacent, scattered):
             with adjacent:
-                memory.store(result, self._address(slot, row, WORD(0)))
+                place = self._address(slot, row, WORD(0))
+                memory.store(
+                    memory.load(builder, self.kind, place) + result if self._adds(slot) else result, place
+                )
             with scattered:
                 memory.store(result, self.spill)
                 with cgutils.for_range(builder, own[1], own[0], WORD) as lane:

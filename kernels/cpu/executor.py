@@ -1,34 +1,38 @@
 """Runs a `Program` on NumPy arrays."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from batchnlp.kernels.cpu import records as at
-from batchnlp.kernels.cpu.native import vector_bytes
+from batchnlp.kernels.cpu.native import lane_count, vector_bytes
 from batchnlp.kernels.cpu.plan import ALIGNED_COLUMNS, Layout, Plan
 from batchnlp.kernels.cpu.steps import Steps
 from batchnlp.kernels.cpu.thread_count import get_num_threads
+from batchnlp.kernels.cpu.tiling import useful_threads
 from batchnlp.kernels.cpu.tracing import Access
 from batchnlp.kernels.device import HostDevice, Runner, Strides
-from batchnlp.kernels.program import Program
+from batchnlp.kernels.program import MatrixProduct, Program
 
+_FEWEST_VECTORS = 1  # of columns for each thread
 _PRODUCT_SCRATCH_BYTES = 128 << 20
 
 
 class CpuExecutor:
     """Safe to call from several threads at once."""
 
-    def __init__(self, program: Program, dtype: np.dtype) -> None:
-        self.program, self.dtype = program, dtype
-        self._steps: dict[tuple[Access, ...], Steps] = {}
+    def __init__(self, program: Callable[[bool], Program], dtype: np.dtype) -> None:
+        self._program, self.dtype = program, dtype
+        self._steps: dict[tuple[Program, tuple[Access, ...]], Steps] = {}
+        self._matrices: dict[MatrixProduct, Any] = {}
 
     def source(self) -> str:
-        return self.program.source()
+        return self._program(True).source()
 
     def prepare(self, columns: int, strides: list[Strides]) -> Runner:
-        if self.program.products:
+        if self._program(True).products:
             return self._with_products(columns, strides)
         plans: dict[tuple[int, tuple[int, ...]], Plan] = {}
         size = vector_bytes()
@@ -47,17 +51,24 @@ class CpuExecutor:
         return run
 
     def _plan(self, layout: Layout) -> Plan:
-        def steps_for(access: tuple[Access, ...]) -> Steps:
-            return self._steps.get(access) or self._steps.setdefault(
-                access, Steps(self.program, self.dtype, access)
-            )
+        program = self._program(True)
+        vectors = -(-layout.columns // lane_count(self.dtype))
+        threads = useful_threads(program.cost * vectors, layout.threads)
+        if program.is_ordered and threads > 1 and (program.products or vectors < threads * _FEWEST_VECTORS):
+            program = self._program(False)  # so that threads can share the rows
 
-        return Plan(self.program, self.dtype, layout, steps_for)
+        def steps_for(access: tuple[Access, ...]) -> Steps:
+            known = self._steps.get((program, access))
+            return known or self._steps.setdefault((program, access), Steps(program, self.dtype, access))
+
+        return Plan(program, self.dtype, layout, steps_for)
 
     def _with_products(self, columns: int, strides: list[Strides]) -> Runner:
         """Libraries do the products, so Python goes through the stages, for one wide tile at a time."""
-        program, size = self.program, self.dtype.itemsize
-        width = max(1, min(at.WIDEST_TILE, _PRODUCT_SCRATCH_BYTES // (program.scratch_rows * size)))
+        size = self.dtype.itemsize
+        width = max(
+            1, min(at.WIDEST_TILE, _PRODUCT_SCRATCH_BYTES // (self._program(True).scratch_rows * size))
+        )
         plan_for = functools.cache(lambda count, threads: self._plan(Layout(count, strides, (), threads)))
 
         def run(addresses: list[int]) -> None:
@@ -67,15 +78,16 @@ class CpuExecutor:
                 plan.steps.count(plan.vectors)
                 moved = [start + first * step for start, (_, step) in zip(addresses, strides, strict=True)]
                 address, space = plan.scratch()
-                rows = space[: program.scratch_rows * count * size].view(self.dtype).reshape(-1, count)
+                rows = space[: plan.program.scratch_rows * count * size].view(self.dtype).reshape(-1, count)
                 for phase, stage in enumerate(plan.stages):
                     plan.run(moved, range(phase, phase + 1), address)
                     with np.errstate(all="ignore"):
-                        for product in program.stages[stage].products if stage is not None else ():
-                            product.run(np, self._matrices.get(product), rows)
+                        for product in plan.program.stages[stage].products if stage is not None else ():
+                            product.run(np, self._matrix(product), rows)
 
         return run
 
-    @functools.cached_property
-    def _matrices(self) -> dict[Any, Any]:
-        return {product: product.load(HostDevice(), self.dtype) for product in self.program.products}
+    def _matrix(self, product: MatrixProduct) -> Any:
+        if product not in self._matrices:
+            self._matrices[product] = product.load(HostDevice(), self.dtype)
+        return self._matrices[product]

@@ -137,8 +137,12 @@ def make_interpreter(dtype: np.dtype) -> Callable[..., None]:
                             if opcode == code.LOAD:
                                 move(value, place, column_stride, columns)
                                 continue
-                            if opcode != code.STORE:
-                                total = sums + words[i + 3] * _PITCH
+                            total = sums + words[i + 3] * _PITCH
+                            if opcode == code.ADD_INTO and target >= 0:
+                                move(total, place, size, columns)
+                                execute(code.FOLD_OPCODES[0], line, total, total, value, value)
+                                value = total
+                            elif opcode >= code.FOLD_ADD:
                                 if top + row == first or index[a * rows + top + row - 1] != CARRY:
                                     move(total, value, size, columns)
                                 else:

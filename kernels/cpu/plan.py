@@ -54,13 +54,13 @@ class Plan:
         self.steps.count(self.vectors)
 
         copied = sum(len(program.spans[i]) for i in self._staged)
-        cycles = self.vectors * (self.steps.work + 4 * copied)
-        cut = tiling.choose_tiling(
-            columns, lanes, size, program.scratch_rows + copied, cycles, layout.threads
-        )
+        threads = tiling.useful_threads(self.vectors * (program.cost + 4 * copied), layout.threads)
+        cached = program.scratch_rows + program.summed_rows + copied
+        cut = tiling.choose_tiling(columns, lanes, size, cached, threads, program.is_ordered)
         pitch = size * (columns if columns < lanes else (cut.tile // lanes + bool(shift) | 1) * lanes)
         if program.products:  # they take the scratch as one matrix without gaps
-            cut = Tiling(columns, 1, 1 if cut.threads == 1 else 2 * cut.threads, cut.threads, False)
+            threads = 1 if program.is_ordered else threads
+            cut = Tiling(columns, 1, 1 if threads == 1 else 2 * threads, threads, False)
             pitch = columns * size
         views, slot_bytes = self._lay_out(pitch)
 

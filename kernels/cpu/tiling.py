@@ -35,22 +35,25 @@ class Tiling(NamedTuple):
     per_worker: bool
 
 
+def useful_threads(cycles: float, most: int) -> int:
+    return int(max(1, min(most, cycles // _CYCLES_PER_THREAD)))
+
+
 def choose_tiling(
-    columns: int, lanes: int, itemsize: int, scratch_rows: int, cycles: float, threads: int
+    columns: int, lanes: int, itemsize: int, cached_rows: int, threads: int, is_ordered: bool
 ) -> Tiling:
-    """Wide tiles stream best through memory; narrow ones keep their scratch in cache."""
-    threads = int(max(1, min(threads, cycles // _CYCLES_PER_THREAD)))
-    row_bytes = max(1, scratch_rows * itemsize)
+    """Wide tiles stream best through memory; narrow ones keep `cached_rows` in cache."""
+    row_bytes = max(1, cached_rows * itemsize)
     widest = min(max(_CACHED_SCRATCH_BYTES // row_bytes, _NARROW_TILE_BYTES // itemsize), at.WIDEST_TILE)
     widest = max(lanes, min(widest, _MOST_SCRATCH_BYTES // row_bytes) // lanes * lanes)
     tiles = -(-columns // widest)
-    per_worker = threads == 1 or (scratch_rows > 0 and tiles >= threads)
+    per_worker = threads == 1 or is_ordered or (cached_rows > 0 and tiles >= threads)
     if per_worker:
         tiles = -(-tiles // threads) * threads
     tile = -(-columns // (tiles * lanes)) * lanes
     tiles = -(-columns // tile)
     pieces = 1 if per_worker else -(-threads * _TASKS_PER_THREAD // tiles)
-    return Tiling(tile, tiles, pieces, threads, per_worker)
+    return Tiling(tile, tiles, pieces, min(threads, tiles * pieces), per_worker)
 
 
 def make_task() -> Callable[..., None]:

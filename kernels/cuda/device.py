@@ -22,10 +22,10 @@ Launcher = Callable[[tuple[int, ...], tuple[int, ...], Sequence[Any]], None]
 class CudaDevice(HostDevice):
     name = "cuda"
 
-    def executor(self, program: Program, dtype: np.dtype) -> Executor:
+    def executor(self, program: Callable[[bool], Program], dtype: np.dtype) -> Executor:
         from batchnlp.kernels.cuda.executor import CudaExecutor
 
-        return CudaExecutor(self, program, dtype)
+        return CudaExecutor(self, program(False), dtype)
 
     def kernel(self, kernel: adapter.Kernel) -> Launcher:
         """The kernel, ready to launch on the caller's current stream."""

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import batchnlp as bn
-from batchnlp.compiler.pipeline import compile_graph
+from batchnlp.compiler.pipeline import Compilation
 from batchnlp.evaluation.outputs import METHODS, Outputs, Request
 from batchnlp.problems import load
 from tests.cuda.ptx import assemble
@@ -15,7 +15,7 @@ def launches(model, *methods):
 
     outputs = Outputs(model)
     nodes = [node for name in methods for node in outputs.nodes(Request(name, "x", METHODS[name].arguments))]
-    return [launch for stage in plan_stages(compile_graph(nodes)) for launch in stage]
+    return [launch for stage in plan_stages(Compilation(nodes).program()) for launch in stage]
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
