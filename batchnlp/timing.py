@@ -13,7 +13,7 @@ from typing import Any
 import llvmlite.binding
 import numpy as np
 
-from batchnlp.compiler.pipeline import compile_graph
+from batchnlp.compiler.pipeline import Compilation
 from batchnlp.evaluation.outputs import METHODS, Outputs, Request, Wrt
 from batchnlp.modelling.model import Model
 
@@ -139,7 +139,7 @@ DEVICES = {"cpu": Cpu, "cuda": Cuda}
 
 def rows_read(model: Model, method: str, wrt: Wrt = "x") -> int:
     """How many rows of its inputs a method of `BatchModel` reads, each counted once."""
-    program = compile_graph(Outputs(model).nodes(Request(method, wrt, METHODS[method].arguments)))
+    program = Compilation(Outputs(model).nodes(Request(method, wrt, METHODS[method].arguments))).program(True)
     read: list[list[np.ndarray]] = [[] for _ in program.inputs]
     for term in program.terms:
         for buffer, rows in zip(term.buffers, term.index, strict=True):

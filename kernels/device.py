@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
-from batchnlp.kernels.host_arrays import CACHE_LINE, address_of, aligned_empty  # noqa: F401
+from batchnlp.kernels.host_arrays import address_of, aligned_empty
 from batchnlp.kernels.program import Program
 
 Array = Any  # of NumPy or of CuPy

@@ -7,7 +7,8 @@ import numpy as np
 
 from batchnlp.bridges.operation import Operation, Shape
 from batchnlp.compiler.fusion import fuse
-from batchnlp.evaluation.batch_model import BatchModel, _building
+from batchnlp.compiler.pipeline import BUILDING
+from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.evaluation.outputs import BOUNDS, Outputs, Request
 from batchnlp.graph import build
 from batchnlp.graph.nodes import Constant, Node
@@ -59,7 +60,7 @@ class ModelOutputs:
             raise ValueError(f"outputs must be a tuple of names among {', '.join(_GRAPHS)}; got {names!r}")
         self.model, self.names, self.graphs = model, tuple(names), graphs or Outputs(model)
         self.nvar, self.npar = model.nvar, model.npar
-        with _building:
+        with BUILDING:
             nodes = [_GRAPHS[name](self.graphs) for name in names]
         shapes = [() if name in _SCALARS else (node.size,) for name, node in zip(names, nodes, strict=True)]
         self.of_both = Operation({"x": (self.nvar,), "theta": (self.npar,)}, nodes, shapes, {})

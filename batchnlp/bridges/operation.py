@@ -10,9 +10,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from batchnlp.compiler.fusion import fuse
-from batchnlp.compiler.pipeline import compile_graph
+from batchnlp.compiler.pipeline import BUILDING, Compilation
 from batchnlp.derivatives.matrix_free import forward, reverse
-from batchnlp.evaluation.batch_model import _building
 from batchnlp.graph import build
 from batchnlp.graph.nodes import Node
 from batchnlp.kernels.device import Runner, Strides, open_device
@@ -61,7 +60,7 @@ class Operation:
         """From the inputs and the tangents of the `moving` ones to the tangent of each output."""
         key = ("pushforward", moving)
         if key not in self._derived:
-            with _building:
+            with BUILDING:
                 names, shapes = self._chosen(moving)
                 inputs, tangents = self._extended(shapes)
                 nodes = [
@@ -77,7 +76,7 @@ class Operation:
         """From the inputs and the weights of the `weighted` outputs to the `wanted` inputs' gradients."""
         key = ("pullback", wanted, weighted)
         if key not in self._derived:
-            with _building:
+            with BUILDING:
                 names, shapes = self._chosen(wanted)
                 inputs, weights = self._extended([self.shapes[i] for i in weighted])
                 pairs = list(zip(fuse([self.nodes[i] for i in weighted]), weights, strict=True))
@@ -88,7 +87,7 @@ class Operation:
     def compiled(self, device: str, dtype: np.dtype) -> "Compiled":
         key = (device, dtype)
         if key not in self._compiled:
-            with _building:
+            with BUILDING:
                 self._compiled.setdefault(key, Compiled(self, device, dtype))
         return self._compiled[key]
 
@@ -110,21 +109,25 @@ class Compiled:
     """An operation for one device and dtype. It works on a framework's own memory, in place."""
 
     def __init__(self, operation: Operation, name: str, dtype: np.dtype) -> None:
-        program, device = compile_graph(operation.nodes), open_device(name)
+        compilation, device = Compilation(operation.nodes), open_device(name)
         with device.scope():
-            executor = device.executor(program, dtype)
+            executor = device.executor(compilation.program, dtype)
             self._fixed = [device.upload(array.astype(dtype)) for array in operation.fixed.values()]
         self._fixed_addresses = [device.address(array) for array in self._fixed]
         fixed_strides = [(dtype.itemsize, 0)] * len(self._fixed)
         names = [*operation.fixed, *operation.inputs]
-        used = [*map(names.index, program.inputs), *range(len(names), len(names) + len(operation.nodes))]
+        used = [*map(names.index, compilation.inputs), *range(len(names), len(names) + len(operation.nodes))]
 
         @functools.lru_cache(_REMEMBERED_LAYOUTS)
         def prepare(batch: int, *given: Strides) -> Runner:
             strides = [*fixed_strides, *given]
             return executor.prepare(batch, [strides[i] for i in used])
 
-        self._prepare, self._used, self._is_empty = prepare, used, not program.stages
+        self._prepare, self._used, self._is_empty = (
+            prepare,
+            used,
+            not any(node.size for node in operation.nodes),
+        )
 
     def run(self, batch: int, addresses: list[int], strides: list[Strides]) -> None:
         """Takes each input's and output's address, and its bytes to the next element and instance."""

@@ -105,7 +105,7 @@ def _groups(order: list[Node]) -> list[list[Node]]:
     return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
 
 
-def _kind(node: Node) -> Hashable:
+def _kind(node: Node) -> Any:
     if power := operands(node, "pow", "root"):
         return node.fields[0], number_of(power[1])  # a fixed exponent must stay one
     return node.fields[0] if isinstance(node, Apply | Input) else (type(node), getattr(node, "fold", None))

@@ -1,11 +1,21 @@
 """The compiler's passes, in order."""
 
+import os
+import threading
+
 from batchnlp.compiler.fusion import fuse
 from batchnlp.compiler.schedule import schedule
 from batchnlp.compiler.sums import plan_sums
 from batchnlp.graph import build
 from batchnlp.graph.nodes import Apply, Node, ordered
 from batchnlp.kernels.program import Program
+
+# Held while graphs are derived and compiled: threads then share one result, and a fork finds none half built.
+BUILDING = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=BUILDING.acquire, after_in_parent=BUILDING.release, after_in_child=BUILDING.release
+    )
 
 
 class Compilation:
@@ -18,9 +28,10 @@ class Compilation:
 
     def program(self, may_be_ordered: bool = False) -> Program:
         if may_be_ordered not in self._programs:
-            nodes = plan_sums(self._nodes, may_be_ordered)  # no scatter is left that needs atomics
-            program = schedule(nodes, self.inputs)  # loops in stages, and scratch rows between them
-            self._programs.setdefault(may_be_ordered, program)
+            with BUILDING:
+                nodes = plan_sums(self._nodes, may_be_ordered)  # no scatter is left that needs atomics
+                program = schedule(nodes, self.inputs)  # loops in stages, and scratch rows between them
+                self._programs.setdefault(may_be_ordered, program)
         return self._programs[may_be_ordered]
 
 

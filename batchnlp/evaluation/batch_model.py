@@ -1,13 +1,12 @@
 """`BatchModel`: values and exact derivatives of a model, for one instance in each column."""
 
-import os
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from batchnlp.compiler.pipeline import BUILDING
 from batchnlp.evaluation.call import Call, Slot
 from batchnlp.evaluation.matrices import csr_matrix
 from batchnlp.evaluation.outputs import BOUNDS, METHODS, Outputs, Request, Wrt, checked_wrt
@@ -16,12 +15,6 @@ from batchnlp.kernels.device import Array, open_device, real_dtype
 from batchnlp.modelling.model import Model
 
 Bounds = tuple[Array, Array, Array, Array]
-
-_building = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_building.acquire, after_in_parent=_building.release, after_in_child=_building.release
-    )
 
 
 class BatchModel:
@@ -161,13 +154,13 @@ class BatchModel:
 
     def jacobian_structure(self, wrt: str = "x") -> tuple[Integers, Integers]:
         """(rows, cols), sorted by row and then column, each entry once."""
-        with _building:
+        with BUILDING:
             matrix = self._outputs.jacobian(str(checked_wrt("constraints_jacobian", wrt)))
         return matrix.rows.copy(), matrix.columns.copy()
 
     def hessian_structure(self, wrt: Wrt = "x") -> tuple[Integers, Integers]:
         """The same for the Hessian's lower triangle, or for the whole of a mixed block."""
-        with _building:
+        with BUILDING:
             matrix = self._outputs.hessian(checked_wrt("lagrangian_hessian", wrt))
         return matrix.rows.copy(), matrix.columns.copy()
 
@@ -265,7 +258,7 @@ class BatchModel:
         return call(values, outs, is_resident)
 
     def _compile(self, key: Any, requests: list[Request], has_x: bool) -> Call:
-        with _building:
+        with BUILDING:
             if key in self._calls:
                 return self._calls[key]
             arguments = {name: Slot(name, name, size) for name, size in self._outputs.sizes.items()}

@@ -6,8 +6,7 @@ from contextlib import contextmanager, nullcontext
 from llvmlite import ir
 from numba.core import cgutils
 
-from batchnlp.kernels.cpu import memory
-from batchnlp.kernels.cpu import records as at
+from batchnlp.kernels.cpu import memory, records as at
 from batchnlp.kernels.cpu.memory import element
 from batchnlp.kernels.cpu.tracing import Access, Wrapper, trace
 from batchnlp.kernels.cpu.vector import Mask, Vector, either_way, splat

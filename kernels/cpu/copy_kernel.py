@@ -8,8 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from batchnlp.kernels.cpu import memory
-from batchnlp.kernels.cpu import records as at
+from batchnlp.kernels.cpu import memory, records as at
 from batchnlp.kernels.cpu.native import helper, lane_count
 from batchnlp.kernels.cpu.vector import Vector
 from batchnlp.kernels.cpu.words import WORD, pointer

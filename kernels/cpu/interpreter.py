@@ -11,8 +11,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from batchnlp.kernels import bytecode as code
-from batchnlp.kernels.cpu import memory
-from batchnlp.kernels.cpu import records as at
+from batchnlp.kernels.cpu import memory, records as at
 from batchnlp.kernels.cpu.copy_kernel import view_of
 from batchnlp.kernels.cpu.native import lane_count, vector_bytes
 from batchnlp.kernels.cpu.tracing import trace

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from batchnlp.kernels.cpu import memory, tiling
-from batchnlp.kernels.cpu import records as at
+from batchnlp.kernels.cpu import memory, records as at, tiling
 from batchnlp.kernels.cpu.copy_kernel import make_copy_kernel
 from batchnlp.kernels.cpu.native import lane_count, native, vector_bytes
 from batchnlp.kernels.cpu.steps import Steps

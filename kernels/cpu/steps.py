@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchnlp.kernels.bytecode import assemble
-from batchnlp.kernels.cpu import interpreter
-from batchnlp.kernels.cpu import records as at
+from batchnlp.kernels.cpu import interpreter, records as at
 from batchnlp.kernels.cpu.across_columns import AcrossColumns
 from batchnlp.kernels.cpu.across_rows import AcrossRows
 from batchnlp.kernels.cpu.native import is_compiled, lane_count, native
@@ -81,7 +80,8 @@ class Steps:
             for (_, (body, *_)), kernel in self._waiting.items()
             if body.cost <= _LARGEST_COMPILED_COST
         ]
-        ready, spent = [], 0.0
+        ready: list[_Kernel] = []
+        spent = 0.0
         for price, kernel in sorted(priced, key=lambda pair: pair[0] / pair[1].work):
             kernel.threshold = price / kernel.work
             if kernel.work * 1000 >= self.work and (spent + price <= _READY_PRICE or not ready):

@@ -11,8 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from batchnlp.kernels.cpu import memory
-from batchnlp.kernels.cpu import records as at
+from batchnlp.kernels.cpu import memory, records as at
 from batchnlp.kernels.cpu.elementary import FUNCTIONS
 from batchnlp.kernels.cpu.memory import element
 from batchnlp.kernels.cpu.native import lane_count

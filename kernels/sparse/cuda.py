@@ -1,10 +1,10 @@
 """Runs the products of one sparsity pattern on a GPU, on the caller's stream and with no host sync."""
 
-import functools
 from typing import Any
 
 import numpy as np
 
+from batchnlp.kernels.lazy import cached_property
 from batchnlp.kernels.sparse import cuda_kernels
 from batchnlp.kernels.sparse.adjacency import Csr, entry_rows
 from batchnlp.kernels.sparse.cuda_kernels import BLOCK, WARP, WARP_FEATURES
@@ -75,7 +75,7 @@ class CudaProducts:
         shape = tables.launch_shape(min(_SECTOR_THREADS, _power_of_two(width)))
         launch(*shape, [*tables.arguments, left, right, result, width])
 
-    @functools.cached_property
+    @cached_property
     def _coordinates(self) -> _Tables:
         return _Tables(
             self.device, self.csr.nnz, *np.array([entry_rows(self.csr), self.csr.indices], np.int32)

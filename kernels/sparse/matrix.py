@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from batchnlp.kernels.device import Array, HostDevice, open_device, real_dtype
+from batchnlp.kernels.lazy import cached_property
 from batchnlp.kernels.sparse.adjacency import Csr, canonical_csr
 
 LONGEST_AXIS = 2**31 - 1
@@ -42,7 +43,7 @@ class _Pattern:
     def holding(self, data: np.ndarray) -> Csr:
         return type(self.csr)((data, self.csr.indices, self.csr.indptr), self.csr.shape, copy=True)
 
-    @functools.cached_property
+    @cached_property
     def transpose(self) -> tuple["_Pattern", Array]:
         """The transposed pattern, and the number here of each of its entries."""
         numbered = self.holding(np.arange(self.csr.nnz)).T.tocsr()

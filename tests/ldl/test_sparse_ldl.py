@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import qdldl
 import scipy.sparse
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from scipy.sparse.linalg import spsolve
 
 from batchnlp.kernels import SparseLDL
