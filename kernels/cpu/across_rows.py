@@ -5,7 +5,7 @@ from numba.core import cgutils
 
 from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.memory import element
-from batchnlp.kernels.cpu.tracing import INDEX, Wrapper, trace
+from batchnlp.kernels.cpu.tracing import INDEX, Access, Wrapper, trace
 from batchnlp.kernels.cpu.vector import Mask, Vector, either_way, splat
 from batchnlp.kernels.cpu.words import WORD, typed
 from batchnlp.kernels.program import CARRY, FOLD_START, INTO
@@ -20,6 +20,7 @@ class AcrossRows(Wrapper):
         sums = {i: self.stack(1) for i, (_, fold) in enumerate(body.results) if fold in FOLD_START}
         for i, total in sums.items():
             memory.store(self.zero.constant(FOLD_START[str(body.results[i][1])]), total)
+        self.firsts = [self.buffer_row(slot, WORD(0)) for slot in range(len(self.access))]
         latest = builder.sub(self.rows, WORD(self.lanes))
         with cgutils.for_range_slice(builder, first, last, WORD(self.lanes)) as (due, _):
             row = self._least(due, latest)
@@ -46,6 +47,8 @@ class AcrossRows(Wrapper):
 
     def _are_adjacent(self, slot: int, row: ir.Value) -> ir.Value:
         """Whether the lanes' elements follow each other in memory, as those of a slice do."""
+        if self.access[slot] is Access.COUNTING:
+            return cgutils.true_bit
         builder, first = self.builder, self.buffer_row(slot, row)
         counting = ir.VectorType(INDEX, self.lanes)(list(range(self.lanes)))
         expected = builder.add(splat(builder, builder.trunc(first, INDEX), self.lanes).value, counting)
@@ -57,10 +60,16 @@ class AcrossRows(Wrapper):
         return self.body.results[slot - self.body.loads][1] == INTO
 
     def _address(self, slot: int, row: ir.Value, lane: ir.Value) -> ir.Value:
+        if self.access[slot] is Access.COUNTING:  # without reading its indices
+            return self.row_address(slot, self.builder.add(self.firsts[slot], self.builder.add(row, lane)))
         return self.row_address(slot, self.buffer_row(slot, self.builder.add(row, lane)))
 
     def _load(self, slot: int, row: ir.Value) -> Vector:
         builder = self.builder
+
+        if self.access[slot] is Access.FIXED:
+            item = element(builder, self.row_address(slot, self.firsts[slot]), 0, self.kind.element)
+            return splat(builder, item, self.lanes)
 
         def adjacent() -> list[Vector]:
             return [memory.load(builder, self.kind, self._address(slot, row, WORD(0)))]
@@ -72,6 +81,8 @@ class AcrossRows(Wrapper):
                 value = builder.insert_element(value, item, INDEX(lane))
             return [Vector(builder, value)]
 
+        if self.access[slot] is Access.COUNTING:
+            return adjacent()[0]
         return either_way(builder, self._are_adjacent(slot, row), adjacent, scattered)[0]
 
     def _store_lane(self, slot: int, row: ir.Value, lane: ir.Value, value: ir.Value) -> ir.Value:

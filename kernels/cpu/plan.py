@@ -104,7 +104,10 @@ class Plan:
         program, (columns, strides, offsets, _), size = self.program, self.layout, self.dtype.itemsize
         inputs = len(program.inputs)
         if columns == 1:
-            return 0, (Access.SINGLE,) * (program.scratch + 1)
+            return 0, (
+                *(Access.COUNTING if row == size else Access.SINGLE for row, _ in strides),
+                Access.COUNTING,
+            )
         direct = [i for i, (_, step) in enumerate(strides) if step == size]
         touched = {i: len(program.spans[i]) * columns * size for i in direct}
         regular = [

@@ -66,8 +66,11 @@ class Steps:
         if term.starts is not None:
             record[at.CHUNKS], record[at.STARTS] = len(term.starts) - 1, self._keep(term.starts)
         access = tuple(self._access[buffer] for buffer in term.buffers)
+        is_single = self._access[-1] is Access.COUNTING
+        is_across_rows = is_single and term.rows >= lane_count(self.dtype)
+        if is_across_rows:
+            access = tuple(map(_along_rows, access, term.index))
         variant = Variant(term.body, access, tuple((term.index[term.body.loads :].min(1) < 0).tolist()))
-        is_across_rows = Access.SINGLE in access and term.rows >= lane_count(self.dtype)
         kernel = self._waiting[AcrossRows if is_across_rows else AcrossColumns, variant]
         kernel.records.append(record)
         kernel.work += -(-term.rows * term.body.cost // (2 if is_across_rows else 1))
@@ -125,3 +128,11 @@ class Steps:
         code, address = self._keep(words), native(interpreter.make_interpreter, self.dtype)
         for record in kernel.records:
             record[at.CODE], record[at.KERNEL] = code, address
+
+
+def _along_rows(best: Access, index: NDArray[np.int32]) -> Access:
+    """How a slot is reached in a single column, whose buffer allows `best` at most."""
+    steps = np.diff(index)
+    if index[0] >= 0 and not steps.any():
+        return Access.FIXED
+    return best if index[0] >= 0 and (steps == 1).all() else Access.SINGLE

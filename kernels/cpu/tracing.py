@@ -41,6 +41,9 @@ class Access(IntEnum):
     STREAMED = auto()  # stored past the caches
     REPEATED = auto()  # one column serves the whole batch
     SINGLE = auto()  # the batch is one column
+    # One column, and the term's rows all reach the same element, or each the next one in memory.
+    FIXED = auto()
+    COUNTING = auto()
 
 
 class Variant(NamedTuple):
