@@ -10,10 +10,11 @@ import numpy as np
 
 from batchnlp.graph import build
 from batchnlp.graph.grouping import Groups, ranks, run_ends
-from batchnlp.graph.nodes import DROPPED, Constant, Data, Integers, Node, Scatter, arrivals, ordered
+from batchnlp.graph.nodes import DROPPED, Constant, Data, Gather, Integers, Node, Scatter, arrivals, ordered
 from batchnlp.kernels.program import INTO
 
 # A long sum is cut into runs, which are summed in turn: that bounds rounding and gives a GPU its threads.
+_BUSY_PLACE = 12
 _LONGEST_IN_MEMORY = 256
 _LONGEST_WHOLE = 96
 _SHORTEST_CUT, _LONGEST_CUT = 32, 96
@@ -64,7 +65,10 @@ def _sum_in_memory(parts: list[build.Part], shared: Integers, size: int) -> Node
     parts = [(build.scatter(len(shared), known), np.arange(len(shared)))] + [
         p for p in parts if not isinstance(p[0], Constant)
     ]
-    return Scatter(len(shared), tuple(part for part, _ in parts), INTO, tuple(Data(to) for _, to in parts))
+    total = Scatter(len(shared), tuple(part for part, _ in parts), INTO, tuple(Data(to) for _, to in parts))
+    if total.counts().mean() < _BUSY_PLACE:
+        return total
+    return Gather(total.size, (total,), Data(np.arange(total.size)))  # summed in the scratch, and copied once
 
 
 def _summed_runs(part: Node, target: Integers, fold: str) -> build.Part:

@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 
 from batchnlp.kernels.cpu import records as at
-from batchnlp.kernels.cpu.native import lane_count, vector_bytes
-from batchnlp.kernels.cpu.plan import ALIGNED_COLUMNS, Layout, Plan
+from batchnlp.kernels.cpu.native import vector_bytes
+from batchnlp.kernels.cpu.plan import Layout, Plan, alignment_matters
 from batchnlp.kernels.cpu.steps import Steps
 from batchnlp.kernels.cpu.thread_count import get_num_threads
-from batchnlp.kernels.cpu.tiling import useful_threads
 from batchnlp.kernels.cpu.tracing import Access
 from batchnlp.kernels.device import HostDevice, Runner, Strides
 from batchnlp.kernels.program import MatrixProduct, Program
 
-_FEWEST_VECTORS = 1  # of columns for each thread
 _PRODUCT_SCRATCH_BYTES = 128 << 20
 
 
@@ -35,10 +33,10 @@ class CpuExecutor:
         if self._program(True).products:
             return self._with_products(columns, strides)
         plans: dict[tuple[int, tuple[int, ...]], Plan] = {}
-        size = vector_bytes()
+        size, aligns = vector_bytes(), alignment_matters(self._program(True), self.dtype, columns)
 
         def run(addresses: list[int]) -> None:
-            offsets = tuple([a % size for a in addresses]) if columns >= ALIGNED_COLUMNS else ()
+            offsets = tuple([a % size for a in addresses]) if aligns else ()
             plan = plans.get(key := (get_num_threads(), offsets))
             if plan is None:
                 if len(plans) > size:
@@ -51,17 +49,11 @@ class CpuExecutor:
         return run
 
     def _plan(self, layout: Layout) -> Plan:
-        program = self._program(True)
-        vectors = -(-layout.columns // lane_count(self.dtype))
-        threads = useful_threads(program.cost * vectors, layout.threads)
-        if program.is_ordered and threads > 1 and (program.products or vectors < threads * _FEWEST_VECTORS):
-            program = self._program(False)  # so that threads can share the rows
+        return Plan(self._program, self.dtype, layout, self._steps_for)
 
-        def steps_for(access: tuple[Access, ...]) -> Steps:
-            known = self._steps.get((program, access))
-            return known or self._steps.setdefault((program, access), Steps(program, self.dtype, access))
-
-        return Plan(program, self.dtype, layout, steps_for)
+    def _steps_for(self, program: Program, access: tuple[Access, ...]) -> Steps:
+        known = self._steps.get((program, access))
+        return known or self._steps.setdefault((program, access), Steps(program, self.dtype, access))
 
     def _with_products(self, columns: int, strides: list[Strides]) -> Runner:
         """Libraries do the products, so Python goes through the stages, for one wide tile at a time."""

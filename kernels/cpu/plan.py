@@ -12,17 +12,17 @@ from batchnlp.kernels.cpu.copy_kernel import make_copy_kernel
 from batchnlp.kernels.cpu.native import lane_count, native, vector_bytes
 from batchnlp.kernels.cpu.steps import Steps
 from batchnlp.kernels.cpu.threads import run_tasks
-from batchnlp.kernels.cpu.tiling import IN_SCRATCH, Tiling
+from batchnlp.kernels.cpu.tiling import IN_SCRATCH
 from batchnlp.kernels.cpu.tracing import Access
 from batchnlp.kernels.device import Strides
 from batchnlp.kernels.host_arrays import CACHE_LINE
 from batchnlp.kernels.program import Program
 
 # Outputs this large would only push everything else out of the cache; inputs this large are not in it.
-_STREAMED_BYTES = 12 << 20
-_PREFETCHED_BYTES = 4 << 20
+_STREAMED_BYTES = 6 << 20
+_PREFETCHED_BYTES = 32 << 20
 _PREFETCH_AHEAD_BYTES = 1024
-ALIGNED_COLUMNS = 64
+_ALIGNED_COLUMNS = 256
 
 
 class Layout(NamedTuple):
@@ -34,33 +34,36 @@ class Layout(NamedTuple):
     threads: int
 
 
+def alignment_matters(program: Program, dtype: np.dtype, columns: int) -> bool:
+    """Aligning costs each row one more vector, which only wide or streamed rows repay."""
+    return (
+        columns >= _ALIGNED_COLUMNS or sum(program.output_rows) * columns * dtype.itemsize >= _STREAMED_BYTES
+    )
+
+
 class Plan:
     def __init__(
         self,
-        program: Program,
+        programs: Callable[[bool], Program],
         dtype: np.dtype,
         layout: Layout,
-        steps_for: Callable[[tuple[Access, ...]], Steps],
+        steps_for: Callable[[Program, tuple[Access, ...]], Steps],
     ) -> None:
-        self.program, self.dtype, self.layout = program, dtype, layout
+        self.dtype, self.layout = dtype, layout
         columns, size, lanes = layout.columns, dtype.itemsize, lane_count(dtype)
         # Kernels need adjacent columns. Other arrays pass through the scratch, a tile at a time.
-        self._staged = [
-            i for i, (_, step) in enumerate(layout.strides) if step not in (0, size) and columns > 1
-        ]
-        shift, access = self._choose_access()
-        self.steps, self.vectors = steps_for(access), -(-columns // lanes)
-        self.steps.count(self.vectors)
+        steps, rows = [step for _, step in layout.strides], list(map(len, programs(True).spans))
+        self._staged = [i for i, step in enumerate(steps) if step not in (0, size) and columns > 1]
+        copied = sum(rows[i] for i in self._staged)
+        is_direct = copied < sum(count for count, step in zip(rows, steps, strict=True) if step == size)
+        cut = tiling.choose_tiling(programs, dtype, columns, copied, is_direct, layout.threads)
+        program = self.program = cut.program
 
-        copied = sum(len(program.spans[i]) for i in self._staged)
-        threads = tiling.useful_threads(self.vectors * (program.cost + 4 * copied), layout.threads)
-        cached = program.scratch_rows + program.summed_rows + copied
-        cut = tiling.choose_tiling(columns, lanes, size, cached, threads, program.is_ordered)
-        pitch = size * (columns if columns < lanes else (cut.tile // lanes + bool(shift) | 1) * lanes)
-        if program.products:  # they take the scratch as one matrix without gaps
-            threads = 1 if program.is_ordered else threads
-            cut = Tiling(columns, 1, 1 if threads == 1 else 2 * threads, threads, False)
-            pitch = columns * size
+        shift, access = self._choose_access()
+        self.steps, self.vectors = steps_for(program, access), -(-columns // lanes)
+        self.steps.count(self.vectors)
+        is_tight = columns < lanes or program.products
+        pitch = size * (columns if is_tight else (cut.tile // lanes + bool(shift) | 1) * lanes)
         views, slot_bytes = self._lay_out(pitch)
 
         phases = [(None, self._copies[0]), *enumerate(self.steps.stages), (None, self._copies[1])]
@@ -114,13 +117,17 @@ class Plan:
             i for i in direct if offsets and strides[i][0] % vector_bytes() == 0 and offsets[i] % size == 0
         ]
         streams = sum(touched[i] for i in direct if i >= inputs) >= _STREAMED_BYTES
-        leader = max(regular, key=lambda i: (streams and i >= inputs, touched[i]), default=None)
-        offset = 0 if leader is None or program.products else offsets[leader]
+        leader = max(
+            regular, key=lambda i: touched[i] * (1 if i < inputs else 64 if streams else 4), default=None
+        )
+        offset = (
+            0 if leader is None or program.products or columns < lane_count(self.dtype) else offsets[leader]
+        )
         access = [Access.REPEATED if step == 0 else Access.PLAIN for _, step in strides] + [Access.PLAIN]
         for i in direct:
             if i >= inputs and streams and i in regular and offsets[i] == offset:
                 access[i] = Access.STREAMED
-            elif sum(touched.values()) >= _PREFETCHED_BYTES and touched[i] >= _PREFETCHED_BYTES / 8:
+            elif sum(touched.values()) >= _PREFETCHED_BYTES and touched[i] >= _PREFETCHED_BYTES / 16:
                 access[i] = Access.PREFETCHED
         return offset // size, tuple(access)
 

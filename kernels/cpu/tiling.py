@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from batchnlp.kernels.cpu import records as at
+from batchnlp.kernels.cpu.native import lane_count
 from batchnlp.kernels.cpu.words import call, pointer, stack_words
+from batchnlp.kernels.program import Program
 
 # A job is a plan's address, the scratch's address, the number of columns, then each array's address.
 PLAN, SCRATCH, COLUMNS, ARRAYS = range(4)
@@ -18,16 +20,20 @@ SLOT_BYTES, REGISTER_BYTES, REGISTERS, STEPS, PHASES, VIEWS, PLAN_WORDS = range(
 # A plan's view has a tile's words, where ADDRESS is an offset, and then its array's number or −1.
 ARRAY, IN_SCRATCH = at.VIEW_WORDS, -1
 
-_CACHED_SCRATCH_BYTES = 768 << 10
+_CACHED_BYTES = 768 << 10
 _MOST_SCRATCH_BYTES = 32 << 20
-_NARROW_TILE_BYTES = 256
+# Of each row: shorter stretches waste the prefetchers, and make threads fight over neighbouring lines.
+_STRETCH_BYTES = 1024
 _CYCLES_PER_THREAD = 12_000
+_CYCLES_FOR_A_SHARED_SCRATCH = 600_000
+_CYCLES_FOR_A_SHARED_ROW = 32
 _TASKS_PER_THREAD = 4
 
 
 class Tiling(NamedTuple):
     """With `per_worker`, one task takes a tile through all stages; else each stage is cut into pieces."""
 
+    program: Program
     tile: int
     tiles: int
     pieces: int
@@ -35,25 +41,48 @@ class Tiling(NamedTuple):
     per_worker: bool
 
 
-def useful_threads(cycles: float, most: int) -> int:
-    return int(max(1, min(most, cycles // _CYCLES_PER_THREAD)))
-
-
 def choose_tiling(
-    columns: int, lanes: int, itemsize: int, cached_rows: int, threads: int, is_ordered: bool
+    programs: Callable[[bool], Program],
+    dtype: np.dtype,
+    columns: int,
+    copied: int,
+    is_direct: bool,
+    threads: int,
 ) -> Tiling:
-    """Wide tiles stream best through memory; narrow ones keep `cached_rows` in cache."""
-    row_bytes = max(1, cached_rows * itemsize)
-    widest = min(max(_CACHED_SCRATCH_BYTES // row_bytes, _NARROW_TILE_BYTES // itemsize), at.WIDEST_TILE)
-    widest = max(lanes, min(widest, _MOST_SCRATCH_BYTES // row_bytes) // lanes * lanes)
-    tiles = -(-columns // widest)
-    per_worker = threads == 1 or is_ordered or (cached_rows > 0 and tiles >= threads)
+    """`copied` rows pass through the scratch on their way in or out; `is_direct` says that most do not."""
+    program, lanes, size = programs(True), lane_count(dtype), dtype.itemsize
+    vectors, cost = -(-columns // lanes), program.cost + 4 * copied
+    threads = max(1, min(threads, vectors * cost // _CYCLES_PER_THREAD))
+    has_scratch = bool(program.scratch_rows or program.is_ordered or copied)
+    writes_little = sum(program.output_rows) * 1000 <= cost
+    narrowest = _STRETCH_BYTES // size if is_direct and not writes_little else lanes
+    per_worker = threads == 1 or (has_scratch and columns >= threads * narrowest and not program.products)
+    if has_scratch and not per_worker:
+        # Threads can share the rows instead, but what one stores, another must fetch from its cache.
+        shared = programs(False)
+        crossing = _CYCLES_FOR_A_SHARED_ROW * (shared.scratch_rows + copied)
+        if cost >= crossing or (threads > 2 and vectors * cost >= _CYCLES_FOR_A_SHARED_SCRATCH):
+            program = shared
+        else:
+            threads, per_worker = max(1, 1 if program.products else columns // narrowest), True
+    if program.products:  # they take the scratch as one matrix
+        return Tiling(program, columns, 1, 1 if threads == 1 else 2 * threads, threads, False)
+
+    # Wide tiles stream best through memory; narrow ones keep the scratch and the sums in cache.
+    row_bytes = max(1, (program.scratch_rows + program.summed_rows + copied) * size)
+    widest = min(
+        max(_CACHED_BYTES // row_bytes, narrowest, 2 * lanes),
+        _MOST_SCRATCH_BYTES // row_bytes,
+        at.WIDEST_TILE,
+    )
+    tiles = -(-vectors // max(1, widest // lanes))
     if per_worker:
         tiles = -(-tiles // threads) * threads
-    tile = -(-columns // (tiles * lanes)) * lanes
+    tile = -(-vectors // tiles) * lanes
     tiles = -(-columns // tile)
+    per_worker |= has_scratch and tiles >= threads  # only then is the scratch bounded
     pieces = 1 if per_worker else -(-threads * _TASKS_PER_THREAD // tiles)
-    return Tiling(tile, tiles, pieces, min(threads, tiles * pieces), per_worker)
+    return Tiling(program, tile, tiles, pieces, min(threads, tiles * pieces), per_worker)
 
 
 def make_task() -> Callable[..., None]:
@@ -61,7 +90,8 @@ def make_task() -> Callable[..., None]:
         job = pointer(job_address, np.int64)
         plan = pointer(job[PLAN], np.int64)
         pieces = plan[PIECES]
-        position, piece = number // pieces, number % pieces
+        # A thread's tasks are adjacent, and so share rows, whose ends may lie in one cache line.
+        piece, position = number // plan[TILES], number % plan[TILES]
         shift = plan[SHIFT] if position == 0 else 0
         first = position * plan[TILE] - plan[SHIFT] + shift
         last = job[COLUMNS] if position == plan[TILES] - 1 else first + plan[TILE] - shift
