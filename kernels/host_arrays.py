@@ -4,6 +4,7 @@ import collections
 import contextlib
 import ctypes
 import math
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ CACHE_LINE = 64
 
 _SMALL_BYTES = 16 << 10
 _RECYCLED_BYTES = 1 << 20  # from here the allocator returns memory to the system, to be faulted in again
-_MOST_SPARE_BYTES = 512 << 20
+_MOST_SPARE_BYTES = 1 << 30
 _MOST_SPARES = 8
 
 # Only atomic operations touch this, as a lease may end in any thread, and in the middle of anything.
@@ -25,6 +26,18 @@ _DATA_OFFSET = object.__basicsize__  # `data` is the first field of NumPy's PyAr
 def address_of(array: np.ndarray) -> int:
     """`array.ctypes.data`, at a fraction of the cost."""
     return _word_at(id(array) + _DATA_OFFSET).value
+
+
+def view_at(address: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """A read-only array on memory that the caller keeps alive."""
+    interface = {
+        "version": 3,
+        "shape": shape,
+        "strides": strides,
+        "typestr": dtype.str,
+        "data": (address, True),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 class _Lease:

@@ -92,12 +92,16 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class MatrixProduct:
-    """An (m, k) by (k, n) product for BLAS, between ranges of scratch rows that start as given."""
+    """An (m, k) by (k, n) product for BLAS, between ranges of scratch rows that start as given.
+
+    With `right_input`, the vector on the right is not copied: `right` is a row of that input.
+    """
 
     dims: tuple[int, int, int]
     left: NDArray[np.float64] | int
     right: int
     result: int
+    right_input: int | None = None
 
     def load(self, device: Any, dtype: np.dtype) -> Any:
         """The constant `left` on `device`, or None."""

@@ -109,7 +109,7 @@ class Compiled:
     """An operation for one device and dtype. It works on a framework's own memory, in place."""
 
     def __init__(self, operation: Operation, name: str, dtype: np.dtype) -> None:
-        compilation, device = Compilation(operation.nodes), open_device(name)
+        compilation, device = Compilation(operation.nodes, name == "cpu"), open_device(name)
         with device.scope():
             executor = device.executor(compilation.program, dtype)
             self._fixed = [device.upload(array.astype(dtype)) for array in operation.fixed.values()]
@@ -123,11 +123,8 @@ class Compiled:
             strides = [*fixed_strides, *given]
             return executor.prepare(batch, [strides[i] for i in used])
 
-        self._prepare, self._used, self._is_empty = (
-            prepare,
-            used,
-            not any(node.size for node in operation.nodes),
-        )
+        self._prepare, self._used = prepare, used
+        self._is_empty = not any(node.size for node in operation.nodes)
 
     def run(self, batch: int, addresses: list[int], strides: list[Strides]) -> None:
         """Takes each input's and output's address, and its bytes to the next element and instance."""

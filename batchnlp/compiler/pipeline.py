@@ -21,7 +21,8 @@ if hasattr(os, "register_at_fork"):
 class Compilation:
     """The programs that compute `outputs` in one pass, sharing what they have in common."""
 
-    def __init__(self, outputs: list[Node]) -> None:
+    def __init__(self, outputs: list[Node], is_host: bool = False) -> None:
+        self._is_host = is_host
         self._nodes = fuse(expand(outputs))  # primitive operators only, with gathers pushed to the inputs
         self.inputs = tuple(sorted({name for node in self._nodes for name in node.reads}))
         self._programs: dict[bool, Program] = {}
@@ -30,7 +31,7 @@ class Compilation:
         if may_be_ordered not in self._programs:
             with BUILDING:
                 nodes = plan_sums(self._nodes, may_be_ordered)  # no scatter is left that needs atomics
-                program = schedule(nodes, self.inputs)  # loops in stages, and scratch rows between them
+                program = schedule(nodes, self.inputs, self._is_host)  # loops in stages, and scratch rows
                 self._programs.setdefault(may_be_ordered, program)
         return self._programs[may_be_ordered]
 

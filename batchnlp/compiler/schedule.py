@@ -16,6 +16,7 @@ from batchnlp.graph.nodes import (
     Product,
     Scatter,
     SparseProduct,
+    is_leaf,
     operands,
     ordered,
 )
@@ -25,11 +26,11 @@ from batchnlp.kernels.program import INTO, START, MatrixProduct, Program, Sparse
 _CHEAP = 24
 
 
-def schedule(outputs: list[Node], inputs: tuple[str, ...]) -> Program:
+def schedule(outputs: list[Node], inputs: tuple[str, ...], is_host: bool) -> Program:
     """`outputs` must have been through `plan_sums`."""
     order = ordered(outputs)
     scratch = len(inputs) + len(outputs)
-    timing = _Timing(order)
+    timing = _Timing(order, is_host)
 
     writes: list[tuple[Node, int | Node]] = [(node, len(inputs) + i) for i, node in enumerate(outputs)]
     stores: dict[int, list[tuple[Store, int | Node]]] = defaultdict(list)
@@ -49,7 +50,7 @@ def schedule(outputs: list[Node], inputs: tuple[str, ...]) -> Program:
     count = max([*stores, *(timing.ready[node] - 1 for node in products), -1]) + 1
     reads = [timing.loads([store.value for store, _ in stores[number]], number) for number in range(count)]
     for node in products:
-        reads[timing.ready[node] - 1] += [arg for arg in node.args if not isinstance(arg, Constant)]
+        reads[timing.ready[node] - 1] += timing.copied(node)
     first_write: dict[Node, int] = {node: timing.ready[node] - 1 for node in products}
     for number in reversed(range(count)):
         first_write |= {owner: number for _, owner in stores[number] if isinstance(owner, Node)}
@@ -60,7 +61,11 @@ def schedule(outputs: list[Node], inputs: tuple[str, ...]) -> Program:
     for number in range(count):
         locations |= {node: Location(scratch, offsets[node]) for node in reads[number]}
         shifted = [s.shifted(offsets[owner]) if isinstance(owner, Node) else s for s, owner in stores[number]]
-        due = [_matrix_product(node, offsets) for node in products if timing.ready[node] == number + 1]
+        due = [
+            _matrix_product(node, offsets, timing.copied(node), inputs)
+            for node in products
+            if timing.ready[node] == number + 1
+        ]
         stages.append(Stage(make_terms(shifted, locations), due))
         for node in reads[number]:
             locations.pop(node, None)
@@ -75,13 +80,14 @@ def _is_barrier(node: Node) -> bool:
 class _Timing:
     """The earliest stage in which each node can be computed, and the one from which it can be loaded."""
 
-    def __init__(self, order: list[Node]) -> None:
+    def __init__(self, order: list[Node], is_host: bool) -> None:
+        self._is_host = is_host
         self.stored: dict[Node, None] = {}
         self.stage: dict[Node, int] = {}
         self.ready: dict[Node, int] = {}
         for node in order:
             if isinstance(node, Gather | Product):
-                whole = [arg for arg in node.args if not isinstance(arg, Input | Constant)]
+                whole = self.copied(node)
                 self.stored |= dict.fromkeys([*whole, node] if isinstance(node, Product) else whole)
                 stage = max((self.ready[arg] for arg in whole), default=0)
             elif isinstance(node, Scatter) and node.fold == INTO:
@@ -95,6 +101,19 @@ class _Timing:
                     if is_costly or _is_barrier(arg):
                         self.stored[arg] = None
             self.stage[node], self.ready[node] = stage, stage + 1
+
+    def copied(self, node: Gather | Product) -> list[Node]:
+        """The arguments that must be in the scratch. The host's BLAS reads a slice of an input in place."""
+        left, right = node.args[0], node.args[-1]
+        is_matrix_vector = type(node) is Product and isinstance(left, Constant) and node.dims[2] == 1
+        if (
+            self._is_host
+            and is_matrix_vector
+            and is_leaf(right)
+            and (np.diff(right.fields[0].array) == 1).all()
+        ):
+            return []
+        return [arg for arg in node.args if not isinstance(arg, Input | Constant)]
 
     def first_use(self, node: Node) -> int:
         """The first stage in which a loop can have `node` as an operand."""
@@ -155,10 +174,15 @@ def _allocate(first_write: dict[Node, int], reads: list[list[Node]]) -> tuple[di
     return offsets, top
 
 
-def _matrix_product(node: Product, offsets: dict[Node, int]) -> MatrixProduct:
+def _matrix_product(
+    node: Product, offsets: dict[Node, int], copied: list[Node], inputs: tuple[str, ...]
+) -> MatrixProduct:
     (left, right), (m, k, _) = node.args, node.dims
     if isinstance(node, SparseProduct) and isinstance(left, Constant):
         entries = sparse_matrix(left, node.rows, node.columns, (m, k))
         return SparseMatrixProduct(node.dims, entries, offsets[right], offsets[node])
     matrix = left.values.reshape(m, k) if isinstance(left, Constant) else offsets[left]
+    if not copied and isinstance(right, Gather):
+        (name,) = right.reads
+        return MatrixProduct(node.dims, matrix, int(right.index.array[0]), offsets[node], inputs.index(name))
     return MatrixProduct(node.dims, matrix, offsets[right], offsets[node])

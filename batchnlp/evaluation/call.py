@@ -44,7 +44,7 @@ class Call:
         nodes: list[Node],
     ) -> None:
         self.device, self.dtype, self.arguments, self.results = device, dtype, arguments, results
-        compilation = Compilation(nodes)
+        compilation = Compilation(nodes, device.name == "cpu")
         names = [slot.name for slot in arguments]
         self.is_host = device.xp is np
         self._read = [names.index(name) for name in compilation.inputs]

@@ -13,6 +13,7 @@ from batchnlp.kernels.cpu.steps import Steps
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.cpu.tracing import Access
 from batchnlp.kernels.device import HostDevice, Runner, Strides
+from batchnlp.kernels.host_arrays import view_at
 from batchnlp.kernels.program import MatrixProduct, Program
 
 _PRODUCT_SCRATCH_BYTES = 128 << 20
@@ -73,13 +74,24 @@ class CpuExecutor:
                 rows = space[: plan.program.scratch_rows * count * size].view(self.dtype).reshape(-1, count)
                 for phase, stage in enumerate(plan.stages):
                     plan.run(moved, range(phase, phase + 1), address)
-                    with np.errstate(all="ignore"):
-                        for product in plan.program.stages[stage].products if stage is not None else ():
-                            product.run(np, self._matrix(product), rows)
+                    for product in plan.program.stages[stage].products if stage is not None else ():
+                        self._multiply(product, rows, moved, strides)
 
         return run
 
-    def _matrix(self, product: MatrixProduct) -> Any:
+    def _multiply(
+        self, product: MatrixProduct, rows: np.ndarray, addresses: list[int], strides: list[Strides]
+    ) -> None:
         if product not in self._matrices:
             self._matrices[product] = product.load(HostDevice(), self.dtype)
-        return self._matrices[product]
+        matrix, (m, k, _), source = self._matrices[product], product.dims, product.right_input
+        with np.errstate(all="ignore"):
+            if source is None:
+                product.run(np, matrix, rows)
+                return
+            start = addresses[source] + product.right * strides[source][0]
+            right = view_at(start, (k, rows.shape[1]), strides[source], self.dtype)
+            is_for_blas = self.dtype.itemsize in right.strides and min(right.strides) > 0
+            np.matmul(
+                matrix, right if is_for_blas else right.copy(), out=rows[product.result : product.result + m]
+            )

@@ -55,7 +55,8 @@ class Plan:
         steps, rows = [step for _, step in layout.strides], list(map(len, programs(True).spans))
         self._staged = [i for i, step in enumerate(steps) if step not in (0, size) and columns > 1]
         copied = sum(rows[i] for i in self._staged)
-        is_direct = copied < sum(count for count, step in zip(rows, steps, strict=True) if step == size)
+        direct = [count * (step == size) for count, step in zip(rows, steps, strict=True)]
+        is_direct = copied < sum(direct) + 8 * sum(direct[len(programs(True).inputs) :])  # stores weigh more
         cut = tiling.choose_tiling(programs, dtype, columns, copied, is_direct, layout.threads)
         program = self.program = cut.program
 

@@ -3,7 +3,8 @@
 Every kernel is `kernel(step, tile, first_row, last_row)`, with the addresses of a step and a tile.
 """
 
-# A step: one term, or one copy. After the fixed words come the numbers of its buffers.
+# A step: one term, or one copy. With no CHUNKS it must run in order, in the first piece.
+# After the fixed words come the numbers of its buffers.
 KERNEL, ROWS, CHUNKS, STARTS, INDEX, DATA, CODE, STEP_BUFFERS = range(8)
 
 # A tile: a range of columns. Its first vector starts SHIFT columns early, to align the others.

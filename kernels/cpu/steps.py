@@ -15,7 +15,7 @@ from batchnlp.kernels.cpu.across_columns import AcrossColumns
 from batchnlp.kernels.cpu.across_rows import AcrossRows
 from batchnlp.kernels.cpu.native import is_compiled, lane_count, native
 from batchnlp.kernels.cpu.tracing import Access, Variant, Wrapper, make_term_kernel
-from batchnlp.kernels.program import Body, Program, Term
+from batchnlp.kernels.program import INTO, START, Body, Program, Term
 
 # What compiling costs, in units of `Body.cost` interpreted. Being right within a small factor will do.
 _PRICE, _PRICE_PER_COST = 2e7, 2.5e5
@@ -65,6 +65,8 @@ class Steps:
             record[at.DATA] = self._keep(np.ascontiguousarray(term.data, self.dtype))
         if term.starts is not None:
             record[at.CHUNKS], record[at.STARTS] = len(term.starts) - 1, self._keep(term.starts)
+        if any(mode in (START, INTO) for _, mode in term.body.results):
+            record[at.CHUNKS] = 0
         access = tuple(self._access[buffer] for buffer in term.buffers)
         is_single = self._access[-1] is Access.COUNTING
         is_across_rows = is_single and term.rows >= lane_count(self.dtype)

@@ -27,6 +27,7 @@ _STRETCH_BYTES = 1024
 _CYCLES_PER_THREAD = 12_000
 _CYCLES_FOR_A_SHARED_SCRATCH = 600_000
 _CYCLES_FOR_A_SHARED_ROW = 32
+_MANY_OUTPUT_BYTES = 16 << 20
 _TASKS_PER_THREAD = 4
 
 
@@ -63,8 +64,9 @@ def choose_tiling(
         crossing = _CYCLES_FOR_A_SHARED_ROW * (shared.scratch_rows + copied)
         if cost >= crossing or (threads > 2 and vectors * cost >= _CYCLES_FOR_A_SHARED_SCRATCH):
             program = shared
-        else:
+        elif sum(program.output_rows) * columns * size < _MANY_OUTPUT_BYTES or program.products:
             threads, per_worker = max(1, 1 if program.products else columns // narrowest), True
+        # Otherwise one thread does the sums, while the others help to write the rest.
     if program.products:  # they take the scratch as one matrix
         return Tiling(program, columns, 1, 1 if threads == 1 else 2 * threads, threads, False)
 
@@ -115,7 +117,9 @@ def make_task() -> Callable[..., None]:
             chunks = step[at.CHUNKS]
             share = piece if chunks >= pieces else (piece + i) % pieces  # short terms take turns
             low, high = chunks * share // pieces, chunks * (share + 1) // pieces
-            if step[at.STARTS]:
+            if chunks == 0:
+                low, high = 0, step[at.ROWS] if piece == 0 else 0
+            elif step[at.STARTS]:
                 low, high = pointer(step[at.STARTS], np.int32)[low], pointer(step[at.STARTS], np.int32)[high]
             if low < high:
                 call(step[at.KERNEL], (steps[i], tile_address, np.int64(low), np.int64(high)))
