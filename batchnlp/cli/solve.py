@@ -61,14 +61,14 @@ def run(
     from batchnlp.cli.terminal import show, show_json
     from batchnlp.cluster.solving import solve
     from batchnlp.scorecard.inputs import open_inputs
-    from batchnlp.scorecard.scoring import _refuse_overwriting
+    from batchnlp.scorecard.scoring import refuse_overwriting
     from batchnlp.tables import open_writer
 
     bm = arguments.build(problem, option, device)
     with ExitStack() as stack:
         inputs = open_inputs(stack, bm, x, theta)
         if out:
-            _refuse_overwriting(out, {"x": x, "theta": theta})
+            refuse_overwriting(out, {"x": x, "theta": theta})
             append = stack.enter_context(open_writer(out, _fields(bm, inputs.count)))
         starts = (
             inputs.x.read(0, inputs.count).T if x else np.broadcast_to(bm.start, (inputs.count, bm.nvar)).T

@@ -69,7 +69,7 @@ def _chunk_columns(fields: Mapping[str, Field], most_bytes: int) -> int:
     return columns - columns % _COLUMN_MULTIPLE or max(1, columns)
 
 
-def _refuse_overwriting(out: Path, sources: Mapping[str, Source | None]) -> None:
+def refuse_overwriting(out: Path, sources: Mapping[str, Source | None]) -> None:
     for name, source in sources.items():
         if isinstance(source, str | os.PathLike) and out.exists() and out.samefile(locate(source)[0]):
             raise ValueError(f"{out} is also the {name} file: write the results to another one")
@@ -192,7 +192,7 @@ def score(
         )
         fields = {name: _field(bm, name, inputs.count) for name in (*methods, *INPUTS)}
         if target:
-            _refuse_overwriting(target, {"x": x, "theta": theta, "reference": reference})
+            refuse_overwriting(target, {"x": x, "theta": theta, "reference": reference})
             append = stack.enter_context(open_writer(target, {name: fields[name] for name in asked}))
 
         task = bar.add_task("Evaluating", total=inputs.count)

@@ -61,6 +61,7 @@ def is_compiled(make: Callable[..., Any], *args: Any) -> bool:
     return key in _loaded or is_cached(key)
 
 
+@functools.cache
 def native(make: Callable[..., Callable[..., None]], *args: Any) -> int:
     """The address of the function `make(*args)`, which takes 64-bit integers and returns nothing.
 

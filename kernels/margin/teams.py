@@ -11,7 +11,6 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -46,15 +45,7 @@ def _lane_team(dtype: np.dtype) -> SimpleNamespace:
     @intrinsic
     def largest(_: Any, team: Any, lanes: Any) -> Any:
         def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            value, half = args[1], width // 2
-            while half:
-                picks = ir.VectorType(ir.IntType(32), width)([i ^ half for i in range(width)])
-                mine, other = (
-                    Vector(builder, value),
-                    Vector(builder, builder.shuffle_vector(value, value, picks)),
-                )
-                value, half = other.replace(mine > other, mine).value, half // 2
-            return builder.extract_element(value, WORD(0))
+            return Vector(builder, args[1]).reduced(lambda a, b: b.replace(a > b, a))
 
         return lanes.element(team, lanes), emit
 

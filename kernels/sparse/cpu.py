@@ -21,6 +21,7 @@ _TASKS_PER_THREAD = 8
 _CACHED_BYTES = 1 << 20  # an X this small stays in a core's own cache
 _STREAMED_BYTES = 12 << 20
 _PREFETCHED_MISSES = 0.1  # of all entries
+_PACKED_BYTES = 8 << 20  # a smaller copy would mostly have to be fetched from other cores
 _PACKED_MISSES = 6  # of each row of X; that many repay an aligned copy
 _REMEMBERED_LAYOUTS = 64
 
@@ -95,7 +96,8 @@ class CpuProducts:
         skew = (result_offset if is_streamed else x_offset) % vector_bytes() // size if is_skewed else 0
         # Narrow rows that straddle lines are worth copying first, when each is fetched many times.
         is_aligned = is_regular and x_offset == skew * size
-        is_packed = self.may_pack and is_far and not is_aligned and CACHE_LINE <= pitch <= 2 * CACHE_LINE
+        is_packed = self.may_pack and k * pitch > _PACKED_BYTES and not is_aligned
+        is_packed &= CACHE_LINE <= pitch <= 2 * CACHE_LINE
         padded = width + -width % lanes
 
         vectors = -(-(skew + width) // lanes)
