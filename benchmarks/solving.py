@@ -73,6 +73,7 @@ def race(name: str, options: argparse.Namespace) -> Row:
     peer_single = timed(lambda: ipopt(bm.theta), 3)[0]
     timed(lambda: bn.solve(bm, theta, tol=options.tol, lanes=options.lanes), 2)  # compiles
     seconds, solution = timed(lambda: bn.solve(bm, theta, tol=options.tol, lanes=options.lanes), 3)
+    timed(lambda: bn.solve(bm, tol=options.tol), 20 if bm.nvar < 5000 else 2)  # compiles
     single = timed(lambda: bn.solve(bm, tol=options.tol), 9)[0]
     rate, peer_rate = solution.solved.sum() / seconds, np.isfinite(objectives).sum() / peer_seconds
     same = agree(solution.objective[: len(objectives)], objectives) & solution.solved[: len(objectives)]

@@ -31,6 +31,7 @@ def schedule(outputs: list[Node], inputs: tuple[str, ...], is_host: bool) -> Pro
     order = ordered(outputs)
     scratch = len(inputs) + len(outputs)
     timing = _Timing(order, is_host)
+    timing.keep_shared(order, outputs)
 
     writes: list[tuple[Node, int | Node]] = [(node, len(inputs) + i) for i, node in enumerate(outputs)]
     stores: dict[int, list[tuple[Store, int | Node]]] = defaultdict(list)
@@ -96,11 +97,21 @@ class _Timing:
                 stage = max(self.stage[a] if isinstance(a, Scatter) else self.first_use(a) for a in node.args)
             else:
                 stage = max(map(self.first_use, node.args), default=0)
-                for arg in node.args:
-                    is_costly = isinstance(arg, Apply) and arg.cost > _CHEAP and self.stage[arg] < stage
-                    if is_costly or _is_barrier(arg):
-                        self.stored[arg] = None
+                self.stored |= dict.fromkeys(filter(_is_barrier, node.args))
             self.stage[node], self.ready[node] = stage, stage + 1
+
+    def keep_shared(self, order: list[Node], outputs: list[Node]) -> None:
+        """Also store the costly values that several stages need."""
+        needed: dict[Node, set[int]] = defaultdict(set, {node: {self.first_use(node)} for node in outputs})
+        for node in reversed(order):
+            stages = needed.pop(node, set())
+            if isinstance(node, Apply) and len(stages) > 1 and node.cost > _CHEAP:
+                self.stored[node] = None
+            for arg in node.args:
+                if isinstance(node, Scatter):
+                    needed[arg].add(self.first_use(arg))
+                elif isinstance(node, Apply):
+                    needed[arg] |= {self.stage[node]} if node in self.stored or _is_barrier(node) else stages
 
     def copied(self, node: Gather | Product) -> list[Node]:
         """The arguments that must be in the scratch. The host's BLAS reads a slice of an input in place."""

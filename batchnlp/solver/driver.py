@@ -1,21 +1,26 @@
 """`solve`: feeds a batch through the lanes, and collects each instance as it finishes."""
 
 import functools
+import itertools
 import math
 import numbers
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 from rich.console import Console
 from rich.progress import Progress
 
 from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.kernels.cpu.thread_count import get_num_threads
+from batchnlp.kernels.cpu.threads import Crew
 from batchnlp.kernels.device import Array, open_device
 from batchnlp.solver import method
 from batchnlp.solver.batch import Columns, read_inputs, unstarted
 from batchnlp.solver.fallback import check_fallback, retry_with_ipopt
-from batchnlp.solver.lanes import NO_VERDICT, Mask
+from batchnlp.solver.lanes import NO_VERDICT, VECTOR, Mask
 from batchnlp.solver.method import Limits
 from batchnlp.solver.pool import Pool, Queue, whole_vectors
 from batchnlp.solver.restoration import restore
@@ -60,12 +65,11 @@ def solve(
     if not bm.nvar:
         raise ValueError("the model has no variables to solve for")
     with open_device(bm.device).scope(), np.errstate(all="ignore"), _Bar(progress, inputs.count) as advance:
-        run = _Run(bm, inputs, is_warm, limits, lanes)
-        while run.refill():
-            advance(run.iterate())
+        batch = _Batch(bm, inputs, is_warm, limits, lanes)
+        batch.run(advance)
         if fallback:
-            retry_with_ipopt(bm, inputs, run.solution, limits)
-    return run.solution if inputs.is_batched else run.solution.select(0)
+            retry_with_ipopt(bm, inputs, batch.solution, limits)
+    return batch.solution if inputs.is_batched else batch.solution.select(0)
 
 
 def _check_options(tol: float, max_iter: int, time_limit: float | None, lanes: int | None) -> None:
@@ -96,19 +100,64 @@ class _Bar:
             self._bar.stop()
 
 
-class _Run:
-    """An instance waits for a lane, iterates there, may leave it for restoration and return, and finishes."""
+class _Batch:
+    """The instances of one call. On the CPU each thread has lanes and a loop of its own, and takes from here.
+
+    That keeps a lane's data in one core's cache, and one loop's Python runs while the others are in kernels.
+    """
 
     def __init__(
         self, bm: BatchModel, inputs: Columns, is_warm: Mask, limits: Limits, lanes: int | None
     ) -> None:
-        self.inputs, self.is_warm, self.limits = inputs, is_warm, limits
-        self.solution, self.started = unstarted(bm, inputs), 0
-        structure = structure_for(bm, inputs.arrays["theta"])
-        self.form = structure.regular
-        self.width = min(
-            lanes or structure.default_lanes(), whole_vectors(inputs.count) if inputs.count > 1 else 1
+        self.bm, self.inputs, self.is_warm, self.limits = bm, inputs, is_warm, limits
+        self.solution, self.structure = unstarted(bm, inputs), structure_for(bm, inputs.arrays["theta"])
+        count = min(inputs.count, lanes or inputs.count)
+        self.loops = max(1, min(get_num_threads(), count // VECTOR)) if bm.device == "cpu" else 1
+        widest = lanes // self.loops if lanes else self.structure.default_lanes()
+        self.width = min(widest, whole_vectors(-(-inputs.count // self.loops)) if inputs.count > 1 else 1)
+        self._firsts = itertools.count(0, max(1, self.width))
+        self._is_abandoned = False
+
+    def take(self) -> np.ndarray:
+        """The numbers of instances that no loop has started, up to `width` of them."""
+        first = self.inputs.count if self.limits.is_late else next(self._firsts)
+        return np.arange(first, min(first + self.width, self.inputs.count))
+
+    def run(self, advance: Callable[[int], None]) -> None:
+        crew = Crew()
+
+        def loop() -> None:
+            try:
+                with np.errstate(all="ignore"), crew.member() if self.loops > 1 else nullcontext():
+                    run = _Run(self)
+                    while not self._is_abandoned and run.refill():
+                        advance(run.iterate())
+            except BaseException:
+                self._is_abandoned = True
+                raise
+
+        with ThreadPoolExecutor(self.loops, "batchnlp-solve") as threads:
+            try:
+                others = [threads.submit(loop) for _ in range(self.loops - 1)]
+                loop()
+                for other in others:
+                    other.result()
+            finally:
+                self._is_abandoned = True  # after Ctrl-C, the others stop within a round
+
+
+class _Run:
+    """An instance waits for a lane, iterates there, may leave it for restoration and return, and finishes."""
+
+    def __init__(self, batch: _Batch) -> None:
+        bm, structure = batch.bm, batch.structure
+        self.batch, self.inputs, self.limits, self.solution = (
+            batch,
+            batch.inputs,
+            batch.limits,
+            batch.solution,
         )
+        self.form, self.width = structure.regular, batch.width
         self.pool, self.elastic_pool = (
             Pool(functools.partial(Workspace, bm, form, structure.pattern), self.width)
             for form in (structure.regular, structure.elastic)
@@ -118,8 +167,8 @@ class _Run:
     def refill(self) -> bool:
         """Give idle lanes an instance. Returns whether any work is left."""
         pool, stuck = self.pool, self.stuck
-        if pool.count < self.width and self.started < self.inputs.count and not self.limits.is_late:
-            self._start_more()
+        if pool.count < self.width and len(fresh := self.batch.take()):
+            self._start(fresh)
         # Restoration waits until it can fill its lanes, or until the others would be mostly idle.
         if stuck.count >= self.width or stuck.count > pool.count:
             lanes = stuck.pop(min(stuck.count, self.width))
@@ -144,15 +193,13 @@ class _Run:
                 self.stuck.push(pool.release(stuck))
         return finished.size
 
-    def _start_more(self) -> None:
-        count = min(self.width, self.inputs.count - self.started)
-        instances = self.started + np.arange(self.width) % count
+    def _start(self, fresh: np.ndarray) -> None:
+        count, instances = len(fresh), np.resize(fresh, self.width)
         relaxation = min(_RELAXATION, self.limits.tol / 10)
         work = self.pool.workspace(self.width)
-        lanes = start(work, self.inputs.fetch(instances), self.is_warm[instances], relaxation)
+        lanes = start(work, self.inputs.fetch(instances), self.batch.is_warm[instances], relaxation)
         lanes.scalars.instance = instances
         self.pool.waiting.push(lanes if count == self.width else lanes.take(np.arange(count)))
-        self.started += count
 
     def _record(self, columns: np.ndarray, statuses: np.ndarray) -> None:
         lanes, form, solution, xp = self.pool.lanes, self.form, self.solution, self.form.device.xp

@@ -9,7 +9,7 @@ from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.kernels.device import open_device
 from batchnlp.solver.lanes import Mask
 
-_REFINEMENTS, _REFINED_ERROR = 5, 1e-13
+_REFINEMENTS, _REFINED_ERROR = 5, 1e-11
 
 
 class KktPattern:

@@ -8,7 +8,7 @@ from batchnlp.solver.workspace import Workspace
 
 _FIRST_DELTA, _LEAST_DELTA, _LARGEST_DELTA = 1e-4, 1e-20, 1e20
 _DUAL_DELTA = 1e-8
-_NOTABLE_ERROR, _LARGEST_ERROR = 1e-12, 1e-6
+_NOTABLE_ERROR, _LARGEST_ERROR = 1e-10, 1e-6
 _MOST_SHIFT_CUTS = 3
 _CHEAP_TO_PIVOT = 5000  # rows
 # When fewer lanes than this share must factorise again, they do so with everyone in the next round.

@@ -1,6 +1,5 @@
 """What is worked out once for a `BatchModel`, and kept for as long as it lives."""
 
-import functools
 import threading
 import weakref
 from collections.abc import Iterator
@@ -10,12 +9,13 @@ import numpy as np
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.device import Array, open_device
+from batchnlp.kernels.lazy import cached_property
 from batchnlp.solver.formulation import Formulation
 from batchnlp.solver.kkt import KktPattern
 from batchnlp.solver.lanes import VECTOR, Mask
 
 # The bytes of the lanes in flight: on the CPU about what the caches hold, for each thread.
-_CPU_BYTES, _GPU_BYTES = 24 << 20, 2 << 30
+_CPU_BYTES, _GPU_BYTES = 10 << 20, 2 << 30
 _MOST_CPU_LANES, _MOST_GPU_LANES = 512, 8192
 _CHUNK_ENTRIES = 1 << 20
 
@@ -28,7 +28,7 @@ class Structure:
         self.pattern = KktPattern(bm, ~has_slack)
         self.regular, self.elastic = Formulation(bm, has_slack), Formulation(bm, has_slack, is_elastic=True)
 
-    @functools.cached_property
+    @cached_property
     def _lane_bytes(self) -> int:
         rows = sum((self.regular.carried | self.regular.scratch).values()) + len(self.pattern.rows)
         return 8 * rows + self.pattern.ldl.bytes_per_instance
@@ -37,8 +37,10 @@ class Structure:
         """Enough lanes to share the cost of each call, and few enough to stay in the caches."""
         if self.pattern.device.name != "cpu":
             return int(np.clip(_GPU_BYTES // self._lane_bytes, 1, _MOST_GPU_LANES))
-        vectors = np.clip(_CPU_BYTES // (VECTOR * self._lane_bytes), 1, _MOST_CPU_LANES // VECTOR)
-        return int(vectors) * VECTOR * get_num_threads()
+        budget = _CPU_BYTES * min(4, max(1, get_num_threads() // 2))  # more loops must share Python's time
+        return VECTOR * int(
+            np.clip(round(budget / (VECTOR * self._lane_bytes)), 1, _MOST_CPU_LANES // VECTOR)
+        )
 
 
 _structures: weakref.WeakKeyDictionary[BatchModel, Structure] = weakref.WeakKeyDictionary()

@@ -1,15 +1,20 @@
 """How many threads a call may use."""
 
 import numbers
+from contextvars import ContextVar
 
 MOST_THREADS = 1024
 
 _chosen: int | None = None
+# In a `Crew`, the address of its count of members that are running Python.
+crew_address: ContextVar[int] = ContextVar("crew_address", default=0)
 
 
 def get_num_threads() -> int:
     """The most threads that a call uses. It starts as `NUMBA_NUM_THREADS`, by default all usable cores."""
     global _chosen
+    if crew_address.get():
+        return 1
     if _chosen is None:
         import numba
 

@@ -7,12 +7,13 @@ does its job alone. Idle threads spin for about 100 µs and then sleep on a lock
 import ctypes
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from batchnlp.kernels.cpu.native import helper, native
-from batchnlp.kernels.cpu.thread_count import MOST_THREADS
+from batchnlp.kernels.cpu.thread_count import MOST_THREADS, crew_address
 from batchnlp.kernels.cpu.words import atomic_add, atomic_exchange, atomic_load, call, pause, pointer
 
 _SPINS = 4000
@@ -93,8 +94,10 @@ def _share(pool: int, phase: int, count: int, threads: int) -> None:
 
 def _make_runner() -> Callable[..., None]:
     def run(
-        pool: int, task: int, job: int, first_phase: int, last_phase: int, count: int, threads: int
+        pool: int, task: int, job: int, first_phase: int, last_phase: int, count: int, threads: int, crew: int
     ) -> None:
+        if crew:
+            atomic_add(crew, -1)
         if threads > 1 and atomic_exchange(pool + _BUSY, 1) == 0:
             _set(pool + _TASK, task)
             _set(pool + _JOB, job)
@@ -107,9 +110,23 @@ def _make_runner() -> Callable[..., None]:
             for phase in range(first_phase, last_phase):
                 for index in range(count):
                     call(task, (job, phase, index, 0))
-            atomic_add(pool + _ACTIVE, 0)
+            if not crew:
+                atomic_add(pool + _ACTIVE, 0)  # drains the non-temporal stores, as the crew's count does
+        if crew:
+            for _ in range(4 * _SPINS):
+                if atomic_load(crew) == 0:
+                    break
+                pause()
+            atomic_add(crew, 1)
 
     return run
+
+
+def _make_counter() -> Callable[..., None]:
+    def count(address: int, change: int) -> None:
+        atomic_add(address, change)
+
+    return count
 
 
 class _Pool:
@@ -121,8 +138,9 @@ class _Pool:
         self.growing = threading.Lock()
         for offset, name in ((_WAIT, "PyThread_acquire_lock_timed"), (_WAKE, "PyThread_release_lock")):
             self.words[offset // 8] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-        arguments = [ctypes.c_void_p] * 3 + [ctypes.c_int64] * 4
+        arguments = [ctypes.c_void_p] * 3 + [ctypes.c_int64] * 5
         self.run = ctypes.CFUNCTYPE(None, *arguments)(native(_make_runner))
+        self.count = ctypes.PYFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(native(_make_counter))
 
     def grow(self, threads: int) -> None:
         work = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(native(_make_worker))
@@ -146,6 +164,12 @@ class _Pool:
 _pool: _Pool | None = None
 
 
+def _current_pool() -> _Pool:
+    global _pool
+    _pool = _pool or _Pool()
+    return _pool
+
+
 def _forget_pool() -> None:
     global _pool
     _pool = None
@@ -161,10 +185,29 @@ def run_tasks(task: int, job: bytes | int, count: int, threads: int, phases: ran
     `job` is passed by address. No two tasks with the same `worker`, which is below `threads`, run at once.
     `threads` may not exceed `get_num_threads()`. The GIL is released throughout.
     """
-    global _pool
-    pool = _pool
-    if pool is None:
-        pool = _pool = _Pool()
+    pool = _pool or _current_pool()
     if threads > 1 and threads > pool.started:
         pool.grow(threads)
-    pool.run(pool.address, task, job, phases.start, phases.stop, count, threads)
+    pool.run(pool.address, task, job, phases.start, phases.stop, count, threads, crew_address.get())
+
+
+class Crew:
+    """Python threads that each keep one core busy with kernels of their own.
+
+    A member that comes back from a kernel spins briefly until no other is running Python. Waiting for the GIL
+    itself would put it to sleep, and waking takes longer than most kernels.
+    """
+
+    def __init__(self) -> None:
+        self._in_python = ctypes.c_int64(0)
+
+    @contextmanager
+    def member(self) -> Iterator[None]:
+        """Keep this thread's calls on this thread."""
+        token = crew_address.set(ctypes.addressof(self._in_python))
+        _current_pool().count(crew_address.get(), 1)
+        try:
+            yield
+        finally:
+            _current_pool().count(crew_address.get(), -1)
+            crew_address.reset(token)

@@ -41,5 +41,6 @@ def assert_optimal(bm, solution, tol=1e-6):
     slope = gradient + bm.constraints_jtprod(x, theta, v=y) - solution.z_lower + solution.z_upper
     allowed = 2 * tol * np.maximum(1, np.maximum(abs(gradient).max(axis=0), pushes.max(axis=0)) / 100)
     assert gaps.min() >= -tol and pushes.min() >= 0
-    assert np.all(abs(slope) <= allowed) and np.all(pushes * np.minimum(gaps, 1) <= allowed)
+    is_inequality = np.concatenate([x_lower != x_upper] * 2 + [c_lower != c_upper] * 2)
+    assert np.all(abs(slope) <= allowed) and np.all(pushes * np.minimum(gaps, 1) * is_inequality <= allowed)
     np.testing.assert_allclose(solution.objective, bm.objective(x, theta), rtol=1e-12, atol=1e-12)
