@@ -28,7 +28,7 @@ from batchnlp.graph.nodes import (
 from batchnlp.kernels.operators import OPERATORS, numpy_namespace
 
 # Multiplications from which a dense product goes to BLAS instead of running across lanes.
-LARGE_PRODUCT = 4096
+LARGE_PRODUCT = 2048
 # The same for a sparse one and SpMM, given enough entries for each row that it must store and load.
 LARGE_SPARSE_PRODUCT = 1 << 15
 _ENTRIES_PER_STORED_ROW = 3

@@ -80,7 +80,7 @@ class KktSystem:
         pattern, n = self._pattern, self._pattern.nvar
         values, rhs = (pattern.device.to_host(array[:, lane]) for array in (self._values, self.arrays["rhs"]))
         factor = self._pivoted[lane] = kernels.PivotedFactor(pattern.rows, pattern.cols, pattern.size, values)
-        if factor.positive is not None:
+        if factor.positive is not None and factor.negative is not None:
             return factor.positive, factor.negative
         if factor.failed:
             return 0, 0

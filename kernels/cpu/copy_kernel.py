@@ -49,9 +49,12 @@ def _block_transposer(dtype: np.dtype, is_partial: bool) -> Any:
     ) -> Any:
         def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> None:
             def access(i: int, start: Any, gap: Any, count: Any, size: Any) -> tuple[Any, Any]:
-                size = builder.select(builder.icmp_signed("<", WORD(i), count), size, WORD(0))
-                mask = memory.lanes_between(builder, width, WORD(0), size) if is_partial else None
-                return builder.add(start, builder.mul(gap, WORD(i))), mask
+                if not is_partial:
+                    return builder.add(start, builder.mul(gap, WORD(i))), None
+                # A missing line points at the first: even masked out, an unmapped address is slow.
+                exists = builder.icmp_signed("<", WORD(i), count)
+                mask = memory.lanes_between(builder, width, WORD(0), builder.select(exists, size, WORD(0)))
+                return builder.add(start, builder.mul(gap, builder.select(exists, WORD(i), WORD(0)))), mask
 
             loaded = [memory.load(builder, kind, *access(i, *args[:2], *args[4:])) for i in range(width)]
             for i, line in enumerate(_transposed(loaded)):
@@ -73,7 +76,8 @@ def make_copy_kernel(dtype: np.dtype) -> Callable[..., None]:
         offset, width = pointer(step, np.int64)[at.INDEX], pointer(tile, np.int64)[at.WIDTH]
         first, last = first + offset, last + offset
         inward = source_row == size and target_column == size
-        if inward or (source_column == size and target_row == size):
+        is_worth_blocks = width > 1 and 4 * (last - first) > lanes
+        if is_worth_blocks and (inward or (source_column == size and target_row == size)):
             for row in range(first, last, lanes):
                 for column in range(0, width, lanes):
                     rows, columns = min(lanes, last - row), min(lanes, width - column)

@@ -54,6 +54,9 @@ class Plan:
         # Kernels need adjacent columns. Other arrays pass through the scratch, a tile at a time.
         steps, rows = [step for _, step in layout.strides], list(map(len, programs(True).spans))
         self._staged = [i for i, step in enumerate(steps) if step not in (0, size) and columns > 1]
+        if columns == 1:  # its lanes are adjacent rows
+            inputs = layout.strides[: len(programs(True).inputs)]
+            self._staged = [i for i, (row, _) in enumerate(inputs) if row != size and rows[i] > lanes]
         copied = sum(rows[i] for i in self._staged)
         direct = [count * (step == size) for count, step in zip(rows, steps, strict=True)]
         is_direct = copied < sum(direct) + 8 * sum(direct[len(programs(True).inputs) :])  # stores weigh more
@@ -108,10 +111,8 @@ class Plan:
         program, (columns, strides, offsets, _), size = self.program, self.layout, self.dtype.itemsize
         inputs = len(program.inputs)
         if columns == 1:
-            return 0, (
-                *(Access.COUNTING if row == size else Access.SINGLE for row, _ in strides),
-                Access.COUNTING,
-            )
+            is_dense = [row == size or i in self._staged for i, (row, _) in enumerate(strides)]
+            return 0, tuple(Access.COUNTING if dense else Access.SINGLE for dense in (*is_dense, True))
         direct = [i for i, (_, step) in enumerate(strides) if step == size]
         touched = {i: len(program.spans[i]) * columns * size for i in direct}
         regular = [

@@ -6,6 +6,8 @@ import threading
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -110,7 +112,7 @@ class Steps:
             is_first = self._next_choice == 0
             looks_up = is_first and len(self._waiting) <= _MOST_LOOKED_UP
             for key, kernel in list(self._waiting.items()):
-                recipe = (make_term_kernel, *key, self.dtype)
+                recipe: Any = (make_term_kernel, *key, self.dtype)
                 is_due = self._vectors >= kernel.threshold or (looks_up and is_compiled(*recipe))
                 if forced == "compile" or (is_due and forced is None):
                     address = native(*recipe)

@@ -91,6 +91,7 @@ def test_the_hash_follows_the_problem():
 
 
 def test_memory_does_not_grow_with_the_samples(tmp_path, projection, monkeypatch):
+    monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", "interpret")  # compiling takes memory too
     monkeypatch.setattr(folder, "_READ_BYTES", 2**17)
 
     def peak(name, samples):

@@ -59,7 +59,8 @@ def on_a_full_disk(most_bytes):
     command = [sys.executable, "-c", LIMITED, str(most_bytes), *f"{COMMAND} data".split()]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1
-    assert result.stderr.count("\n") == 1 and "the same command resumes" in result.stderr
+    # The kernel cache may warn first, as it is on the same disk.
+    assert "Traceback" not in result.stderr and "the same command resumes" in result.stderr.splitlines()[-1]
 
 
 def assert_unfinished():

@@ -11,7 +11,9 @@ BUILD = "import batchnlp as bn\ndef build(n=3):\n    m = bn.Model()\n    m.varia
 def test_every_built_in_takes_its_sizes_and_refuses_others(name):
     problem = LIBRARY[name]
     assert problem.usage.startswith(name) and "\n" not in problem.summary
-    assert 0 < load(f"{name}:{problem.smallest}").nvar < load(f"{name.upper()}:30").nvar < load(name).nvar
+    models = load(f"{name}:{problem.smallest}"), load(f"{name.upper()}:30"), load(name)
+    small, middle, default = (model.nvar + model.npar for model in models)
+    assert 0 < small < middle < default
     for size in (problem.smallest - 1, problem.largest + 1, -5, 2.5, "ten", "", "9" * 5000):
         with pytest.raises(ValueError, match=f"from {problem.smallest} to {problem.largest}"):
             load(f"{name}:{size}")

@@ -1,0 +1,44 @@
+site_name: batchnlp
+site_dir: build/site
+theme: readthedocs
+strict: true
+markdown_extensions: [tables]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_if_no_docstring: false
+            docstring_options: { warnings: false }
+nav:
+  - Quick start: index.md
+  - Guides:
+      - modelling.md
+      - evaluating.md
+      - solving.md
+      - problems.md
+      - nl-files.md
+      - command.md
+      - datasets.md
+      - clusters.md
+  - Learning:
+      - pytorch.md
+      - jax.md
+      - training.md
+      - tutorials/dc3.md
+      - tutorials/ac-opf.md
+  - Primitives:
+      - sparse-products.md
+      - margin-softmax.md
+      - ldl.md
+  - Reference:
+      - coming-from.md
+      - reference.md
+      - limits.md
+      - speed.md
+      - architecture.md
