@@ -19,7 +19,7 @@ from batchnlp.kernels.host_arrays import CACHE_LINE
 from batchnlp.kernels.program import Program
 
 # Outputs this large would only push everything else out of the cache; inputs this large are not in it.
-_STREAMED_BYTES = 6 << 20
+_STREAMED_BYTES = 7 << 20
 _PREFETCHED_BYTES = 32 << 20
 _PREFETCH_AHEAD_BYTES = 1024
 _ALIGNED_COLUMNS = 256

@@ -6,6 +6,7 @@ does its job alone. Idle threads spin for about 100 µs and then sleep on a lock
 
 import ctypes
 import os
+import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,9 @@ import numpy as np
 from batchnlp.kernels.cpu.native import helper, native
 from batchnlp.kernels.cpu.thread_count import MOST_THREADS, crew_address
 from batchnlp.kernels.cpu.words import atomic_add, atomic_exchange, atomic_load, call, pause, pointer
+
+# One argument, these words and then the job, costs ctypes a quarter of what eight do.
+_pack_order, _ORDER_BYTES = struct.Struct("7q").pack, 56
 
 _SPINS = 4000
 _NAP_MICROSECONDS = 50
@@ -93,9 +97,10 @@ def _share(pool: int, phase: int, count: int, threads: int) -> None:
 
 
 def _make_runner() -> Callable[..., None]:
-    def run(
-        pool: int, task: int, job: int, first_phase: int, last_phase: int, count: int, threads: int, crew: int
-    ) -> None:
+    def run(order: int) -> None:
+        words = pointer(order, np.int64)
+        pool, task, first_phase, last_phase = words[0], words[1], words[2], words[3]
+        count, threads, crew, job = words[4], words[5], words[6], order + _ORDER_BYTES
         if crew:
             atomic_add(crew, -1)
         if threads > 1 and atomic_exchange(pool + _BUSY, 1) == 0:
@@ -138,8 +143,7 @@ class _Pool:
         self.growing = threading.Lock()
         for offset, name in ((_WAIT, "PyThread_acquire_lock_timed"), (_WAKE, "PyThread_release_lock")):
             self.words[offset // 8] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-        arguments = [ctypes.c_void_p] * 3 + [ctypes.c_int64] * 5
-        self.run = ctypes.CFUNCTYPE(None, *arguments)(native(_make_runner))
+        self.run = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(native(_make_runner))
         self.count = ctypes.PYFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(native(_make_counter))
 
     def grow(self, threads: int) -> None:
@@ -179,7 +183,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_pool)
 
 
-def run_tasks(task: int, job: bytes | int, count: int, threads: int, phases: range = range(1)) -> None:
+def run_tasks(task: int, job: bytes, count: int, threads: int, phases: range = range(1)) -> None:
     """Call the native `task(job, phase, index, worker)` for each index below `count`, phase after phase.
 
     `job` is passed by address. No two tasks with the same `worker`, which is below `threads`, run at once.
@@ -188,7 +192,9 @@ def run_tasks(task: int, job: bytes | int, count: int, threads: int, phases: ran
     pool = _pool or _current_pool()
     if threads > 1 and threads > pool.started:
         pool.grow(threads)
-    pool.run(pool.address, task, job, phases.start, phases.stop, count, threads, crew_address.get())
+    pool.run(
+        _pack_order(pool.address, task, phases.start, phases.stop, count, threads, crew_address.get()) + job
+    )
 
 
 class Crew:

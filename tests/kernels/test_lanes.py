@@ -31,7 +31,7 @@ def make_task(dtype, _):
     body, width = make_body(ops), ops.width
 
     def task(job, phase, index, worker):
-        body(pointer(job, real), index * width)
+        body(pointer(pointer(job, np.int64)[0], real), index * width)
 
     return task
 
@@ -51,7 +51,10 @@ def test_one_body_serves_both_devices(device, dtype):
     values = place.upload(v - 1)
     if device == "cpu":
         run_tasks(
-            native(make_task, dtype, VERSION), place.address(values), 32 // lane_operations(dtype).width, 2
+            native(make_task, dtype, VERSION),
+            np.int64(place.address(values)).tobytes(),
+            32 // lane_operations(dtype).width,
+            2,
         )
     else:
         from batchnlp.kernels.cuda.adapter import Kernel
