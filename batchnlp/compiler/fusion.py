@@ -41,6 +41,7 @@ _SHARED_COST = 40
 _MOST_VIEWS = 16
 _MOST_SLOTS = 24
 _LONGEST_UNROLLED = 12
+_FEWEST_PEELED_ROWS = 256
 _MOST_PIECES = 16
 
 
@@ -197,7 +198,9 @@ class _Planner:
             shares_work = any(part.cost > _SHARED_COST and costly.count(part.size) > 1 for part, _ in region)
             args = [part for part, _ in region]
             if groups and not shares_work and _fills_its_slots(args, groups, rows):
-                dissolved.append((self._slots(args, groups, rows, node.fold), rows))
+                dissolved += [
+                    (self._slots(args, groups, some, node.fold), some) for some in _peeled(groups, rows)
+                ]
             else:
                 parts += region
         return self._scattered(node.size, parts, node.fold, dissolved)
@@ -280,6 +283,13 @@ def _regions(node: Scatter) -> list[list[build.Part]]:
         owner[target] = number
     parts = node.parts
     return [[parts[i] for i in np.flatnonzero(region == each)] for each in np.unique(region)]
+
+
+def _peeled(groups: list[Groups], rows: Integers) -> list[Integers]:
+    """Take the edges off a long stencil, whose interior then needs no masks."""
+    is_usual = np.all([group.counts[rows] == np.median(group.counts[rows]) for group in groups], axis=0)
+    is_worth_it = len(rows) >= _FEWEST_PEELED_ROWS and 0.9 <= is_usual.mean() < 1
+    return [rows[is_usual], rows[~is_usual]] if is_worth_it else [rows]
 
 
 def _zeros(like: Integers) -> Node:
