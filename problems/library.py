@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import batchnlp as bn
 from batchnlp.problems.dc3 import dc3
@@ -28,8 +27,8 @@ class Problem:
 
 
 def _on_generated_grid(formulation: Callable[..., bn.Model]) -> Callable[..., bn.Model]:
-    def build(buses: int = 100, *, seed: int = 0, **options: Any) -> bn.Model:
-        return formulation(generate_grid(buses, seed=seed), **options)
+    def build(buses: int = 100, *, seed: int = 0, outages: bool = False) -> bn.Model:
+        return formulation(generate_grid(buses, seed=seed), outages=outages)
 
     return build
 

@@ -1,9 +1,11 @@
 """From what a user types to a model: a file, a PGLib case or a built-in name."""
 
 import difflib
+import inspect
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +28,14 @@ def load(spec: str | os.PathLike[str], **options: Any) -> bn.Model:
     The options go to the file's reader or the problem's builder. MATPOWER and PGLib cases take
     `formulation="ac"`, `"dc"` or `"pglearn"`, and `outages=True`. An unreadable file raises `ValueError`.
     """
-    if path := _file(spec):
-        return _READERS[path.suffix.lower()](path, **options)
-    return _built_in(os.fspath(spec), **options)
+    path = _file(spec)
+    build = partial(_READERS[path.suffix.lower()](), path) if path else _built_in(os.fspath(spec))
+    known = inspect.signature(build).parameters
+    takes_any = any(option.kind is option.VAR_KEYWORD for option in known.values())
+    if not takes_any and (unknown := [name for name in options if name not in known]):
+        valid = f"its options are {', '.join(known)}" if known else "it takes none"
+        raise TypeError(f"{os.fspath(spec)} has no option {unknown[0]!r}; {valid}")
+    return build(**options)
 
 
 def load_grid(spec: str | os.PathLike[str]) -> Grid:
@@ -39,20 +46,24 @@ def load_grid(spec: str | os.PathLike[str]) -> Grid:
     return read_matpower(path)
 
 
-def _read_case(path: Path, *, formulation: str = "ac", **options: Any) -> bn.Model:
+def _read_case(path: Path, *, formulation: str = "ac", outages: bool = False) -> bn.Model:
     build = _FORMULATIONS.get(str(formulation).lower())
     if build is None:
         raise ValueError(f"formulation must be one of {', '.join(_FORMULATIONS)}, got {formulation!r}")
-    return build(read_matpower(path), **options)
+    return build(read_matpower(path), outages=outages)
 
 
-def _read_nl(path: Path, **options: Any) -> bn.Model:
+def _nl_reader() -> Callable[..., bn.Model]:
     from batchnlp.problems.nl import read_nl
 
-    return read_nl(path, **options)
+    return read_nl
 
 
-_READERS: dict[str, Callable[..., bn.Model]] = {".m": _read_case, ".nl": _read_nl, ".py": read_python}
+_READERS: dict[str, Callable[[], Callable[..., bn.Model]]] = {
+    ".m": lambda: _read_case,
+    ".nl": _nl_reader,
+    ".py": lambda: read_python,
+}
 
 
 def _file(spec: str | os.PathLike[str]) -> Path | None:
@@ -71,7 +82,7 @@ def _file(spec: str | os.PathLike[str]) -> Path | None:
     return path
 
 
-def _built_in(spec: str, /, **options: Any) -> bn.Model:
+def _built_in(spec: str) -> Callable[..., bn.Model]:
     name, colon, size = spec.strip().partition(":")
     problem = LIBRARY.get(name.lower().replace("_", "-"))
     if problem is None:
@@ -82,10 +93,10 @@ def _built_in(spec: str, /, **options: Any) -> bn.Model:
             f"or pglib:CASE, or one of {', '.join(LIBRARY)}"
         )
     if not colon:
-        return problem.build(**options)
+        return problem.build
     if not re.fullmatch(r"\s*[0-9]{1,18}", size) or not problem.smallest <= int(size) <= problem.largest:
         raise ValueError(
             f"the size in {problem.usage} must be a whole number "
             f"from {problem.smallest} to {problem.largest}, got {size[:30]!r}"
         )
-    return problem.build(int(size), **options)
+    return partial(problem.build, int(size))

@@ -109,3 +109,21 @@ def test_a_faulty_python_file_is_explained(tmp_path, ending, message):
     (tmp_path / "mine.py").write_text(BUILD + ending)
     with pytest.raises(ValueError, match=rf"mine\.py.*{message}"):
         load(tmp_path / "mine.py")
+
+
+@pytest.mark.parametrize(
+    ("spec", "valid"),
+    [
+        ("ac-opf:5", "are seed, outages"),
+        ("dc3", "are size, equalities, inequalities, convex"),
+        ("luksan-vlcek:5", "takes none"),
+        ("case.m", "are formulation, outages"),
+        ("model.nl", "are parameters, relax_integers"),
+    ],
+)
+def test_an_unknown_option_names_the_valid_ones(tmp_path, monkeypatch, spec, valid):
+    monkeypatch.chdir(tmp_path)
+    for name in ("case.m", "model.nl"):
+        (tmp_path / name).touch()
+    with pytest.raises(TypeError, match=f"no option 'outage'; .*{valid}$"):
+        load(spec, outage=True)
