@@ -116,7 +116,6 @@ class _Batch:
         widest = lanes // self.loops if lanes else self.structure.default_lanes()
         self.width = min(widest, whole_vectors(-(-inputs.count // self.loops)) if inputs.count > 1 else 1)
         self._firsts = itertools.count(0, max(1, self.width))
-        self._is_abandoned = False
 
     def take(self) -> np.ndarray:
         """The numbers of instances that no loop has started, up to `width` of them."""
@@ -130,10 +129,10 @@ class _Batch:
             try:
                 with np.errstate(all="ignore"), crew.member() if self.loops > 1 else nullcontext():
                     run = _Run(self)
-                    while not self._is_abandoned and run.refill():
+                    while run.refill():
                         advance(run.iterate())
             except BaseException:
-                self._is_abandoned = True
+                self.limits.expire()
                 raise
 
         with ThreadPoolExecutor(self.loops, "batchnlp-solve") as threads:
@@ -142,8 +141,9 @@ class _Batch:
                 loop()
                 for other in others:
                     other.result()
-            finally:
-                self._is_abandoned = True  # after Ctrl-C, the others stop within a round
+            except BaseException:  # Ctrl-C may also come while this thread waits
+                self.limits.expire()
+                raise
 
 
 class _Run:

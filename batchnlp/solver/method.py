@@ -25,7 +25,7 @@ _LINGERING_STEPS = 4
 _NEAR_STEPS, _TINY_STEPS, _FORCED_STEPS = 15, 4, 10
 
 
-@dataclass(frozen=True)
+@dataclass
 class Limits:
     tol: float
     max_iter: int
@@ -34,6 +34,10 @@ class Limits:
     @property
     def is_late(self) -> bool:
         return time.monotonic() >= self.deadline
+
+    def expire(self) -> None:
+        """End every loop that runs under these limits, restoration's too, within a round."""
+        self.deadline = -np.inf
 
 
 def measure(work: Workspace, lanes: Lanes, live: Mask) -> None:
