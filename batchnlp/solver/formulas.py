@@ -12,6 +12,7 @@ from batchnlp.solver.lanes import Scalars
 RIGID = 1e40  # the curvature that holds a fixed variable still
 LIMP = 1e-20  # the least curvature of a slack, which has none if its row is free
 STATIC_SHIFT = 1e-8  # makes every pivot order possible; refinement takes it out again
+_LARGE_MULTIPLIER = 1e4
 _MULTIPLIER_SPREAD = 1e10
 
 Results = dict[str, Any]
@@ -66,13 +67,14 @@ class Condensed:
         self.force = fn.where(at.is_free, force, 0)
         self.compliance = fn.where(at.is_free[n:], 1 / fn.maximum(curvature[n:], LIMP), 0)
 
-    def system(self, residual: Any, dual_delta: Any, shift: Any = STATIC_SHIFT) -> Results:
+    def system(self, residual: Any, dual_delta: Any, shift: Any = STATIC_SHIFT, size: Any = 1.0) -> Results:
+        """`size` is the Hessian's: a rows' shift that dwarfed its inverse would hide the constraints."""
         form, unit, n = self.form, self.at.unit, self.form.nvar
         rows = unit**2 * (form.row_sums(self.compliance) + dual_delta)
         carried = unit * form.row_sums(form.signs * self.compliance * self.force[n:])
         return {
             "diagonal": fn.concatenate([fn.where(self.at.is_free[:n], self.curvature[:n], RIGID), -rows]),
-            "shift": shift * fn.concatenate([1 / fn.maximum(1, abs(self.at.w[:n])), -(unit**2)]),
+            "shift": shift * fn.concatenate([size / fn.maximum(1, abs(self.at.w[:n])), -(unit**2) / size]),
             "rhs": fn.concatenate([self.force[:n], carried - residual]),
         }
 
@@ -97,7 +99,8 @@ def assemble(
 ) -> Results:
     """What the Newton system holds beside the Hessian and the Jacobian."""
     newton = _newton(form, point, data, lagrangian_gradient, scalars)
-    return newton.system(residual, scalars.dual_delta, STATIC_SHIFT * 0.1**scalars.shift_cuts)
+    size = fn.maximum(1, scalars.mean_multiplier / _LARGE_MULTIPLIER)
+    return newton.system(residual, scalars.dual_delta, STATIC_SHIFT * 0.1**scalars.shift_cuts, size)
 
 
 def multiplier_steps(at: Position, z_lower: Expr, z_upper: Expr, step: Expr, mu: Expr) -> tuple[Expr, Expr]:

@@ -129,3 +129,15 @@ def test_pivoting_takes_over_where_the_fixed_order_fails(monkeypatch, largest_de
     for bm in (bn.BatchModel(hs071()), KNOWN["start near a maximum"][0]()):
         assert_optimal(bm, solution := bn.solve(bm))
     assert solution.objective == pytest.approx(-2)
+
+
+def test_huge_multipliers_do_not_let_the_static_shift_hide_the_constraints():
+    """From this start a hanging chain's multipliers pass 1e8 on the way; Ipopt reaches −15.796726."""
+    m, along = bn.Model(), np.linspace(0, 1, 21)[1:-1]
+    inner = m.variable("joints", (19, 2), start=np.stack([2 * along, -np.sin(np.pi * along)], axis=1))
+    joints = bn.concatenate([np.zeros((1, 2)), inner, [[1.85729475, -0.35626122]]])
+    m.minimize(bn.sum(inner[:, 1]))
+    m.constraint("links", bn.sum((joints[1:] - joints[:-1]) ** 2, axis=1), lower=0.15**2, upper=0.15**2)
+    solution = bn.solve(bn.BatchModel(m))
+    assert solution.solved
+    assert solution.objective == pytest.approx(-15.796726, rel=1e-5)
