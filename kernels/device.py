@@ -104,3 +104,17 @@ def open_device(name: str) -> HostDevice:
     from batchnlp.kernels.cuda.device import open_cuda
 
     return open_cuda(None if match[1] is None else int(match[1]))
+
+
+def device_of(array: Array, name: str | None = None) -> HostDevice:
+    """The device called `name`, or else the one that holds `array`."""
+    if name is None and hasattr(array, "__cuda_array_interface__"):
+        name = f"cuda:{open_device('cuda').xp.asarray(array).device.id}"
+    return open_device("cpu" if name is None else name)
+
+
+def precision_of(array: Array, *narrow: type) -> np.dtype:
+    """The array's dtype if that is one of `narrow`, and otherwise float64."""
+    with (device := device_of(array)).scope():
+        dtype = device.xp.asarray(array).dtype if hasattr(array, "dtype") else None
+    return np.dtype(dtype if dtype in narrow else np.float64)

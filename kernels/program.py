@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from batchnlp.kernels.lazy import cached_property
 from batchnlp.kernels.operators import OPERATORS
 
-# Instead of a row to store to: store nothing, or carry a running sum on to the next row.
-SKIP, CARRY = -1, -2
+# Nothing is stored to a negative row. This one also carries a running sum on to the next row.
+CARRY = -2
 
 # How a result is stored, if not plainly: as a running sum along the rows, or in an *ordered* program as
 # the start of a sum in memory or as an addition to one.
@@ -74,7 +74,7 @@ class Term:
 
     Attributes:
         buffers: For each load and then each result, the number of its buffer.
-        index: (loads + results, rows): the row of that buffer, or for a result `SKIP` or `CARRY`.
+        index: (loads + results, rows): the row of that buffer, or for a result −1 or `CARRY`.
         data: (data, rows).
         starts: With running sums, the rows at which the loop may be cut, and last the number of rows.
     """
@@ -134,7 +134,7 @@ class SparseMatrixProduct(MatrixProduct):
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """Work that reads only the inputs and earlier stages, so it may run in any order, as a rule."""
+    """Work that reads only the inputs and earlier stages, so its order is free unless `is_ordered`."""
 
     terms: list[Term]
     products: list[MatrixProduct]

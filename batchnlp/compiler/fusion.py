@@ -265,7 +265,9 @@ class _Planner:
         def recipe(lookup: Lookup) -> Node:
             nothing = 0 if fold == "add" else -np.inf
             terms = [build.apply("where", mask, part(lookup), nothing) for mask, part in slots]
-            return functools.reduce(functools.partial(build.apply, fold), terms or [_zeros(rows)])
+            return functools.reduce(
+                functools.partial(build.apply, fold), terms or [build.filled(0, len(rows))]
+            )
 
         return recipe
 
@@ -290,10 +292,6 @@ def _peeled(groups: list[Groups], rows: Integers) -> list[Integers]:
     is_usual = np.all([group.counts[rows] == np.median(group.counts[rows]) for group in groups], axis=0)
     is_worth_it = len(rows) >= _FEWEST_PEELED_ROWS and 0.9 <= is_usual.mean() < 1
     return [rows[is_usual], rows[~is_usual]] if is_worth_it else [rows]
-
-
-def _zeros(like: Integers) -> Node:
-    return build.filled(0, len(like))
 
 
 def _viewed(whole: Recipe, view: View, lookup: Lookup) -> Node:

@@ -16,7 +16,6 @@ from batchnlp.graph.nodes import (
     Product,
     Scatter,
     SparseProduct,
-    is_leaf,
     operands,
     ordered,
 )
@@ -33,26 +32,13 @@ def schedule(outputs: list[Node], inputs: tuple[str, ...], is_host: bool) -> Pro
     timing = _Timing(order, is_host)
     timing.keep_shared(order, outputs)
 
-    writes: list[tuple[Node, int | Node]] = [(node, len(inputs) + i) for i, node in enumerate(outputs)]
-    stores: dict[int, list[tuple[Store, int | Node]]] = defaultdict(list)
-    done: set[Node] = set()
-    while writes or (writes := [(node, node) for node in timing.stored if node not in done]):
-        node, owner = writes.pop()
-        if owner is node:
-            done.add(node)
-            node = (*operands(node, "stored"), node)[0]
-        if not (owner is node and isinstance(node, Product)):
-            for store in _stores(node, scratch if isinstance(owner, Node) else owner):
-                if _is_barrier(store.value):
-                    timing.stored[store.value] = None
-                stores[timing.first_use(store.value)].append((store, owner))
-
+    stores = _stores_by_stage(outputs, len(inputs), timing)
     products = [node for node in timing.stored if isinstance(node, Product)]
-    count = max([*stores, *(timing.ready[node] - 1 for node in products), -1]) + 1
+    count = max([*stores, *(timing.stage[node] for node in products), -1]) + 1
     reads = [timing.loads([store.value for store, _ in stores[number]], number) for number in range(count)]
-    for node in products:
-        reads[timing.ready[node] - 1] += timing.copied(node)
-    first_write: dict[Node, int] = {node: timing.ready[node] - 1 for node in products}
+    for product in products:
+        reads[timing.stage[product]] += timing.copied(product)
+    first_write: dict[Node, int] = {node: timing.stage[node] for node in products}
     for number in reversed(range(count)):
         first_write |= {owner: number for _, owner in stores[number] if isinstance(owner, Node)}
     offsets, scratch_rows = _allocate(first_write, reads)
@@ -62,11 +48,7 @@ def schedule(outputs: list[Node], inputs: tuple[str, ...], is_host: bool) -> Pro
     for number in range(count):
         locations |= {node: Location(scratch, offsets[node]) for node in reads[number]}
         shifted = [s.shifted(offsets[owner]) if isinstance(owner, Node) else s for s, owner in stores[number]]
-        due = [
-            _matrix_product(node, offsets, timing.copied(node), inputs)
-            for node in products
-            if timing.ready[node] == number + 1
-        ]
+        due = [_matrix_product(p, offsets, timing, inputs) for p in products if timing.stage[p] == number]
         stages.append(Stage(make_terms(shifted, locations), due))
         for node in reads[number]:
             locations.pop(node, None)
@@ -79,18 +61,17 @@ def _is_barrier(node: Node) -> bool:
 
 
 class _Timing:
-    """The earliest stage in which each node can be computed, and the one from which it can be loaded."""
+    """The earliest stage in which each node can be computed. A stored one can be loaded from the next on."""
 
     def __init__(self, order: list[Node], is_host: bool) -> None:
         self._is_host = is_host
         self.stored: dict[Node, None] = {}
         self.stage: dict[Node, int] = {}
-        self.ready: dict[Node, int] = {}
         for node in order:
             if isinstance(node, Gather | Product):
                 whole = self.copied(node)
                 self.stored |= dict.fromkeys([*whole, node] if isinstance(node, Product) else whole)
-                stage = max((self.ready[arg] for arg in whole), default=0)
+                stage = max((self.stage[arg] + 1 for arg in whole), default=0)
             elif isinstance(node, Scatter) and node.fold == INTO:
                 stage = max(map(self.first_use, node.args))
             elif isinstance(node, Scatter) and node.is_disjoint:
@@ -98,7 +79,7 @@ class _Timing:
             else:
                 stage = max(map(self.first_use, node.args), default=0)
                 self.stored |= dict.fromkeys(filter(_is_barrier, node.args))
-            self.stage[node], self.ready[node] = stage, stage + 1
+            self.stage[node] = stage
 
     def keep_shared(self, order: list[Node], outputs: list[Node]) -> None:
         """Also store the costly values that several stages need."""
@@ -113,30 +94,52 @@ class _Timing:
                 elif isinstance(node, Apply):
                     needed[arg] |= {self.stage[node]} if node in self.stored or _is_barrier(node) else stages
 
+    def reads_in_place(self, node: Node) -> bool:
+        """Whether `node` is a constant matrix times a slice of an input, which the host's BLAS can read."""
+        if not (self._is_host and type(node) is Product and node.dims[2] == 1):
+            return False
+        left, right = node.args
+        is_input = isinstance(right, Gather) and isinstance(right.source, Input)
+        return isinstance(left, Constant) and is_input and bool((np.diff(right.fields[0].array) == 1).all())
+
     def copied(self, node: Gather | Product) -> list[Node]:
-        """The arguments that must be in the scratch. The host's BLAS reads a slice of an input in place."""
-        left, right = node.args[0], node.args[-1]
-        is_matrix_vector = type(node) is Product and isinstance(left, Constant) and node.dims[2] == 1
-        if (
-            self._is_host
-            and is_matrix_vector
-            and is_leaf(right)
-            and (np.diff(right.fields[0].array) == 1).all()
-        ):
+        """The arguments that must be in the scratch."""
+        if self.reads_in_place(node):
             return []
         return [arg for arg in node.args if not isinstance(arg, Input | Constant)]
 
     def first_use(self, node: Node) -> int:
         """The first stage in which a loop can have `node` as an operand."""
-        return self.ready[node] if _is_barrier(node) else self.stage[node]
+        return self.stage[node] + 1 if _is_barrier(node) else self.stage[node]
 
     def loads(self, values: list[Node], stage: int) -> list[Node]:
         """The stored nodes that computing `values` in `stage` reads."""
 
         def is_loaded(node: Node) -> bool:
-            return node in self.stored and self.ready[node] <= stage
+            return node in self.stored and self.stage[node] < stage
 
         return [node for node in ordered(values, lambda node: not is_loaded(node)) if is_loaded(node)]
+
+
+def _stores_by_stage(
+    outputs: list[Node], first_output: int, timing: _Timing
+) -> dict[int, list[tuple[Store, int | Node]]]:
+    """Each store with its owner: an output's buffer, or a node in the scratch. Adds to `timing.stored`."""
+    scratch = first_output + len(outputs)
+    writes: list[tuple[Node, int | Node]] = [(node, first_output + i) for i, node in enumerate(outputs)]
+    stores: dict[int, list[tuple[Store, int | Node]]] = defaultdict(list)
+    done: set[Node] = set()
+    while writes or (writes := [(node, node) for node in timing.stored if node not in done]):
+        node, owner = writes.pop()
+        if owner is node:
+            done.add(node)
+            node = (*operands(node, "stored"), node)[0]
+        if not (owner is node and isinstance(node, Product)):
+            for store in _stores(node, scratch if isinstance(owner, Node) else owner):
+                if _is_barrier(store.value):
+                    timing.stored[store.value] = None
+                stores[timing.first_use(store.value)].append((store, owner))
+    return stores
 
 
 def _stores(root: Node, buffer: int) -> list[Store]:
@@ -186,14 +189,14 @@ def _allocate(first_write: dict[Node, int], reads: list[list[Node]]) -> tuple[di
 
 
 def _matrix_product(
-    node: Product, offsets: dict[Node, int], copied: list[Node], inputs: tuple[str, ...]
+    node: Product, offsets: dict[Node, int], timing: _Timing, inputs: tuple[str, ...]
 ) -> MatrixProduct:
     (left, right), (m, k, _) = node.args, node.dims
     if isinstance(node, SparseProduct) and isinstance(left, Constant):
         entries = sparse_matrix(left, node.rows, node.columns, (m, k))
         return SparseMatrixProduct(node.dims, entries, offsets[right], offsets[node])
     matrix = left.values.reshape(m, k) if isinstance(left, Constant) else offsets[left]
-    if not copied and isinstance(right, Gather):
+    if timing.reads_in_place(node) and isinstance(right, Gather):
         (name,) = right.reads
         return MatrixProduct(node.dims, matrix, int(right.index.array[0]), offsets[node], inputs.index(name))
     return MatrixProduct(node.dims, matrix, offsets[right], offsets[node])

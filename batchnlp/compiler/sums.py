@@ -58,13 +58,13 @@ def _counts(size: int, parts: list[build.Part]) -> Integers:
 
 
 def _sum_in_memory(parts: list[build.Part], shared: Integers, size: int) -> Node:
+    """The sums of the `shared` places. The first part holds the constants, and starts every sum."""
     position = np.full(size + 1, DROPPED)
     position[shared] = np.arange(len(shared))
     parts = [(part, position[target]) for part, target in parts if (position[target] >= 0).any()]
     known = [pair for pair in parts if isinstance(pair[0], Constant)]
-    parts = [(build.scatter(len(shared), known), np.arange(len(shared)))] + [
-        p for p in parts if not isinstance(p[0], Constant)
-    ]
+    start = build.scatter(len(shared), known), np.arange(len(shared))
+    parts = [start, *(pair for pair in parts if not isinstance(pair[0], Constant))]
     total = Scatter(len(shared), tuple(part for part, _ in parts), INTO, tuple(Data(to) for _, to in parts))
     if total.counts().mean() < _BUSY_PLACE:
         return total

@@ -32,13 +32,8 @@ class AcrossColumns(Wrapper):
             later = builder.select(builder.icmp_signed("<", later, self.rows), later, loop.index)
             coming = [
                 self.row_address(slot, self.buffer_row(slot, later))
-                for slot, access in enumerate(self.access)
-                if access is Access.PREFETCHED
-                or (
-                    slot >= body.loads
-                    and body.results[slot - body.loads][1] == INTO
-                    and access is Access.STREAMED
-                )
+                for slot in range(len(self.access))
+                if self._is_prefetched(slot)
             ]
             known = {
                 slot: self._splat(starts[slot], 0)
@@ -52,6 +47,11 @@ class AcrossColumns(Wrapper):
                 for start in coming:
                     memory.prefetch(builder, self._at(start, column))
                 self._vector(column, rows, starts, known)
+
+    def _is_prefetched(self, slot: int) -> bool:
+        """An output too large for the cache is also read, if it is added into."""
+        access = self.access[slot]
+        return access is Access.PREFETCHED or (access is Access.STREAMED and self.adds(slot))
 
     def _vector(
         self, column: ir.Value, rows: list[ir.Value], starts: list[ir.Value], known: dict[int, Vector]

@@ -8,7 +8,7 @@ from batchnlp.kernels.cpu.memory import element
 from batchnlp.kernels.cpu.tracing import INDEX, Access, Wrapper, trace
 from batchnlp.kernels.cpu.vector import Mask, Vector, either_way, splat
 from batchnlp.kernels.cpu.words import WORD, typed
-from batchnlp.kernels.program import CARRY, FOLD_START, INTO
+from batchnlp.kernels.program import CARRY, FOLD_START
 
 
 class AcrossRows(Wrapper):
@@ -56,9 +56,6 @@ class AcrossRows(Wrapper):
         is_stored = builder.icmp_signed(">=", first, WORD(0))
         return builder.and_(builder.and_(is_dense, is_stored), self._all_equal(slot, row, expected))
 
-    def _adds(self, slot: int) -> bool:
-        return self.body.results[slot - self.body.loads][1] == INTO
-
     def _address(self, slot: int, row: ir.Value, lane: ir.Value) -> ir.Value:
         if self.access[slot] is Access.COUNTING:  # without reading its indices
             return self.row_address(slot, self.builder.add(self.firsts[slot], self.builder.add(row, lane)))
@@ -91,7 +88,7 @@ class AcrossRows(Wrapper):
         address = builder.select(
             builder.icmp_signed(">=", target, WORD(0)), self.row_address(slot, target), self.discard
         )
-        if self._adds(slot):
+        if self.adds(slot):
             value = builder.fadd(element(builder, address, 0, self.kind.element), value)
         builder.store(value, typed(builder, address, self.kind.element))
         return target
@@ -104,7 +101,7 @@ class AcrossRows(Wrapper):
             with adjacent:
                 place = self._address(slot, row, WORD(0))
                 memory.store(
-                    memory.load(builder, self.kind, place) + result if self._adds(slot) else result, place
+                    memory.load(builder, self.kind, place) + result if self.adds(slot) else result, place
                 )
             with scattered:
                 memory.store(result, self.spill)

@@ -41,7 +41,22 @@ def alignment_matters(program: Program, dtype: np.dtype, columns: int) -> bool:
     )
 
 
+def _choose_staging(program: Program, dtype: np.dtype, layout: Layout) -> tuple[list[int], int, bool]:
+    """The arrays that pass through the scratch, their rows in all, and whether most traffic is direct."""
+    size, inputs, rows = dtype.itemsize, len(program.inputs), [len(span) for span in program.spans]
+    if layout.columns == 1:  # kernels need adjacent rows
+        lanes = lane_count(dtype)
+        staged = [i for i, (row, _) in enumerate(layout.strides[:inputs]) if row != size and rows[i] > lanes]
+    else:  # kernels need adjacent or repeated columns
+        staged = [i for i, (_, step) in enumerate(layout.strides) if step not in (0, size)]
+    copied = sum(rows[i] for i in staged)
+    direct = [count * (step == size) for count, (_, step) in zip(rows, layout.strides, strict=True)]
+    return staged, copied, copied < sum(direct) + 8 * sum(direct[inputs:])  # stores weigh more
+
+
 class Plan:
+    """The words that `tiling.make_task` reads, with everything that they point to."""
+
     def __init__(
         self,
         programs: Callable[[bool], Program],
@@ -51,15 +66,7 @@ class Plan:
     ) -> None:
         self.dtype, self.layout = dtype, layout
         columns, size, lanes = layout.columns, dtype.itemsize, lane_count(dtype)
-        # Kernels need adjacent columns. Other arrays pass through the scratch, a tile at a time.
-        steps, rows = [step for _, step in layout.strides], list(map(len, programs(True).spans))
-        self._staged = [i for i, step in enumerate(steps) if step not in (0, size) and columns > 1]
-        if columns == 1:  # its lanes are adjacent rows
-            inputs = layout.strides[: len(programs(True).inputs)]
-            self._staged = [i for i, (row, _) in enumerate(inputs) if row != size and rows[i] > lanes]
-        copied = sum(rows[i] for i in self._staged)
-        direct = [count * (step == size) for count, step in zip(rows, steps, strict=True)]
-        is_direct = copied < sum(direct) + 8 * sum(direct[len(programs(True).inputs) :])  # stores weigh more
+        self._staged, copied, is_direct = _choose_staging(programs(True), dtype, layout)
         cut = tiling.choose_tiling(programs, dtype, columns, copied, is_direct, layout.threads)
         program = self.program = cut.program
 

@@ -5,7 +5,6 @@ import os
 import threading
 from collections import defaultdict
 from dataclasses import dataclass, field
-
 from typing import Any
 
 import numpy as np
@@ -49,7 +48,6 @@ class Steps:
         self._waiting: dict[tuple[type[Wrapper], Variant], _Kernel] = defaultdict(_Kernel)
         self._choosing: dict[int, threading.Lock] = {}  # by process, as a fork may find it held
         self.stages = [[self._record(term) for term in stage.terms] for stage in program.stages]
-        self.work = sum(kernel.work for kernel in self._waiting.values())
         self.register_bytes = 0
         self._vectors = 0  # of columns, evaluated so far
         self._next_choice = 0.0
@@ -88,10 +86,10 @@ class Steps:
             if body.cost <= _LARGEST_COMPILED_COST
         ]
         ready: list[_Kernel] = []
-        spent = 0.0
+        spent, all_work = 0.0, sum(kernel.work for kernel in self._waiting.values())
         for price, kernel in sorted(priced, key=lambda pair: pair[0] / pair[1].work):
             kernel.threshold = price / kernel.work
-            if kernel.work * 1000 >= self.work and (spent + price <= _READY_PRICE or not ready):
+            if kernel.work * 1000 >= all_work and (spent + price <= _READY_PRICE or not ready):
                 ready.append(kernel)
                 spent += price
         for kernel in ready:  # together, so that a program pauses for its compiler only once

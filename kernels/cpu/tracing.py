@@ -18,7 +18,7 @@ from batchnlp.kernels.cpu.native import lane_count
 from batchnlp.kernels.cpu.vector import Vector
 from batchnlp.kernels.cpu.words import WORD
 from batchnlp.kernels.operators import OPERATORS
-from batchnlp.kernels.program import Body
+from batchnlp.kernels.program import INTO, Body
 
 INDEX = ir.IntType(32)
 
@@ -93,6 +93,10 @@ class Wrapper:
     def position(self, slot: int, row: ir.Value) -> ir.Value:
         """Where a slot's entry for `row` is in the index or the data."""
         return self.builder.add(self.builder.mul(self.rows, WORD(slot)), row)
+
+    def adds(self, slot: int) -> bool:
+        """Whether the slot is a result that is added into memory."""
+        return slot >= self.body.loads and self.body.results[slot - self.body.loads][1] == INTO
 
     def buffer_row(self, slot: int, row: ir.Value) -> ir.Value:
         return self.builder.sext(element(self.builder, self.index, self.position(slot, row), INDEX), WORD)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchnlp.kernels.device import Array, HostDevice
+from batchnlp.kernels.device import Array, HostDevice, device_of, precision_of
 from batchnlp.kernels.margin import bodies
 from batchnlp.kernels.margin.formula import (
     check_labels,
@@ -16,7 +16,6 @@ from batchnlp.kernels.margin.formula import (
     checked_margin,
     loss_weight,
 )
-from batchnlp.kernels.margin.placement import device_of, precision_of
 from batchnlp.kernels.margin.teams import for_each_row, team_count
 
 # A run of samples has a copy of dW, which must stay small beside the run itself.

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batchnlp.kernels.device import Array, HostDevice
-from batchnlp.kernels.margin.placement import device_of, precision_of
+from batchnlp.kernels.device import Array, HostDevice, device_of, precision_of
 from batchnlp.kernels.relu.gate import apply_gate
 
 _INDEX_ARRAYS = {"coo": ("row", "col"), "csr": ("indptr", "indices")}
