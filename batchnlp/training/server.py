@@ -8,8 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from batchnlp.kernels.device import Array, HostDevice
-from batchnlp.kernels.margin.placement import device_of
+from batchnlp.kernels.device import Array, HostDevice, device_of
 from batchnlp.training.optimizers import Optimizer, State
 
 
