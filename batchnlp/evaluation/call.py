@@ -143,9 +143,8 @@ class Call:
 def _batch_size(slots: list[Slot], arrays: list[Array]) -> int | None:
     columns, batched_by = None, ""
     for slot, array in zip(slots, arrays, strict=True):
+        check_rows(slot, array)
         shape = (1, *array.shape) if slot.is_scalar else array.shape
-        if not 1 <= len(shape) <= 2 or shape[0] != slot.rows:
-            raise ValueError(_wrong_shape(slot, array.shape))
         if len(shape) == 2 and shape[1] != columns:
             if columns is not None:
                 raise ValueError(
@@ -156,11 +155,17 @@ def _batch_size(slots: list[Slot], arrays: list[Array]) -> int | None:
     return columns
 
 
-def _wrong_shape(slot: Slot, shape: tuple[int, ...]) -> str:
+def check_rows(slot: Slot, array: Array) -> None:
+    """`array` must hold the slot's rows, with or without a batch axis."""
+    shape = array.shape
     if slot.is_scalar:
-        return f"{slot.label} must be a number or have shape (B,), got shape {shape}"
-    hint = "; instances go in columns, so transpose it" if len(shape) == 2 and shape[1] == slot.rows else ""
-    return f"{slot.label} must have shape ({slot.rows}, B) or ({slot.rows},), got {shape}{hint}"
+        if len(shape) > 1:
+            raise ValueError(f"{slot.label} must be a number or have shape (B,), got shape {shape}")
+    elif not 1 <= len(shape) <= 2 or shape[0] != slot.rows:
+        hint = "; instances go in columns, so transpose it" if shape[1:] == (slot.rows,) else ""
+        raise ValueError(
+            f"{slot.label} must have shape ({slot.rows}, B) or ({slot.rows},), got {shape}{hint}"
+        )
 
 
 def _check_shape(out: Array, slot: Slot, shape: tuple[int, ...]) -> None:

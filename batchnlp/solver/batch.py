@@ -6,6 +6,7 @@ import numpy as np
 
 from batchnlp.adapters.instance import require_float64
 from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.evaluation.call import Slot, check_rows
 from batchnlp.kernels.device import Array, HostDevice, open_device
 from batchnlp.solver.solution import Solution, Status
 from batchnlp.solver.start import DUALS
@@ -24,9 +25,7 @@ class Columns:
         self.home = self.device if is_resident else HostDevice()
         arrays = {name: self.home.adopt(value, _REAL, name) for name, (value, _) in given.items()}
         for name, array in arrays.items():
-            if not 1 <= array.ndim <= 2 or len(array) != (rows := given[name][1]):
-                hint = "; instances go in columns, so transpose it" if array.shape[1:] == (rows,) else ""
-                raise ValueError(f"{name} must have shape ({rows}, B) or ({rows},), got {array.shape}{hint}")
+            check_rows(Slot(name, name, given[name][1]), array)
         counts = {name: array.shape[1] for name, array in arrays.items() if array.ndim == 2}
         if len(set(counts.values())) > 1:
             found = ", ".join(f"{name} has {count}" for name, count in counts.items())
