@@ -24,8 +24,23 @@ def _arithmetic(op: str) -> tuple[Callable[..., "Expr"], Callable[..., "Expr"]]:
     return (lambda a, b: elementwise(op, a, b)), (lambda a, b: elementwise(op, b, a))
 
 
+def _methods(*functions: Any) -> list[Callable[..., "Expr"]]:
+    """Methods that call these NumPy functions, which `numpy_dispatch` implements."""
+
+    def method(function: Any) -> Callable[..., "Expr"]:
+        return lambda self, *args, **options: function(self, *args, **options)
+
+    return [method(function) for function in functions]
+
+
 class Expr:
-    """A symbolic array. It comes from `Model.variable`, `Model.parameter` and arithmetic on those."""
+    """A symbolic array. It comes from `Model.variable`, `Model.parameter` and arithmetic on those.
+
+    It has NumPy's operators, broadcasting and indexing, and these of an array's attributes: `shape`, `size`,
+    `ndim`, `T`, `mT`, `flat`, `reshape`, `ravel`, `flatten`, `transpose`, `swapaxes`, `squeeze`, `repeat`,
+    `take`, `diagonal`, `copy`, `sum`, `mean`, `max`, `min`, `prod`, `var`, `std`, `cumsum`, `cumprod`, `dot`,
+    `trace` and `clip`.
+    """
 
     def __init__(self, node: Node, shape: Shape, block: Block | None, is_condition: bool = False) -> None:
         self.node = node
@@ -73,16 +88,20 @@ class Expr:
     def __iter__(self) -> Iterator["Expr"]:
         return (self[i] for i in range(len(self)))
 
-    def reshape(self, *shape: Any) -> "Expr":
+    def reshape(self, *shape: Any, order: Any = "C") -> "Expr":
         try:
-            return Expr(self.node, self.positions.reshape(*shape).shape, self.block, self.is_condition)
+            positions = self.positions.reshape(*shape, order=order)
         except ValueError as error:
             raise ValueError(f"{self.brief} has shape {self.shape}: {error}") from None
+        if order == "C":
+            return Expr(self.node, positions.shape, self.block, self.is_condition)
+        return self.rearranged(positions)
 
-    def ravel(self) -> "Expr":
-        return self.reshape(self.size)
+    def ravel(self, order: Any = "C") -> "Expr":
+        return self.reshape(self.size, order=order)
 
     flatten = ravel
+    flat = property(ravel)
 
     def transpose(self, *axes: Any) -> "Expr":
         return self.rearranged(self.positions.transpose(*axes))
@@ -90,6 +109,10 @@ class Expr:
     @property
     def T(self) -> "Expr":
         return self.transpose()
+
+    @property
+    def mT(self) -> "Expr":
+        return self.swapaxes(-1, -2)
 
     def reduction(self, axis: Axis, keepdims: bool) -> tuple[Shape, Integers]:
         """The shape after reducing over `axis`, and the place there of each element."""
@@ -107,6 +130,17 @@ class Expr:
         if total.size and not self.size:
             raise ValueError(f"the mean over no elements is undefined (shape {self.shape}, axis {axis})")
         return total / (self.size // max(total.size, 1))
+
+    swapaxes, squeeze, repeat, take = _methods(np.swapaxes, np.squeeze, np.repeat, np.take)
+    diagonal, copy, dot, trace, clip = _methods(np.diagonal, np.copy, np.dot, np.trace, np.clip)
+    max, min, prod, var, std = _methods(np.max, np.min, np.prod, np.var, np.std)
+    cumsum, cumprod = _methods(np.cumsum, np.cumprod)
+    # On an array of objects, `np.sin` and the like call each element's method of that name.
+    sqrt, exp, expm1, log, log1p = _methods(np.sqrt, np.exp, np.expm1, np.log, np.log1p)
+    sin, cos, tan, sinh, cosh, tanh = _methods(np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh)
+    arcsin, arccos, arctan, arctan2 = _methods(np.arcsin, np.arccos, np.arctan, np.arctan2)
+    arcsinh, arccosh, arctanh = _methods(np.arcsinh, np.arccosh, np.arctanh)
+    log2, log10, hypot, conjugate = _methods(np.log2, np.log10, np.hypot, np.positive)
 
     __add__, __radd__ = _arithmetic("add")
     __sub__, __rsub__ = _arithmetic("sub")
@@ -133,6 +167,9 @@ class Expr:
     def __invert__(self) -> "Expr":
         return elementwise("eq", self, 0)
 
+    def __xor__(self, other: Any) -> NoReturn:
+        raise TypeError("expressions have no ^; a power is written **")
+
     def __matmul__(self, other: Any) -> "Expr":
         from batchnlp.modelling.products import matmul
 
@@ -151,13 +188,15 @@ class Expr:
         )
 
     def __float__(self) -> NoReturn:
-        raise TypeError(f"{self.brief} is symbolic, not a number; use batchnlp's functions, not math's")
+        raise TypeError(
+            f"{self.brief} is symbolic, not a number; use batchnlp's or NumPy's functions, not math's, "
+            "and collect expressions with stack(), not in an array of numbers"
+        )
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[np.object_]:
-        # SciPy leaves `sparse @ expr` to us only if it sees a 0-d array of objects.
-        holder = np.empty((), object)
-        holder[()] = self
-        return holder
+        """The scalar elements, for calls such as `np.sum([a, b])` that NumPy does not hand over."""
+        elements = np.fromiter((_Element(self, i) for i in range(self.size)), object, self.size)
+        return elements.reshape(self.shape).view(_DeclinedBySciPy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> "Expr":
         from batchnlp.modelling.numpy_dispatch import call_ufunc
@@ -185,15 +224,36 @@ class Expr:
         return f"`{text}`" if len(text) <= 60 else f"`{text[:59]}…`"
 
 
+class _Element(Expr):
+    """One element of `whole`. Its node is built on first use, since `sparse @ whole` never looks at it."""
+
+    def __init__(self, whole: Expr, position: int) -> None:
+        self.whole, self.position = whole, position
+        self.shape, self.block, self.is_condition = (), whole.block, whole.is_condition
+
+    @cached_property
+    def node(self) -> Node:
+        return build.gather(self.whole.node, np.array([self.position]))
+
+
+class _DeclinedBySciPy(np.ndarray):
+    """SciPy leaves `sparse @ expr` to us only if `asanyarray(expr)` holds objects and has `ndim` 0."""
+
+    ndim = 0
+
+
 def _restore(nodes: tuple[Node], *rest: Any) -> Expr:
     return Expr(nodes[0], *rest)
 
 
 def real_array(value: ArrayLike, what: str) -> NDArray[np.float64]:
     """A float64 copy of `value`, or an error that names `what`."""
+    if _holds_expression(value):
+        raise TypeError(f"{what} must hold numbers, not variables or parameters")
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
-        got = type(value).__name__ if array.dtype.kind == "O" else f"values of type {array.dtype}"
+        is_array = array.ndim or array.dtype.kind != "O"
+        got = f"values of type {array.dtype}" if is_array else type(value).__name__
         hint = "; a sparse matrix works with @ only" if hasattr(value, "tocsr") else ""
         raise TypeError(f"{what} must hold real numbers, got {got}{hint}")
     build.check_size(array.size)
@@ -201,19 +261,23 @@ def real_array(value: ArrayLike, what: str) -> NDArray[np.float64]:
 
 
 def as_expr(value: Any, what: str = "an operand") -> Expr:
-    """`value` itself, a constant, or a stack of a list that holds expressions."""
+    """`value` itself, a constant, or the stack of a list or an array that holds expressions."""
     if isinstance(value, Expr):
         return value
     if isinstance(value, float | int):
         return Expr(build.filled(value, 1), (), None)
-    if isinstance(value, list | tuple) and _holds_expression(value):
-        return join(np.stack, value, 0)
+    if _holds_expression(value):
+        if isinstance(value, np.ndarray):
+            return join(np.stack, value.flat).reshape(value.shape)
+        return join(np.stack, value)
     array = real_array(value, what)
     return Expr(build.constant(array), array.shape, None)
 
 
-def _holds_expression(items: list[Any] | tuple[Any, ...]) -> bool:
-    return any(isinstance(i, Expr) or (isinstance(i, list | tuple) and _holds_expression(i)) for i in items)
+def _holds_expression(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype == object and any(map(_holds_expression, value.flat))
+    return any(map(_holds_expression, value)) if isinstance(value, list | tuple) else isinstance(value, Expr)
 
 
 def elementwise(op: str, *values: Any) -> Expr:

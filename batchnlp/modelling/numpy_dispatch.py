@@ -1,14 +1,15 @@
 """What NumPy's own functions do when they are given an expression."""
 
+import inspect
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from batchnlp.kernels.operators import OPERATORS
-from batchnlp.modelling import functions
-from batchnlp.modelling.expression import Axis, Expr, as_expr, elementwise, join
+from batchnlp.modelling import array_functions, contractions, functions
+from batchnlp.modelling.expression import Expr, as_expr, elementwise, join
 from batchnlp.modelling.products import matmul
 
 # fmt: off
@@ -36,66 +37,57 @@ _UFUNCS: dict[str, Callable[..., Expr]] = {
     "hypot": lambda a, b: functions.sqrt(as_expr(a) ** 2 + as_expr(b) ** 2),
     "exp2": lambda a: 2**a,
     "log2": lambda a: functions.log(a) / np.log(2),
+    **dict.fromkeys(("deg2rad", "radians"), lambda a: a * (np.pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), lambda a: a * (180 / np.pi)),
+    "vecdot": lambda a, b: contractions.einsum("...i,...i", a, b),
+    "logit": lambda a: functions.log(a) - functions.log1p(-a),
 }
 
 
-def _norm(x: Expr, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Expr:
-    is_vector = isinstance(axis, int) or x.ndim == 1
-    if is_vector and ord == 1:
-        return abs(x).sum(axis, keepdims=keepdims)
-    if ord not in (None, 2 if is_vector else "fro"):
-        raise ValueError(f"expressions have the 1-norm and the Euclidean norm, got ord={ord!r}")
-    return functions.norm(x, axis, keepdims=keepdims)
-
-
-def _dot(a: Any, b: Any) -> Expr:
-    a, b = as_expr(a), as_expr(b)
-    if b.ndim > 2:
-        raise ValueError(f"dot() takes a vector or a matrix on the right, got shape {b.shape}; use @")
-    return matmul(a, b) if a.ndim and b.ndim else a * b
-
-
-def _clip(a: Expr, a_min: Any = None, a_max: Any = None) -> Expr:
-    a = a if a_min is None else functions.maximum(a, a_min)
-    return a if a_max is None else functions.minimum(a, a_max)
-
-
-def _diff(a: Any, n: int = 1, axis: int = -1) -> Expr:
-    a = np.moveaxis(a, axis, 0)
-    for _ in range(n):
-        a = a[1:] - a[:-1]
-    return np.moveaxis(a, 0, axis)
-
-
-def _rearrange(function: Callable[..., Any], a: Expr, *args: Any, **options: Any) -> Expr:
-    return a.rearranged(np.asarray(function(a.positions, *args, **options)))
+def _rearrange(function: Callable[..., Any], a: Any, *args: Any, **options: Any) -> Expr | list[Expr]:
+    a = as_expr(a)
+    positions = function(a.positions, *args, **options)
+    if isinstance(positions, list):
+        return [a.rearranged(part) for part in positions]
+    return a.rearranged(np.asarray(positions))
 
 
 # fmt: off
 _REARRANGING = (
     np.reshape, np.ravel, np.transpose, np.swapaxes, np.moveaxis, np.squeeze, np.expand_dims, np.broadcast_to,
-    np.roll, np.flip, np.tile, np.repeat, np.take, np.diagonal, np.atleast_1d, np.atleast_2d,
+    np.roll, np.flip, np.fliplr, np.flipud, np.rot90, np.tile, np.repeat, np.take, np.delete, np.diagonal,
+    np.copy, np.split, np.array_split, np.hsplit, np.vsplit,
 )
+_JOINING = (np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack)
+_NAMESAKES = {
+    functions: (np.sum, np.max, np.min, np.mean, np.where),
+    array_functions: (
+        np.cumsum, np.cumprod, np.prod, np.var, np.std, np.average, np.linalg.norm, np.trace, np.clip,
+        np.diff, np.trapezoid, np.polyval, np.linspace, np.append, np.pad,
+    ),
+    contractions: (np.dot, np.inner, np.vdot, np.outer, np.tensordot, np.einsum, np.kron, np.cross),
+}
 # fmt: on
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{f: partial(_rearrange, f) for f in _REARRANGING},
-    **{f: partial(join, f) for f in (np.concatenate, np.stack, np.hstack, np.vstack, np.column_stack)},
-    np.sum: functions.sum,
-    np.max: functions.max,
-    np.min: functions.min,
-    np.mean: functions.mean,
-    np.where: functions.where,
-    np.linalg.norm: _norm,
-    np.dot: _dot,
-    np.outer: lambda a, b: as_expr(a).reshape(-1, 1) * as_expr(b).ravel(),
-    np.trace: lambda a: np.diagonal(a).sum(-1),
-    np.clip: _clip,
-    np.diff: _diff,
+    **{f: partial(join, f) for f in _JOINING},
+    **{f: partial(array_functions.with_zeros, f) for f in (np.diag, np.triu, np.tril)},
+    **{f: getattr(module, f.__name__) for module, originals in _NAMESAKES.items() for f in originals},
+    np.amax: functions.max,
+    np.amin: functions.min,
+    np.atleast_1d: lambda a: _rearrange(np.atleast_1d, a),
+    np.atleast_2d: lambda a: _rearrange(np.atleast_2d, a),
+    np.zeros_like: lambda a: as_expr(np.zeros(a.shape)),
+    np.ones_like: lambda a: as_expr(np.ones(a.shape)),
+    np.full_like: lambda a, fill_value: as_expr(fill_value).broadcast_to(a.shape),
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
-    np.size: lambda a: a.size,
+    np.size: lambda a, axis=None: np.size(a.positions, axis),
 }
+
+_signature = cache(inspect.signature)
+_SEE_MANUAL = "is not supported on expressions; the manual's page on modelling lists what is"
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], options: dict[str, Any]) -> Expr:
@@ -103,13 +95,21 @@ def call_ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], options: dic
         raise TypeError(
             "an expression cannot be stored in a NumPy array; write `a = a + expr`, not `a += expr`"
         )
-    if method != "__call__" or options or ufunc.__name__ not in _UFUNCS:
+    if method not in ("__call__", "outer") or options or ufunc.__name__ not in _UFUNCS:
         call = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
-        raise TypeError(f"numpy.{call}({', '.join(['…', *options])}) is not supported on expressions")
+        raise TypeError(f"{call}({', '.join(['…', *options])}) {_SEE_MANUAL}")
+    if method == "outer":
+        left, right = map(as_expr, args)
+        args = left.reshape(left.shape + (1,) * right.ndim), right
     return _UFUNCS[ufunc.__name__](*args)
 
 
 def call_function(function: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    name = f"{function.__module__}.{function.__name__}()"
     if function not in _FUNCTIONS:
-        raise TypeError(f"numpy.{function.__name__}() is not supported on expressions")
+        raise TypeError(f"{name} {_SEE_MANUAL}")
+    try:
+        _signature(_FUNCTIONS[function]).bind(*args, **options)
+    except TypeError as error:
+        raise TypeError(f"{name} on expressions: {error}") from None
     return _FUNCTIONS[function](*args, **options)

@@ -170,7 +170,7 @@ MISTAKES = [
     (lambda m, x: 1 if x[0] else 2, TypeError, "where"),
     (lambda m, x: 0 <= x <= 1, TypeError, "two bounds separately"),
     (lambda m, x: math.sin(x[0]), TypeError, "symbolic"),
-    (lambda m, x: np.cumprod(x), TypeError, "cumprod"),
+    (lambda m, x: np.sort(x), TypeError, "sort"),
     (lambda m, x: bn.segment_sum(x, [0, 1, 2], 2), IndexError, "id 2"),
     (lambda m, x: bn.segment_sum(x, [0, 1], 2), ValueError, "one id per row"),
     (lambda m, x: bn.stack([x, x[:2]]), ValueError, r"\(3,\), \(2,\)"),
