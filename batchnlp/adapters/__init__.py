@@ -1,6 +1,6 @@
 """One instance of a model, for solvers that already exist: SciPy's and Ipopt."""
 
-from batchnlp.adapters.ipopt import IpoptResult, solve_with_ipopt
-from batchnlp.adapters.scipy_optimize import hessian_operator, jacobian_operator, solve_with_scipy
+import lazy_loader
 
-__all__ = ["IpoptResult", "hessian_operator", "jacobian_operator", "solve_with_ipopt", "solve_with_scipy"]
+# Each name loads on first use, since SciPy's optimisers are slow to import.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,4 +1,6 @@
-"""Checks that the adapters share."""
+"""Checks of arguments that the adapters, the solver and `check_derivatives` share."""
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -7,11 +9,12 @@ from batchnlp.evaluation.batch_model import BatchModel
 
 
 def one_instance(values: ArrayLike | None, default: np.ndarray, name: str) -> NDArray[np.float64]:
-    """A float64 copy of `values` or of their `default`, which they must match in shape."""
-    array = np.array(default if values is None else values, np.float64)
-    if array.shape != default.shape:
+    """A float64 copy on the host of `values`, a vector or one column, or else of their `default`."""
+    given: Any = default if values is None else values
+    array = np.array(given.get() if hasattr(given, "__cuda_array_interface__") else given, np.float64)
+    if array.shape not in (default.shape, (*default.shape, 1)):
         raise ValueError(f"{name} must be one instance, of shape {default.shape}, got {array.shape}")
-    return array
+    return array.ravel()
 
 
 def require_float64(bm: BatchModel, solver: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from batchnlp.adapters.instance import one_instance
 from batchnlp.checking.nan_origin import NanOrigin, trace_nan
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.evaluation.outputs import TooLargeError
@@ -78,22 +79,19 @@ def check_derivatives(
     `tol` is 1e-6 in float64 and 1e-3 in float32, on top of the differences' own estimated error. If a
     result is not finite there, the report says instead which term first makes it so.
     """
+    if not isinstance(bm, BatchModel):
+        raise TypeError(
+            f"check_derivatives takes a BatchModel, got {type(bm).__name__}; use bn.BatchModel(model)"
+        )
     rng = np.random.default_rng(seed)
-    point = {"theta": _instance(bm.theta if theta is None else theta, "theta", bm.npar)}
-    point["x"] = _near_start(bm, point["theta"], rng) if x is None else _instance(x, "x", bm.nvar)
+    point = {"theta": one_instance(theta, bm.theta, "theta")}
+    point["x"] = _near_start(bm, point["theta"], rng) if x is None else one_instance(x, bm.start, "x")
     checker = _Checker(bm, point, rng, tol or (1e-6 if bm.dtype == np.float64 else 1e-3))
     if checker.is_finite("objective", "x") and checker.is_finite("constraints", "x"):
         for wrt in ("x", "theta"):
             if len(point[wrt]) and checker.report.nan_origin is None:
                 checker.check(wrt)
     return checker.report
-
-
-def _instance(values: Any, name: str, size: int) -> Floats:
-    array = np.asarray(values.get() if hasattr(values, "__cuda_array_interface__") else values, np.float64)
-    if array.shape not in ((size,), (size, 1)):
-        raise ValueError(f"{name} must be one instance, of shape ({size},), got {array.shape}")
-    return array.ravel()
 
 
 def _near_start(bm: BatchModel, theta: Floats, rng: np.random.Generator) -> Floats:
@@ -129,6 +127,7 @@ class _Checker:
         return self.report.nan_origin is None
 
     def check(self, wrt: str) -> None:
+        """Every derivative by `wrt`, until one is not finite."""
         bm, precise, point, y = self.bm, self.precise, self.point, self.y
         gradient = bm.objective_gradient(**point, wrt=wrt)
         if not self.is_finite("objective_gradient", wrt, gradient):
@@ -144,28 +143,29 @@ class _Checker:
             precise.constraints,
             lambda v: bm.constraints_jprod(**point, v=v, wrt=wrt),
         )
-        for name, weight, adjoint in (
-            ("constraints_jtprod", 0, bm.constraints_jtprod(**point, v=y, wrt=wrt)),
-            ("lagrangian_gradient", 1, bm.lagrangian_gradient(**point, y=y, wrt=wrt)),
-        ):
+        self._compare_adjoint("constraints_jtprod", wrt, 0, bm.constraints_jtprod(**point, v=y, wrt=wrt))
+        self._compare_adjoint("lagrangian_gradient", wrt, 1, bm.lagrangian_gradient(**point, y=y, wrt=wrt))
+        self._compare_curvature(wrt, wrt)
+        if wrt != "x":
+            self._compare_curvature("x", wrt)
 
-            def lagrangian(x: Floats, theta: Floats, weight: int = weight) -> Floats:
-                return np.vstack(
-                    [weight * precise.objective(x, theta), y[:, None] * precise.constraints(x, theta)]
-                )
+    def _compare_adjoint(self, method: str, wrt: str, obj_weight: float, adjoint: Floats) -> None:
+        def summands(x: Floats, theta: Floats) -> Floats:
+            objective, constraints = self.precise.objective(x, theta), self.precise.constraints(x, theta)
+            return np.vstack([obj_weight * objective, self.y[:, None] * constraints])
 
-            self._compare(name, "lagrangian", wrt, lagrangian, adjoint[None].__matmul__)
-        for first in dict.fromkeys((wrt, "x")):
+        self._compare(method, "lagrangian", wrt, summands, lambda v: adjoint[None] @ v)
 
-            def slope(x: Floats, theta: Floats, first: str = first) -> Floats:
-                return precise.lagrangian_gradient(x, theta, y=y, wrt=first)
+    def _compare_curvature(self, first: str, wrt: str) -> None:
+        def slope(x: Floats, theta: Floats) -> Floats:
+            return self.precise.lagrangian_gradient(x, theta, y=self.y, wrt=first)
 
-            def product(v: Floats, first: str = first) -> Floats:
-                return bm.lagrangian_hprod(**point, y=y, v=v, wrt=(first, wrt))
+        def product(v: Floats) -> Floats:
+            return self.bm.lagrangian_hprod(**self.point, y=self.y, v=v, wrt=(first, wrt))
 
-            self._compare_matrix("lagrangian_hessian", first, (first, wrt), wrt, slope)
-            if self.report.nan_origin is None:
-                self._compare("lagrangian_hprod", first, wrt, slope, product)
+        self._compare_matrix("lagrangian_hessian", first, (first, wrt), wrt, slope)
+        if self.report.nan_origin is None:
+            self._compare("lagrangian_hprod", first, wrt, slope, product)
 
     def _compare_matrix(
         self, method: str, rows: str, by: Any, wrt: str, function: Callable[..., Floats]
@@ -210,7 +210,8 @@ class _Checker:
                 # A step may leave the function's domain, and then says nothing.
                 excess = np.where(np.isfinite(doubt), error - doubt / (1 + abs(estimate)), 0)
             worst = max(worst, error[np.isfinite(doubt)].max(initial=0))
-            for flat in np.argsort(-excess, axis=None)[: min(_MOST_REPORTED, (excess > self.tol).sum())]:
+            wrong = np.flatnonzero(excess > self.tol)
+            for flat in wrong[np.argsort(-excess.flat[wrong])][:_MOST_REPORTED]:
                 i, j = divmod(int(flat), len(chosen))
                 column = self._label(wrt, chosen[j]) if chosen[j] >= 0 else "a random direction"
                 mismatch = Mismatch(

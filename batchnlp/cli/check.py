@@ -24,19 +24,18 @@ def run(
     """
     from batchnlp import check_derivatives
     from batchnlp.cli.terminal import show, show_json
-    from batchnlp.scorecard.display import block_table, printable
+    from batchnlp.display import as_json_values, block_table, printable
     from batchnlp.scorecard.inputs import open_inputs
-    from batchnlp.scorecard.report import as_json_values
 
     bm = arguments.build(problem, option, device)
     with ExitStack() as stack:
-        inputs = open_inputs(stack, bm, x, theta)
+        inputs = open_inputs(stack, bm, x or bm.start, theta)
         if instance >= inputs.count:
             raise ValueError(f"--instance must be from 0 to {inputs.count - 1}, not {instance}")
         point = None if x is None else inputs.x.read(instance, instance + 1)[0]
         parameters = inputs.theta.read(instance, instance + 1)[0] if inputs.theta else None
     result = check_derivatives(bm, point, parameters)
-    result.notes += inputs.theta.notes if inputs.theta else []
+    result.notes += inputs.notes
     if inputs.count > 1:
         result.notes.append(f"This is instance {instance} of {inputs.count:,}; --instance chooses another.")
 

@@ -91,7 +91,7 @@ def run(
     from batchnlp.cli.terminal import show, show_json
     from batchnlp.datasets import generate_dataset
 
-    options = [*(option or []), *["outages=true"] * outages]
+    options = [*(option or []), *(["outages=true"] if outages else [])]
     options += [f"formulation={formulation}"] if formulation else []
     scaling: dict[str, Any] = {"noise": noise, "distribution": distribution and distribution.value}
     scaling["parameters"] = vary and arguments.comma_separated(vary)

@@ -60,8 +60,8 @@ def run(
 
 def _list_library(as_json: bool) -> None:
     from batchnlp.cli.terminal import show, show_json
+    from batchnlp.display import facts
     from batchnlp.problems import LIBRARY
-    from batchnlp.scorecard.display import facts
 
     if as_json:
         show_json({name: {"usage": entry.usage, "summary": entry.summary} for name, entry in LIBRARY.items()})
@@ -119,7 +119,7 @@ def _describe(
 
 def _show_description(description: dict[str, Any]) -> None:
     from batchnlp.cli.terminal import show
-    from batchnlp.scorecard.display import MOST_BLOCKS_SHOWN, block_table, facts, printable, sizes
+    from batchnlp.display import MOST_BLOCKS_SHOWN, block_table, facts, printable, sizes
 
     def nonzeros(key: str, where: str = "") -> str:
         return "not available" if description[key] is None else f"{description[key]:,} nonzeros{where}"

@@ -58,21 +58,20 @@ def run(
     """
     import numpy as np
 
-    from batchnlp.cli.terminal import show, show_json
+    from batchnlp.cli.terminal import show_json
     from batchnlp.cluster.solving import solve
     from batchnlp.scorecard.inputs import open_inputs
-    from batchnlp.scorecard.scoring import refuse_overwriting
-    from batchnlp.tables import open_writer
+    from batchnlp.scorecard.scoring import result_field
+    from batchnlp.tables import open_writer, refuse_overwriting
 
     bm = arguments.build(problem, option, device)
     with ExitStack() as stack:
-        inputs = open_inputs(stack, bm, x, theta)
+        inputs = open_inputs(stack, bm, x or bm.start, theta)
         if out:
             refuse_overwriting(out, {"x": x, "theta": theta})
-            append = stack.enter_context(open_writer(out, _fields(bm, inputs.count)))
-        starts = (
-            inputs.x.read(0, inputs.count).T if x else np.broadcast_to(bm.start, (inputs.count, bm.nvar)).T
-        )
+            fields = {name: result_field(bm, name, inputs.count) for name in _WRITTEN}
+            append = stack.enter_context(open_writer(out, fields))
+        starts = np.broadcast_to(inputs.x.read(0, inputs.x.count), (inputs.count, bm.nvar)).T
         parameters = inputs.theta.read(0, inputs.count).T if inputs.theta else None
         began = time.perf_counter()
         solution = solve(
@@ -91,32 +90,14 @@ def run(
         if out:
             append({name: getattr(solution, name).T for name in _WRITTEN})
 
-    notes = [*(inputs.x.notes if x else []), *(inputs.theta.notes if inputs.theta else [])]
     summary = {"problem": problem, "tol": tol, **_summary(solution), "seconds": seconds}
-    summary["notes"] = notes + ([f"Wrote the solutions to {out}."] if out else [])
+    summary["notes"] = inputs.notes + ([f"Wrote the solutions to {out}."] if out else [])
     if as_json:
         show_json(summary)
     else:
-        show(*_lines(bm, summary))
+        _show(bm, summary)
     if not solution.solved.all():
         raise Exit(UNSOLVED_EXIT)
-
-
-def _fields(bm: BatchModel, count: int) -> dict[str, Any]:
-    import numpy as np
-
-    from batchnlp.tables import Field
-
-    model = bm.model
-    vectors = dict.fromkeys(("x", "z_lower", "z_upper"), (bm.nvar, model.variables))
-    vectors |= {"y": (bm.ncon, model.constraints), "theta": (bm.npar, model.parameters)}
-    kinds = {"status": np.int8, "solved": np.bool_, "iterations": np.int64}
-    return {
-        name: Field((count, vectors[name][0]), np.dtype(float), vectors[name][1])
-        if name in vectors
-        else Field((count,), np.dtype(kinds.get(name, float)))
-        for name in _WRITTEN
-    }
 
 
 def _summary(solution: Solution) -> dict[str, Any]:
@@ -144,8 +125,9 @@ def _summary(solution: Solution) -> dict[str, Any]:
     }
 
 
-def _lines(bm: BatchModel, summary: dict[str, Any]) -> list[str]:
-    from batchnlp.scorecard.display import printable, sizes
+def _show(bm: BatchModel, summary: dict[str, Any]) -> None:
+    from batchnlp.cli.terminal import show
+    from batchnlp.display import facts, printable, sizes
 
     def spread(values: dict[str, float] | None, digits: str) -> str:
         if values is None:
@@ -156,15 +138,15 @@ def _lines(bm: BatchModel, summary: dict[str, Any]) -> list[str]:
 
     helped = f", {summary['used_fallback']:,} of them by Ipopt" if summary["used_fallback"] else ""
     rows = {
-        "Problem": printable(summary["problem"]),
+        "Problem": summary["problem"],
         "Size": sizes(bm.nvar, bm.ncon, bm.npar),
         "Solved": f"{summary['solved']:,} of {summary['instances']:,} to {summary['tol']:g}{helped}",
         "Objective": spread(summary["objective"], ".9g"),
         "Iterations": spread(summary["iterations"], ".4g"),
         "Time": f"{summary['seconds']:.3g} s, with compiling",
     }
-    lines = [f"{name:<12}{text}" for name, text in rows.items()]
+    show(facts(list(rows.items())))
     for label, entry in summary["unsolved"].items():
         listed = ", ".join(map(str, entry["first_instances"])) + ", ..." * (entry["count"] > _LISTED)
-        lines.append(f"\n{entry['count']:,} {label} (instances {listed}). {entry['message']}")
-    return lines + [printable(note) for note in summary["notes"]]
+        show(f"\n{entry['count']:,} {label} (instances {listed}). {entry['message']}")
+    show(*map(printable, summary["notes"]))

@@ -7,6 +7,8 @@ from typing import Any
 
 from rich.console import Console, RenderableType
 
+from batchnlp.display import as_json_values, printable
+
 # Errors whose message was written for the user. Any other is given with its type.
 _EXPLAINED = (ValueError, IndexError, TypeError, OSError, ImportError, RuntimeError)
 
@@ -21,14 +23,12 @@ def show(*parts: RenderableType) -> None:
 
 
 def show_json(document: Any) -> None:
-    """Print strictly valid JSON."""
-    print(json.dumps(document, indent=2, allow_nan=False))
+    """Print strictly valid JSON: NaN and infinity become null."""
+    print(json.dumps(as_json_values(document), indent=2))
 
 
 def error_line(error: Exception) -> str:
     """An error as a single line of plain text."""
-    from batchnlp.scorecard.display import printable
-
     message = " ".join(line.strip() for line in str(error).splitlines())
     if not (message and isinstance(error, _EXPLAINED)):
         message = f"{type(error).__name__}: {message}".removesuffix(": ")

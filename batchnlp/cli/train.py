@@ -1,6 +1,5 @@
 """`batchnlp train`."""
 
-import math
 from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
@@ -50,12 +49,10 @@ def run(
     as_json: arguments.AsJson = False,
 ) -> None:
     """Optimise the mean objective over scenarios, with one x for all of them."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     from batchnlp.cli.terminal import show, show_json
-    from batchnlp.scorecard import display
-    from batchnlp.tables import Field, locate, open_writer
+    from batchnlp.display import facts, progress_bar, sizes
+    from batchnlp.scorecard.scoring import result_field
+    from batchnlp.tables import locate, open_writer
     from batchnlp.training import SGD, Adam, train
 
     if momentum is not None and optimizer is not Method.sgd:
@@ -68,13 +65,9 @@ def run(
     devices = arguments.comma_separated(device.lower()) or [device]
     bm = arguments.build(problem, option, devices[0], dtype)
 
-    console = Console(stderr=True)
-    with ExitStack() as stack:
+    with progress_bar(True) as bar, ExitStack() as stack:
         if out:
-            append = stack.enter_context(
-                open_writer(out, {"x": Field((1, bm.nvar), bm.dtype, bm.model.variables)})
-            )
-        bar = stack.enter_context(Progress(console=console, transient=True, disable=not console.is_terminal))
+            append = stack.enter_context(open_writer(out, {"x": result_field(bm, "x", 1)}))
         task = bar.add_task("Training", total=steps)
         result = train(
             bm,
@@ -87,9 +80,7 @@ def run(
             seed=seed,
             checkpoint=checkpoint,
             checkpoint_every=checkpoint_every,
-            callback=lambda step, value: bar.update(
-                task, completed=step, description=f"Objective {value:.6g}"
-            ),
+            callback=lambda step, value: bar.update(task, completed=step, remark=f"objective {value:.6g}"),
             shards=shards,
             devices=devices if len(devices) > 1 else None,
             workers=workers,
@@ -102,19 +93,15 @@ def run(
     if as_json:
         figures = {"objective": result.objective, "violation": result.violation}
         counts = {"scenarios": scenarios, "steps": steps, "resumed_at": result.resumed_at}
-        finite = {name: value if math.isfinite(value) else None for name, value in figures.items()}
-        show_json({"problem": problem, **counts, **finite, "notes": result.notes})
+        show_json({"problem": problem, **counts, **figures, "notes": result.notes})
         return
     rows = [
         ("Problem", problem),
-        ("Size", f"{display.sizes(bm.nvar, bm.ncon, bm.npar)}; {dtype} on {device}"),
+        ("Size", f"{sizes(bm.nvar, bm.ncon, bm.npar)}; {dtype} on {device}"),
         ("Scenarios", f"{scenarios:,}"),
         ("Steps", f"{steps:,}" + (f", resumed at {result.resumed_at:,}" if result.resumed_at else "")),
-        (
-            "Mean objective",
-            f"{result.objective:.8g}" + "".join(f", from {v:.8g}" for v in result.history[:1]),
-        ),
+        ("Mean objective", f"{result.objective:.8g}" + (f", from {result.history[0]:.8g}" if steps else "")),
     ]
     rows += [("Worst violation", f"{result.violation:.3g}")] if bm.ncon else []
     rows += [("Note", note) for note in result.notes]
-    show(display.facts([*rows, ("Written", str(out) if out else "nothing; --out FILE keeps x")]))
+    show(facts([*rows, ("Written", str(out) if out else "nothing; --out FILE keeps x")]))

@@ -9,8 +9,8 @@ import numpy as np
 
 from batchnlp import solver
 from batchnlp.cluster.pool import check_choice, chunk_size, open_pool
+from batchnlp.display import progress_bar
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.scorecard.display import progress_bar
 from batchnlp.solver import Solution
 from batchnlp.solver.batch import read_inputs
 

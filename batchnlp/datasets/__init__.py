@@ -1,22 +1,6 @@
 """Datasets of sampled and solved instances: making them, resuming them and reading them."""
 
-from batchnlp.datasets.conventions import Conventions, conventions_of
-from batchnlp.datasets.generation import generate_dataset
-from batchnlp.datasets.layout import Array, FileLayout
-from batchnlp.datasets.reading import Split, load_dataset
-from batchnlp.datasets.samplers import Box, Sampler, Scaled
-from batchnlp.datasets.summary import Summary
+import lazy_loader
 
-__all__ = [
-    "Array",
-    "Box",
-    "Conventions",
-    "FileLayout",
-    "Sampler",
-    "Scaled",
-    "Split",
-    "Summary",
-    "conventions_of",
-    "generate_dataset",
-    "load_dataset",
-]
+# Each name loads on first use, so that reading a dataset or a grid does not load the solver.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

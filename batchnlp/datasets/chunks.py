@@ -12,7 +12,7 @@ from batchnlp.datasets.sampling import Chunk, Sampling
 from batchnlp.datasets.writing import EVALUATED
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.modelling.model import Model
-from batchnlp.solver import Sensitivity, solve
+from batchnlp.solver import Sensitivity, Status, solve
 
 METHODS = (
     "objective_gradient",
@@ -23,12 +23,13 @@ METHODS = (
 SENSITIVITIES = ("objective_sensitivity", "solution_sensitivity")
 MOST_RECORD_BYTES = 2**30
 
+_STATUS_NAMES = np.array([Status(code).name.lower() for code in range(len(Status))], bytes)
 _building = threading.Lock()
 
 
 def quantity_shapes(bm: BatchModel, names: Sequence[str], solved: bool) -> dict[str, tuple[int, ...]]:
     """The shape, for one sample, of each further quantity to store."""
-    known = METHODS + SENSITIVITIES * solved
+    known = METHODS + SENSITIVITIES if solved else METHODS
     for name in names:
         if name not in known:
             how = "" if solved else " without solving"
@@ -45,9 +46,8 @@ def quantity_shapes(bm: BatchModel, names: Sequence[str], solved: bool) -> dict[
 
 def record_dtype(model: Model, layout: FileLayout, shapes: Mapping[str, tuple[int, ...]]) -> np.dtype:
     """One sample in the journal: every quantity that the layout takes from."""
-    vectors = {"theta": model.npar, "y": model.ncon} | dict.fromkeys(
-        ("x", "z", "z_lower", "z_upper"), model.nvar
-    )
+    vectors = {"theta": model.npar, "y": model.ncon}
+    vectors |= dict.fromkeys(("x", "z", "z_lower", "z_upper"), model.nvar)
     used = {array.source for array in layout.arrays}
     reals: dict[str, tuple[int, ...]] = {name: (size,) for name, size in vectors.items() if name in used}
     reals |= {"objective": (), "seconds": (), **shapes}
@@ -81,7 +81,7 @@ class ChunkJob:
         theta = self._sampling.as_stored(theta).T
         began, count = time.perf_counter(), theta.shape[1]
         columns = self._solved(bm, theta) if self._solver else self._evaluated(bm, theta, uniforms.T)
-        index = np.arange(chunk.start, chunk.stop)
+        index = np.arange(chunk.stop - count, chunk.stop)
         columns |= {"theta": theta, "index": index, "seed": self._sampling.first_seed + index}
         columns["seconds"] = np.full(count, (time.perf_counter() - began) / count)
         records = np.zeros(count, self._record)
@@ -99,10 +99,9 @@ class ChunkJob:
 
     def _solved(self, bm: BatchModel, theta: np.ndarray) -> dict[str, np.ndarray]:
         solution = solve(bm, theta, **(self._solver or {}))
-        labels = {int(status): status.name.lower() for status in solution.counts()}
         columns = {name: getattr(solution, name) for name in ("x", "y", "z_lower", "z_upper", "iterations")}
         columns["objective"] = np.where(solution.solved, solution.objective, np.nan)
-        columns["status"] = np.array([labels[code] for code in solution.status.tolist()])
+        columns["status"] = _STATUS_NAMES[solution.status]
         if "z" in self._names:
             columns["z"] = solution.z_lower - solution.z_upper
         sensitivity = Sensitivity(bm, solution)
@@ -112,7 +111,9 @@ class ChunkJob:
             columns["solution_sensitivity"] = np.stack(
                 [sensitivity.jprod(v) for v in np.eye(bm.npar)], axis=1
             )
-        return columns | bm.evaluate(solution.x, theta, outputs=self._methods)
+        if self._methods:
+            columns |= bm.evaluate(solution.x, theta, outputs=self._methods)
+        return columns
 
     def _evaluated(self, bm: BatchModel, theta: np.ndarray, uniforms: np.ndarray) -> dict[str, np.ndarray]:
         lower, upper = bm.bounds(theta)[:2]

@@ -7,6 +7,7 @@ checkpoint counts is trusted. The manifest is written last, and only it marks a 
 import json
 import os
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -131,9 +132,7 @@ class Journal:
             stream.write(records.view(np.uint8).data)
             stream.flush()
             os.fsync(stream.fileno())
-        statuses = dict(self.statuses)
-        for status, count in zip(*np.unique(records["status"].astype(str), return_counts=True), strict=True):
-            statuses[str(status)] = statuses.get(status, 0) + int(count)
+        statuses = dict(Counter(self.statuses) + Counter(map(bytes.decode, records["status"].tolist())))
         write_json(self._checkpoint, header(self._recipe) | {"statuses": statuses})
         self.statuses = statuses
 

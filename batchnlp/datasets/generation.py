@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from importlib import metadata
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
+from rich.progress import Progress
 
 from batchnlp.cluster import Pool, open_pool
 from batchnlp.cluster.pool import chunk_size
@@ -26,13 +27,12 @@ from batchnlp.datasets.folder import (
     write_json,
 )
 from batchnlp.datasets.plan import Plan, make_plan, require_count
-from batchnlp.datasets.sampling import NOMINAL
+from batchnlp.datasets.sampling import Chunk
 from batchnlp.datasets.summary import Summary, summarise
 from batchnlp.datasets.writing import rows_of, split_sizes, write_splits
+from batchnlp.display import as_json_values, progress_bar
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.modelling.model import Model
-from batchnlp.scorecard.display import progress_bar
-from batchnlp.scorecard.report import as_json_values
 
 
 def generate_dataset(
@@ -109,8 +109,8 @@ def generate_dataset(
             resumed = journal.done
             with pool as running, progress_bar(progress) as bar:
                 size = chunk or chunk_size(running, plan.recipe["samples"], plan.record.itemsize, device)
-                _fill(folder, journal, plan, running, size, bar)
-                manifest = _finish(folder, journal, plan, running, bar)
+                documents = _fill(folder, journal, plan, running, size, bar)
+                manifest = _finish(folder, journal, plan, documents, bar)
     remove_journal(folder)
     return summarise(folder, manifest, resumed, time.perf_counter() - began)
 
@@ -137,19 +137,33 @@ def _explaining_failure(folder: Path, journal: Journal) -> Iterator[None]:
         ) from error
 
 
-def _fill(folder: Path, journal: Journal, plan: Plan, pool: Pool, size: int, bar: Any) -> None:
-    samples = plan.recipe["samples"]
+def _fill(folder: Path, journal: Journal, plan: Plan, pool: Pool, size: int, bar: Progress) -> dict[str, Any]:
+    """Make and save the samples that the journal lacks. Returns the layout's documents."""
+    samples, layout, resumed = plan.recipe["samples"], plan.layout, journal.done
     task = bar.add_task(
-        "Solving" if plan.recipe["solved"] else "Evaluating", total=samples, completed=journal.done
+        "Solving" if plan.recipe["solved"] else "Evaluating", total=samples, completed=resumed
     )
+    documents: dict[str, Any] = {}
+
+    def chunks() -> Iterator[Chunk]:
+        # The documents' instance goes with the first chunk: alone, it would leave all other lanes idle.
+        for start in range(resumed, samples, size):
+            yield plan.chunk(start, size, nominal=bool(layout.documents) and start == resumed)
+        if layout.documents and resumed == samples:
+            yield Chunk(samples, samples, nominal=True)
 
     def save(records: np.ndarray) -> None:
+        if layout.documents and records["index"][0] < resumed:
+            nominal = {array.name: rows_of(array, records[:1])[0] for array in layout.arrays}
+            documents.update(layout.documents(nominal, plan.recipe))
+            records = records[1:]
         with _explaining_failure(folder, journal):
             journal.append(records)
         failed = split_sizes(journal.statuses, 0)["infeasible"]
         bar.update(task, completed=journal.done, remark=f"{failed:,} infeasible" if failed else "")
 
-    _overlapped(save, pool.map(plan.chunk(start, size) for start in range(journal.done, samples, size)))
+    _overlapped(save, pool.map(chunks()))
+    return documents
 
 
 def _overlapped(consume: Callable[[Any], None], items: Iterable[Any]) -> None:
@@ -164,14 +178,11 @@ def _overlapped(consume: Callable[[Any], None], items: Iterable[Any]) -> None:
             pending.result()
 
 
-def _finish(folder: Path, journal: Journal, plan: Plan, pool: Pool, bar: Any) -> dict[str, Any]:
+def _finish(
+    folder: Path, journal: Journal, plan: Plan, documents: Mapping[str, Any], bar: Progress
+) -> dict[str, Any]:
+    """Write the files, and last the manifest, which it returns."""
     layout, recipe = plan.layout, plan.recipe
-    documents: Any = {}
-    if layout.documents:
-        (nominal,) = pool.map([NOMINAL])
-        documents = layout.documents(
-            {array.name: rows_of(array, nominal)[0] for array in layout.arrays}, recipe
-        )
     task = bar.add_task("Writing", total=recipe["samples"])
     with _explaining_failure(folder, journal):
         objective = write_splits(

@@ -16,7 +16,15 @@ SPLITS = ("train", "test", "infeasible")
 TEXT = "text"
 ABSENT = -1
 BY_BLOCK = "blocks"
-_BLOCKS_OF = {"x": "variables", "y": "constraints", "z_lower": "variables", "z_upper": "variables"}
+# The kind of a model's blocks that each stored vector is made of.
+BLOCKS_OF = {
+    "theta": "parameters",
+    "x": "variables",
+    "y": "constraints",
+    "z": "variables",
+    "z_lower": "variables",
+    "z_upper": "variables",
+}
 
 
 @dataclass(frozen=True)
@@ -54,8 +62,10 @@ class Array:
     def take(self, source: np.ndarray) -> np.ndarray:
         """Its rows from the rows of its source."""
         if self.words is not None:
-            names, positions = np.unique(source.astype(str), return_inverse=True)
-            return np.array([self.words.get(name, self.fill) for name in names], object)[positions]
+            names, positions = np.unique(source, return_inverse=True)
+            return np.array([self.words.get(name, self.fill) for name in names.astype(str)], object)[
+                positions
+            ]
         if isinstance(self.entries, np.ndarray):
             present = self.entries != ABSENT
             rows = (
@@ -141,8 +151,8 @@ def by_block(model: Model, solved: bool) -> FileLayout:
     """One file for each split, with a group for each vector and in it an array for each block."""
     file = "{split}.h5"
     arrays = []
-    vectors = {"theta": "parameters"} | (_BLOCKS_OF if solved else {"x": "variables"})
-    for source, kind in vectors.items():
+    for source in ("theta", "x", "y", "z_lower", "z_upper") if solved else ("theta", "x"):
+        kind = BLOCKS_OF[source]
         for name, span in getattr(model, kind).items():
             shape = (span.stop - span.start,) if kind == "constraints" else model[name].shape
             arrays.append(Array(f"{source}/{name}", file, f"{source}/{block_key(name)}", source, shape, span))

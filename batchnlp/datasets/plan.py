@@ -3,7 +3,6 @@
 import json
 import math
 import numbers
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from batchnlp.datasets.sampling import Chunk, Sampling
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.kernels.device import real_dtype
 from batchnlp.modelling.model import Model
-from batchnlp.tables import Layout, Table, open_table, table_of_columns
+from batchnlp.tables import Layout, Table, open_source
 
 MOST_SAMPLES = 10**12
 _PROBED_SAMPLES = 8
@@ -40,9 +39,9 @@ class Plan:
     constants: dict[str, np.ndarray]
     notes: list[str]
 
-    def chunk(self, start: int, size: int) -> Chunk:
+    def chunk(self, start: int, size: int, nominal: bool) -> Chunk:
         """At most `size` samples from `start` on."""
-        return _chunk(self.table, start, min(start + size, self.recipe["samples"]))
+        return _chunk(self.table, start, min(start + size, self.recipe["samples"]), nominal)
 
 
 def require_count(value: Any, what: str, least: int, most: float = math.inf) -> int:
@@ -73,7 +72,8 @@ def make_plan(
     bm, solved = BatchModel(model), solver is not None
     if solved and not bm.npar:
         raise ValueError("the model has no parameters, so all samples would be the same; declare some")
-    table = None if theta is None else _open_theta(stack, bm, theta)
+    vector = Layout("theta", bm.npar, model.parameters, bm.theta)
+    table = None if theta is None else open_source(stack, theta, vector)
     samples = _sample_count(samples, table)
 
     names = [store] if isinstance(store, str) else list(store)
@@ -114,15 +114,8 @@ def make_plan(
     return Plan(json.loads(json.dumps(recipe)), files, record, sampling, table, constants, notes)
 
 
-def _chunk(table: Table | None, start: int, stop: int) -> Chunk:
-    return Chunk(start, stop, table.read(start, stop) if table else None)
-
-
-def _open_theta(stack: ExitStack, bm: BatchModel, theta: Any) -> Table:
-    layout = Layout("theta", bm.npar, bm.model.parameters, bm.theta)
-    if isinstance(theta, str | os.PathLike):
-        return stack.enter_context(open_table(theta, layout))
-    return table_of_columns(theta, layout)
+def _chunk(table: Table | None, start: int, stop: int, nominal: bool = False) -> Chunk:
+    return Chunk(start, stop, table.read(start, stop) if table else None, nominal)
 
 
 def _sample_count(samples: int | None, table: Table | None) -> int:

@@ -10,18 +10,9 @@ from typing import Any
 import numpy as np
 
 from batchnlp.datasets.folder import read_manifest
-from batchnlp.datasets.layout import SPLITS, TEXT, Array
+from batchnlp.datasets.layout import BLOCKS_OF, SPLITS, TEXT, Array
 from batchnlp.datasets.writing import MODEL_FILE
 from batchnlp.tables.layout import listing
-
-_BLOCKS_OF = {
-    "theta": "parameters",
-    "x": "variables",
-    "y": "constraints",
-    "z": "variables",
-    "z_lower": "variables",
-    "z_upper": "variables",
-}
 
 
 def _columns(name: str) -> property:
@@ -70,7 +61,7 @@ class Split:
         if name in self.arrays:
             return self._stored(self.arrays[name], rows)
         parts = [array for array in self.arrays.values() if array.source == name]
-        if name in _BLOCKS_OF and (parts or not self._size(name)):
+        if name in BLOCKS_OF and (parts or not self._size(name)):
             return self._vector(name, parts, rows)
         if parts:
             return self._stored(parts[0], rows)
@@ -98,7 +89,7 @@ class Split:
         return self._from_file(MODEL_FILE, name, slice(None))
 
     def _size(self, name: str) -> int:
-        return sum(self.recipe["blocks"][_BLOCKS_OF[name]].values())
+        return sum(self.recipe["blocks"][BLOCKS_OF[name]].values())
 
     def _vector(self, name: str, parts: list[Array], rows: slice) -> np.ndarray:
         vector = np.zeros((len(range(len(self))[rows]), self._size(name)), self.recipe["dtype"])

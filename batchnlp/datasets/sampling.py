@@ -15,14 +15,15 @@ if TYPE_CHECKING:
 
 
 class Chunk(NamedTuple):
-    """Samples `start` to `stop`. `given` holds their rows of θ if those come from a file."""
+    """Samples `start` to `stop`. `given` holds their rows of θ if those come from a file.
+
+    With `nominal`, one more instance at the default θ comes before them.
+    """
 
     start: int
     stop: int
     given: np.ndarray | None = None
-
-
-NOMINAL = Chunk(-1, 0)  # one sample at the default θ
+    nominal: bool = False
 
 
 class Sampling:
@@ -38,11 +39,13 @@ class Sampling:
 
     def draw(self, chunk: Chunk, uniforms: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """A row of θ for each sample, and a row of so many further numbers from [0, 1)."""
-        count = chunk.stop - chunk.start
-        theta, further = np.empty((count, len(self.defaults))), np.empty((count, uniforms))
-        theta[:] = self.defaults if chunk.given is None else chunk.given
-        for row in range(count if chunk.start >= 0 else 0):
-            rng = np.random.default_rng(self.first_seed + chunk.start + row)
+        first, seeds = int(chunk.nominal), range(self.first_seed + chunk.start, self.first_seed + chunk.stop)
+        theta = np.tile(self.defaults, (first + len(seeds), 1))
+        further = np.zeros((len(theta), uniforms))
+        if chunk.given is not None:
+            theta[first:] = chunk.given
+        for row, seed in enumerate(seeds, first):
+            rng = np.random.default_rng(seed)
             for draw in self._draws:
                 draw(rng, theta[row])
             if uniforms:
@@ -52,8 +55,7 @@ class Sampling:
     @np.errstate(invalid="ignore", over="ignore")
     def as_stored(self, theta: np.ndarray) -> np.ndarray:
         """The rows as a reader will get them back. It is an error if that is more than rounding."""
-        stored = np.empty_like(theta)
-        stored[:] = self.defaults
+        stored = np.tile(self.defaults, (len(theta), 1))
         for array in self._arrays:
             array.put(array.take(theta).astype(array.dtype or self._precision), stored)
         if self._precision == "float64" and np.array_equal(stored, theta):

@@ -12,8 +12,8 @@ from rich.text import Text
 
 from batchnlp.datasets.reading import load_dataset
 from batchnlp.datasets.writing import GOOD
-from batchnlp.scorecard import display
-from batchnlp.scorecard.report import Statistics, as_json_values
+from batchnlp.display import as_json_values, as_text, facts, printable
+from batchnlp.scorecard.report import Statistics
 
 WORRYING_SHARE = 0.1
 
@@ -75,18 +75,17 @@ class Summary:
             ("Samples", f"{self.samples:,}: {_counts(self.splits)}"),
             ("Statuses", _counts(self.statuses)),
         ]
-        if (stats := self.objective).count:
-            spread = f"std {stats.std:.3g}, min {stats.min:.8g}, max {stats.max:.8g}"
-            rows.append(("Objective", f"mean {stats.mean:.8g}, {spread}"))
+        if self.objective.count:
+            rows.append(("Objective", self.objective.describe()))
         made = self.samples - self.resumed
         time = f"{self.seconds:,.1f} s, {made / self.seconds:,.1f} samples a second"
         if self.resumed:
             time = f"{time}; resumed after {self.resumed:,}" if made else "no sample was left to make"
-        warnings = [Text(f"\nWarning: {display.printable(warning)}") for warning in self.warnings]
-        return Group(display.facts([*rows, ("Time", time)]), *warnings)
+        warnings = [Text(f"\nWarning: {printable(warning)}") for warning in self.warnings]
+        return Group(facts([*rows, ("Time", time)]), *warnings)
 
     def __str__(self) -> str:
-        return display.as_text(self)
+        return as_text(self)
 
 
 def _counts(counts: Mapping[str, int]) -> str:

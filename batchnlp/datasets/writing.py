@@ -1,7 +1,6 @@
 """From a complete journal to the HDF5 files of the three splits."""
 
 import json
-import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -41,7 +40,7 @@ def rows_of(array: Array, records: np.ndarray) -> np.ndarray:
         shape = (len(records), *array.shape)
         return np.full(shape, array.fill, object if array.dtype == TEXT else array.dtype)
     rows = array.take(records[array.source])
-    return rows.astype(str).astype(object) if array.dtype == TEXT else rows
+    return rows.astype(str).astype(object) if rows.dtype.kind == "S" else rows
 
 
 def _dtype(array: Array, record: np.dtype) -> Any:
@@ -91,14 +90,11 @@ def write_splits(
         for records in journal.read():
             members = _members(records, written["train"] + written["test"], recipe["test_share"])
             for array in layout.arrays:
-                if not math.prod(array.shape):
-                    continue
                 rows = rows_of(array, records)
                 for split, chosen in members.items():
-                    if len(chosen):
-                        targets[split, array.name][written[split] : written[split] + len(chosen)] = rows[
-                            chosen
-                        ]
+                    if len(chosen) and rows.size:
+                        first = written[split]
+                        targets[split, array.name][first : first + len(chosen)] = rows[chosen]
             for split, chosen in members.items():
                 written[split] += len(chosen)
             objective.add(np.delete(records["objective"], members["infeasible"]))
@@ -110,7 +106,7 @@ def write_splits(
 
 
 def _members(records: np.ndarray, good_before: int, test_share: float) -> dict[str, np.ndarray]:
-    is_good = np.isin(records["status"].astype(str), GOOD)
+    is_good = np.isin(records["status"], np.array(GOOD, bytes))
     good = np.flatnonzero(is_good)
     trains = np.diff(train_count(good_before + np.arange(len(good) + 1), test_share)) > 0
     return dict(zip(SPLITS, (good[trains], good[~trains], np.flatnonzero(~is_good)), strict=True))

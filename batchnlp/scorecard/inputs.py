@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike
 from rich.progress import Progress
 
 from batchnlp.scorecard import splits
-from batchnlp.tables import Layout, Table, open_table, table_of_columns
+from batchnlp.tables import Layout, Source, Table, open_source
 
 if TYPE_CHECKING:
     from batchnlp import BatchModel
     from batchnlp.datasets import Split
 
-Source = ArrayLike | str | os.PathLike[str]
 PERTURBATION = 0.01
 
 
@@ -86,13 +83,7 @@ def open_inputs(
     """Open whatever is given, until `stack` closes, and check that the numbers of instances agree."""
 
     def table(source: Source | None, layout: Layout) -> Table | None:
-        if source is None:
-            return None
-        if isinstance(source, str | os.PathLike):
-            if not layout.size:
-                raise ValueError(f"{source}: this problem has no {layout.name}")
-            return stack.enter_context(open_table(source, layout, progress))
-        return table_of_columns(source, layout)
+        return None if source is None else open_source(stack, source, layout, progress)
 
     if batch is not None and batch < 1:
         raise ValueError(f"batch must be at least 1, not {batch}")

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchnlp.scorecard.display import printable, worst_blocks
+from batchnlp.display import printable
+from batchnlp.scorecard.display import worst_blocks
 from batchnlp.scorecard.report import HISTOGRAM_DECADES, BlockViolations, Report
 from batchnlp.tables import replacing
 

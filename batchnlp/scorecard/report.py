@@ -1,13 +1,13 @@
 """What scoring a batch finds."""
 
-import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from rich.console import RenderableType
 
-from batchnlp.scorecard import display
+from batchnlp.display import as_json_values, as_text
+from batchnlp.scorecard.display import render
 
 HISTOGRAM_DECADES = range(-16, 9)
 MOST_LISTED_INSTANCES = 1000
@@ -22,6 +22,10 @@ class Statistics:
     std: float
     min: float
     max: float
+
+    def describe(self) -> str:
+        """The figures in one line."""
+        return f"mean {self.mean:.8g}, std {self.std:.3g}, min {self.min:.8g}, max {self.max:.8g}"
 
 
 @dataclass(frozen=True)
@@ -97,12 +101,7 @@ class Report:
             plots.draw_violations(figure, self)
 
     def __rich__(self) -> RenderableType:
-        return display.render(self)
+        return render(self)
 
     def __str__(self) -> str:
-        return display.as_text(self)
-
-
-def as_json_values(record: Any) -> dict[str, Any]:
-    """A dataclass as dictionaries and lists, with None for the floats that JSON cannot express."""
-    return json.loads(json.dumps(asdict(record)), parse_constant=lambda _: None)
+        return as_text(self)

@@ -12,21 +12,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from batchnlp.cluster.pool import check_choice, open_pool
-from batchnlp.scorecard.display import progress_bar
-from batchnlp.scorecard.inputs import Source, open_inputs
+from batchnlp.cluster.pool import Pool, check_choice, open_pool
+from batchnlp.display import progress_bar
+from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.scorecard.inputs import Inputs, open_inputs
 from batchnlp.scorecard.report import Report
 from batchnlp.scorecard.tally import GapTally, InstanceList, Moments, ViolationTally
-from batchnlp.tables import Field, locate, open_writer
+from batchnlp.tables import Field, Source, open_writer, refuse_overwriting
 
 if TYPE_CHECKING:
-    from batchnlp import BatchModel
     from batchnlp.datasets import Split
 
 SCORED = ("objective", "constraint_violations", "bound_violations")
 DERIVATIVES = ("objective_gradient", "constraints_jacobian")
 METHODS = ("objective", "objective_gradient", "constraints", "constraints_jacobian", *SCORED[1:])
 INPUTS = ("x", "theta")
+_DISCRETE = {"status": np.int8, "solved": np.bool_, "iterations": np.int64}
 _CHUNK_BYTES = 2**27
 _CLUSTER_CHUNK_BYTES = 2**24  # several for each worker are in flight
 _COLUMN_MULTIPLE = 16  # fills the widest vector lanes
@@ -49,30 +50,24 @@ def _choose_outputs(outputs: Sequence[str] | None, generated: bool, out: Path | 
     return list(METHODS if out else SCORED)
 
 
-def _field(bm: BatchModel, name: str, count: int) -> Field:
-    dtype = np.dtype(bm.dtype)
-    if name == "objective":
-        return Field((count,), dtype)
+def result_field(bm: BatchModel, name: str, count: int) -> Field:
+    """How a file holds a method's results, or a field of a `Solution`, for so many instances."""
     if name == "constraints_jacobian":
         structure = np.array(bm.jacobian_structure())
-        return Field((count, structure.shape[1]), dtype, structure=("jacobian_structure", structure))
-    if name in ("constraints", "constraint_violations"):
-        return Field((count, bm.ncon), dtype, bm.model.constraints)
+        return Field((count, structure.shape[1]), bm.dtype, structure=("jacobian_structure", structure))
+    if name in ("x", "objective_gradient", "bound_violations", "z_lower", "z_upper"):
+        return Field((count, bm.nvar), bm.dtype, bm.model.variables)
+    if name in ("constraints", "constraint_violations", "y"):
+        return Field((count, bm.ncon), bm.dtype, bm.model.constraints)
     if name == "theta":
-        return Field((count, bm.npar), dtype, bm.model.parameters)
-    return Field((count, bm.nvar), dtype, bm.model.variables)
+        return Field((count, bm.npar), bm.dtype, bm.model.parameters)
+    return Field((count,), np.dtype(_DISCRETE.get(name, bm.dtype)))
 
 
 def _chunk_columns(fields: Mapping[str, Field], most_bytes: int) -> int:
     instance_bytes = sum(8 * int(np.prod(item.shape[1:])) for item in fields.values())
     columns = min(most_bytes // instance_bytes, _MOST_COLUMNS)
     return columns - columns % _COLUMN_MULTIPLE or max(1, columns)
-
-
-def refuse_overwriting(out: Path, sources: Mapping[str, Source | None]) -> None:
-    for name, source in sources.items():
-        if isinstance(source, str | os.PathLike) and out.exists() and out.samefile(locate(source)[0]):
-            raise ValueError(f"{out} is also the {name} file: write the results to another one")
 
 
 class _Evaluated(NamedTuple):
@@ -108,6 +103,24 @@ class _TimedEvaluator:
         results = self._bm.evaluate(x, theta, outputs=self._methods, out=out)
         seconds = time.perf_counter() - warm
         return _Evaluated(results | ({"x": x} if self._implied else {}), seconds, warm - began)
+
+
+def _each_chunk(inputs: Inputs, pool: Pool, columns: int) -> Iterator[tuple[range, _Evaluated]]:
+    """Each chunk's instances and its results, among which are x and, if it was given, θ."""
+    sent: deque[tuple[range, dict[str, np.ndarray]]] = deque()
+
+    def chunks() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+        for start in range(0, inputs.count, columns):
+            stop = min(start + columns, inputs.count)
+            given = {"x": inputs.x.read(start, stop).T}
+            if inputs.theta:
+                given["theta"] = inputs.theta.read(start, stop).T
+            sent.append((range(start, stop), given))
+            yield given["x"], given.get("theta")
+
+    for evaluated in pool.map(chunks()):
+        instances, given = sent.popleft()
+        yield instances, evaluated._replace(results=given | evaluated.results)
 
 
 class _Scores:
@@ -179,6 +192,8 @@ def score(
         workers: A number of local Dask workers. Or give a `scheduler`'s address, or a `client`.
         progress: Whether to show a progress bar when standard error is a terminal.
     """
+    if not isinstance(bm, BatchModel):
+        raise TypeError(f"score takes a BatchModel, got {type(bm).__name__}; use bn.BatchModel(model)")
     if not 0 <= tol < np.inf:
         raise ValueError(f"tol must be a finite number that is not negative, not {tol}")
     target = None if out is None else Path(out)
@@ -190,7 +205,7 @@ def score(
         inputs = open_inputs(
             stack, bm, x, theta, reference, batch=batch, seed=seed, progress=bar, split=dataset
         )
-        fields = {name: _field(bm, name, inputs.count) for name in (*methods, *INPUTS)}
+        fields = {name: result_field(bm, name, inputs.count) for name in (*methods, *INPUTS)}
         if target:
             refuse_overwriting(target, {"x": x, "theta": theta, "reference": reference})
             append = stack.enter_context(open_writer(target, {name: fields[name] for name in asked}))
@@ -200,28 +215,14 @@ def score(
         pool = stack.enter_context(open_pool(evaluator, workers=workers, scheduler=scheduler, client=client))
         columns = _chunk_columns(fields, _CLUSTER_CHUNK_BYTES if on_cluster else _CHUNK_BYTES)
         scores, seconds, warmup_seconds = _Scores(bm, tol), 0.0, 0.0
-        sent: deque[Any] = deque()
-
-        def chunks() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-            for start in range(0, inputs.count, columns):
-                stop = min(start + columns, inputs.count)
-                points = inputs.x.read(start, stop).T
-                parameters = inputs.theta.read(start, stop).T if inputs.theta else None
-                sent.append((start, stop, points, parameters))
-                yield points, parameters
-
-        for evaluated in pool.map(chunks()):
-            start, stop, points, parameters = sent.popleft()
-            results = {"x": points} | evaluated.results
-            seconds += evaluated.seconds
-            warmup_seconds = max(warmup_seconds, evaluated.warmup_seconds)
-            references = inputs.reference.read(start, stop)[:, 0] if inputs.reference else None
-            scores.add(results, references, np.arange(start, stop))
+        for span, (results, took, warmup) in _each_chunk(inputs, pool, columns):
+            seconds, warmup_seconds = seconds + took, max(warmup_seconds, warmup)
+            references = inputs.reference.read(span.start, span.stop)[:, 0] if inputs.reference else None
+            scores.add(results, references, np.arange(span.start, span.stop))
             if target:
-                defaults = np.broadcast_to(bm.theta[:, None], (bm.npar, stop - start))
-                results["theta"] = defaults if parameters is None else parameters
+                results.setdefault("theta", np.broadcast_to(bm.theta[:, None], (bm.npar, len(span))))
                 append({name: results[name].T for name in asked})
-            bar.advance(task, stop - start)
+            bar.advance(task, len(span))
 
     return Report(
         instances=inputs.count,

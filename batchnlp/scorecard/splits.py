@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from batchnlp.datasets.fingerprints import block_sizes, model_hash
 from batchnlp.tables.layout import Layout, Part, Table, listing
 
 if TYPE_CHECKING:
@@ -46,17 +47,14 @@ def prediction_layout(split: Split, layout: Layout) -> Layout:
 
 def check_split(split: Split, bm: BatchModel) -> list[str]:
     """Refuse a split that is empty or belongs to another problem. Returns notes."""
-    from batchnlp.datasets.fingerprints import block_sizes, model_hash
-
     if not len(split):
         raise ValueError(f"the {split.name} split of {split.folder} is empty")
     model, recipe = bm.model, split.recipe
     if model_hash(model) == recipe["problem_hash"]:
         return []
     # Another release may build the same model from other nodes.
-    if block_sizes(model) == recipe["blocks"] and split.manifest["written_by"] != metadata.version(
-        "batchnlp"
-    ):
+    is_other_release = split.manifest["written_by"] != metadata.version("batchnlp")
+    if is_other_release and block_sizes(model) == recipe["blocks"]:
         return [
             "The dataset is from another release, and its problem's hash differs: check that it is this one."
         ]

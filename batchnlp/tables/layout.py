@@ -1,6 +1,7 @@
 """What a row must hold, and how a file's arrays are put together into such rows."""
 
 import math
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -42,7 +43,8 @@ class Layout:
         for name in names:
             folded.setdefault(name.casefold(), set()).add(name)
         unique = {spelling: min(meant) for spelling, meant in folded.items() if len(meant) == 1}
-        return unique | {name: name for name in names}
+        as_written = {f"{self.name}.{plain_name(name)}": name for name in self.blocks}  # in our CSV files
+        return unique | as_written | {name: name for name in names}
 
     def resolve(self, label: str) -> str | None:
         """The block, or the whole vector, that a label names. Case counts only where names differ by it."""
@@ -116,6 +118,11 @@ class Table:
             except (OSError, ValueError) as error:
                 raise ValueError(f"{self.source}: {error}") from error
         return rows
+
+
+def plain_name(block: str) -> str:
+    """A block's name in a CSV header: with no separator or operator, so no spreadsheet sees a formula."""
+    return re.sub(r"[^\w.\[\]]", "_", block)
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:

@@ -1,15 +1,18 @@
 """Opening a file of instances, whatever its format."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from numpy.typing import ArrayLike
 from rich.progress import Progress
 
 from batchnlp.tables.binary import hdf5_arrays, npy_arrays, npz_arrays, select
-from batchnlp.tables.layout import Layout, Table, table_of_arrays
+from batchnlp.tables.layout import Layout, Table, table_of_arrays, table_of_columns
 from batchnlp.tables.text import read_text
+
+Source = ArrayLike | str | os.PathLike[str]
 
 _CONTAINERS = {".npz": npz_arrays, ".h5": hdf5_arrays, ".hdf5": hdf5_arrays}
 _BINARY = {".npy": npy_arrays, **_CONTAINERS}
@@ -51,3 +54,19 @@ def open_table(
         except ValueError as error:
             raise ValueError(f"{label}: {error}") from error
         yield table
+
+
+def open_source(stack: ExitStack, source: Source, layout: Layout, progress: Progress | None = None) -> Table:
+    """The table of a file, which stays open until `stack` closes, or of an array with a column for each."""
+    if not isinstance(source, str | os.PathLike):
+        return table_of_columns(source, layout)
+    if not layout.size:
+        raise ValueError(f"{source}: this problem has no {layout.name}")
+    return stack.enter_context(open_table(source, layout, progress))
+
+
+def refuse_overwriting(out: Path, sources: Mapping[str, Source | None]) -> None:
+    """An error if `out` is the file of one of these open sources."""
+    for name, source in sources.items():
+        if isinstance(source, str | os.PathLike) and out.exists() and out.samefile(locate(source)[0]):
+            raise ValueError(f"{out} is also the {name} file: write the results to another one")

@@ -2,7 +2,6 @@
 
 import csv
 import os
-import re
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 from numpy.lib import format as npy
+
+from batchnlp.tables.layout import plain_name
 
 Append = Callable[[Mapping[str, np.ndarray]], None]
 
@@ -120,8 +121,7 @@ def _labels(name: str, item: Field) -> Iterable[str]:
         yield from (f"{name}[{row},{column}]" for row, column in item.structure[1].T.tolist())
     else:
         for block, entries in item.blocks.items():
-            # No separator or operator survives, so no spreadsheet can make a formula of a block's name.
-            plain = re.sub(r"[^\w.\[\]]", "_", block)
+            plain = plain_name(block)
             yield from (f"{name}.{plain}[{index}]" for index in range(entries.stop - entries.start))
 
 

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from batchnlp.datasets.fingerprints import model_hash, numbers_hash
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.modelling.expression import as_count
 from batchnlp.modelling.model import Model
-from batchnlp.scorecard.inputs import Source, open_inputs
+from batchnlp.scorecard.inputs import open_inputs
+from batchnlp.tables import Source
 from batchnlp.training import checkpoint as stored
 from batchnlp.training.optimizers import SGD, Adam, Optimizer, check_range
 from batchnlp.training.scenarios import common_bounds, mini_batches
@@ -84,13 +86,12 @@ def train(
     bm = model if isinstance(model, BatchModel) else BatchModel(model)
     steps, seed = as_count(steps, "steps"), as_count(seed, "seed")
     check_range("penalty", penalty)
-    counts = {"batch_size": 1 if batch_size is None else batch_size, "checkpoint_every": checkpoint_every}
-    for name, value in {
-        "penalty": penalty,
-        **{name: as_count(n, name) for name, n in counts.items()},
-    }.items():
-        if not value:
-            raise ValueError(f"{name} must be above 0")
+    if penalty == 0:
+        raise ValueError("penalty must be above 0")
+    if batch_size is not None and as_count(batch_size, "batch_size") == 0:
+        raise ValueError("batch_size must be above 0")
+    if as_count(checkpoint_every, "checkpoint_every") == 0:
+        raise ValueError("checkpoint_every must be above 0")
     start, scenarios, notes = _read(bm, x0, theta)
     lower, upper = common_bounds(bm, scenarios)
     per_epoch = -(-len(scenarios) // (batch_size or len(scenarios)))
@@ -162,8 +163,6 @@ def _identity(
     bm: BatchModel, optimizer: Optimizer, scenarios: np.ndarray, start: np.ndarray
 ) -> dict[str, Any]:
     """What else tells two runs apart. Of a user's own optimiser, only the name is known."""
-    from batchnlp.datasets.fingerprints import model_hash, numbers_hash  # that package is slow to import
-
     options = dataclasses.asdict(optimizer) if isinstance(optimizer, SGD | Adam) else {}
     return {
         "model's hash": model_hash(bm.model)[:16],

@@ -103,10 +103,8 @@ class ParameterServer:
     ) -> None:
         """Go on from a `snapshot`, and write its value into every replica."""
         with self._holding(key) as entry:
-            targets, value = (
-                _targets(entry, replicas, key),
-                entry.fetch(value, f"the value of {key!r}").copy(),
-            )
+            targets = _targets(entry, replicas, key)
+            value = entry.fetch(value, f"the value of {key!r}").copy()
             entry.check_finite(value, f"the value of {key!r}")
             state = {name: entry.device.upload(part) for name, part in state.items()}
             _write(value, targets)
@@ -195,11 +193,9 @@ def _write(value: Array, targets: list[tuple[HostDevice, Array]]) -> None:
 
 
 def _checked_bounds(entry: _Entry, lower: Any, upper: Any, key: Hashable) -> tuple[Array, Array]:
+    sides = -np.inf if lower is None else lower, np.inf if upper is None else upper
     low, high = (
-        _moved(
-            default if bound is None else bound, entry.device, entry.value.dtype, f"a bound of {key!r}"
-        ).copy()
-        for bound, default in ((lower, -np.inf), (upper, np.inf))
+        _moved(side, entry.device, entry.value.dtype, f"a bound of {key!r}").copy() for side in sides
     )
     if not {low.shape, high.shape} <= {(), entry.value.shape}:
         raise ValueError(f"the bounds of {key!r} must be numbers or have its shape {entry.value.shape}")

@@ -81,20 +81,18 @@ class Shards:
         is_cluster = check_choice(**cluster)
         if devices is not None and (is_cluster or isinstance(devices, str) or not devices):
             raise ValueError("devices must be a list such as ['cuda:0', 'cuda:1'], and excludes a cluster")
+        devices = devices or [bm.device]
         if count is None:
-            count = (
-                len(devices) if devices else cluster["workers"] or (SHARDS_ON_A_CLUSTER if is_cluster else 1)
-            )
+            count = (cluster["workers"] or SHARDS_ON_A_CLUSTER) if is_cluster else len(devices)
         if not 1 <= as_count(count, "shards") <= MOST_SHARDS:
             raise ValueError(f"shards must be from 1 to {MOST_SHARDS}, got {count}")
         self._map: Callable[[list[Work]], Iterator[Share]]
         if is_cluster:
-            self._map = stack.enter_context(
-                open_pool(functools.partial(evaluate_shard, bm, penalty), **cluster)
-            ).map
+            job = functools.partial(evaluate_shard, bm, penalty)
+            self._map = stack.enter_context(open_pool(job, **cluster)).map
             self.replicas = [bm.start] * count
             return
-        names = [(devices or [bm.device])[shard % len(devices or [bm.device])] for shard in range(count)]
+        names = [devices[shard % len(devices)] for shard in range(count)]
         built = {
             name: bm if name == bm.device else BatchModel(bm.model, name, bm.dtype) for name in set(names)
         }

@@ -184,3 +184,8 @@ def test_an_error_is_one_line_and_changes_no_file(run, line, message):
     assert error.startswith("Error: ")
     assert message in error
     assert {path: path.read_bytes() for path in Path().glob("*.*")} == before
+
+
+def test_check_says_what_it_assumed_about_x(run_json):
+    Path("x.csv").write_text("a,b,c\n1,2,3\n")
+    assert any("taken in order" in note for note in run_json("check entropy.py --x x.csv")["notes"])

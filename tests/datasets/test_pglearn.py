@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import batchnlp as bn
-from batchnlp.datasets import Box
+from batchnlp.datasets import Box, chunks
+from batchnlp.datasets.folder import Journal
 from batchnlp.problems import ac_opf, generate_grid, load, pglearn_opf
 
 FLOWS = ("pf", "qf", "pt", "qt")
@@ -200,3 +201,31 @@ def test_the_simplified_model_s_data_keeps_the_quadratic_costs(run):
     case = read("d")[0]
     assert case["data"]["c2"] == pytest.approx([1100, 850, 0])
     assert case["ACOPF"]["meta"]["primal_objective_value"] == pytest.approx(944.34, abs=0.01)
+
+
+@pytest.mark.parametrize("saved", [0, 4, 8])
+def test_the_nominal_solution_shares_a_solve_and_survives_resuming(tmp_path, monkeypatch, saved):
+    bm, widths, append = bn.BatchModel(load("ac-opf:5")), [], Journal.append
+    theta = bm.theta[:, None] * np.linspace(0.8, 0.9, 8)
+
+    def append_and_stop(journal, records):
+        append(journal, records)
+        if journal.done == saved:
+            raise KeyboardInterrupt
+
+    def solve(bm, theta, **options):
+        widths.append(theta.shape[1])
+        return bn.solve(bm, theta, **options)
+
+    options = {"theta": theta, "chunk": 4, "dtype": "float64", "test_share": 0}
+    if saved:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Journal, "append", append_and_stop)
+            bn.generate_dataset(bm, tmp_path, **options)
+    monkeypatch.setattr(chunks, "solve", solve)
+    assert bn.generate_dataset(bm, tmp_path, **options).resumed == saved
+    assert widths == {0: [5, 4], 4: [5], 8: [1]}[saved]
+    np.testing.assert_array_equal(bn.load_dataset(tmp_path).theta, theta)
+    np.testing.assert_array_equal(bn.load_dataset(tmp_path).index, range(8))
+    nominal = read(tmp_path)[0]["ACOPF"]["meta"]["primal_objective_value"]
+    assert nominal == pytest.approx(bn.solve(bm).objective, rel=1e-8)

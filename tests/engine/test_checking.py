@@ -47,3 +47,9 @@ def test_an_infinite_derivative_is_traced():
     report = str(bn.check_derivatives(bn.BatchModel(m), np.arange(20)))
     assert "objective_gradient is not finite at x[0]" in report
     assert "sqrt(x)" in report
+
+
+@pytest.mark.parametrize("name", ["check_derivatives", "score"])
+def test_a_plain_model_is_told_what_it_lacks(name):
+    with pytest.raises(TypeError, match=rf"{name} takes a BatchModel, got Model; use bn\.BatchModel"):
+        getattr(bn, name)(chain(6))

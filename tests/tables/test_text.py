@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 
-from batchnlp.tables import Layout, open_table, text
+from batchnlp.tables import Field, Layout, open_table, open_writer, text
 
 X = Layout("x", 3, {"u": slice(0, 2), "pg": slice(2, 3)})
 THETA = Layout("theta", 3, {"pd": slice(0, 2), "qd": slice(2, 3)}, np.array([7.0, 8.0, 9.0]))
@@ -172,3 +172,11 @@ def test_any_text_gives_rows_or_a_message_with_the_file(read):
             accepted += 1
             assert {len(row) for row in rows} == {3}
     assert accepted > 20
+
+
+def test_our_own_csv_reads_back_whatever_the_blocks_are_called(tmp_path):
+    blocks = {"unit cost": slice(0, 1), "pd": slice(1, 2), "pd#2": slice(2, 3)}
+    with open_writer(tmp_path / "t.csv", {"theta": Field((2, 3), np.dtype(float), blocks)}) as append:
+        append({"theta": np.array(ROWS)})
+    with open_table(tmp_path / "t.csv", Layout("theta", 3, blocks, np.zeros(3))) as table:
+        assert table.read(0, 2).tolist() == ROWS
