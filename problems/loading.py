@@ -11,6 +11,7 @@ from typing import Any
 
 import batchnlp as bn
 from batchnlp.problems.library import LIBRARY
+from batchnlp.problems.nl import read_nl
 from batchnlp.problems.power.ac_opf import ac_opf
 from batchnlp.problems.power.dc_opf import dc_opf
 from batchnlp.problems.power.grid import Grid
@@ -20,6 +21,8 @@ from batchnlp.problems.power.pglib import pglib_path
 from batchnlp.problems.python_file import read_python
 
 _FORMULATIONS: dict[str, Callable[..., bn.Model]] = {"ac": ac_opf, "dc": dc_opf, "pglearn": pglearn_opf}
+_SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True)
+_SWITCHES |= dict.fromkeys(("false", "no", "off", "0", "none"), False)
 
 
 def load(spec: str | os.PathLike[str], **options: Any) -> bn.Model:
@@ -29,12 +32,15 @@ def load(spec: str | os.PathLike[str], **options: Any) -> bn.Model:
     `formulation="ac"`, `"dc"` or `"pglearn"`, and `outages=True`. An unreadable file raises `ValueError`.
     """
     path = _file(spec)
-    build = partial(_READERS[path.suffix.lower()](), path) if path else _built_in(os.fspath(spec))
+    build = partial(_READERS[path.suffix.lower()], path) if path else _built_in(os.fspath(spec))
     known = inspect.signature(build).parameters
     takes_any = any(option.kind is option.VAR_KEYWORD for option in known.values())
     if not takes_any and (unknown := [name for name in options if name not in known]):
         valid = f"its options are {', '.join(known)}" if known else "it takes none"
         raise TypeError(f"{os.fspath(spec)} has no option {unknown[0]!r}; {valid}")
+    for name in options.keys() & known:
+        if isinstance(known[name].default, bool):
+            options[name] = _switch(name, options[name])
     return build(**options)
 
 
@@ -46,6 +52,13 @@ def load_grid(spec: str | os.PathLike[str]) -> Grid:
     return read_matpower(path)
 
 
+def _switch(name: str, value: Any) -> bool:
+    """The truth value of an option. To Python, the word "no" would be true."""
+    if (word := str(value).lower()) not in _SWITCHES:
+        raise ValueError(f"{name} must be true or false, got {value!r}")
+    return _SWITCHES[word]
+
+
 def _read_case(path: Path, *, formulation: str = "ac", outages: bool = False) -> bn.Model:
     build = _FORMULATIONS.get(str(formulation).lower())
     if build is None:
@@ -53,17 +66,7 @@ def _read_case(path: Path, *, formulation: str = "ac", outages: bool = False) ->
     return build(read_matpower(path), outages=outages)
 
 
-def _nl_reader() -> Callable[..., bn.Model]:
-    from batchnlp.problems.nl import read_nl
-
-    return read_nl
-
-
-_READERS: dict[str, Callable[[], Callable[..., bn.Model]]] = {
-    ".m": lambda: _read_case,
-    ".nl": _nl_reader,
-    ".py": lambda: read_python,
-}
+_READERS: dict[str, Callable[..., bn.Model]] = {".m": _read_case, ".nl": read_nl, ".py": read_python}
 
 
 def _file(spec: str | os.PathLike[str]) -> Path | None:

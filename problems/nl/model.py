@@ -14,11 +14,9 @@ from batchnlp.problems.nl.records import open_records
 from batchnlp.problems.nl.segments import Contents
 from batchnlp.problems.nl.stages import Stages
 
-_SWITCH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-
 
 def read_nl(
-    path: str | os.PathLike[str], *, parameters: str | Iterable[str] = (), relax_integers: bool | str = False
+    path: str | os.PathLike[str], *, parameters: str | Iterable[str] = (), relax_integers: bool = False
 ) -> bn.Model:
     """The model of a text or binary AMPL `.nl` file, with variables and constraints in the file's order.
 
@@ -32,12 +30,9 @@ def read_nl(
         ValueError: The file is malformed or unsupported; the message names the place and the cause.
     """
     path = Path(path)
-    relax = _SWITCH.get(str(relax_integers).lower())
-    if relax is None:
-        raise ValueError(f"relax_integers must be true or false, got {relax_integers!r}")
     try:
         header, records = open_records(str(path), path.read_bytes())
-        contents = Contents(header, records, relax)
+        contents = Contents(header, records, relax_integers)
         columns = Names(path, ".col", "x", header.variables, spare=header.defined_variables)
         rows = Names(path, ".row", "c", header.constraints, spare=header.objectives)
     except OSError as error:

@@ -15,9 +15,7 @@ def statuses(model: bn.Model, grid: Grid, outages: bool) -> tuple[Term, Term]:
     branches, generators = np.ones(len(grid.branches.rate)), np.ones(len(grid.generators.bus))
     if not outages:
         return branches, generators
-    return model.parameter("branch_status", default=branches), model.parameter(
-        "gen_status", default=generators
-    )
+    return model.parameter("branch_status", branches), model.parameter("gen_status", generators)
 
 
 def switched(status: Term, value: Term) -> Term:

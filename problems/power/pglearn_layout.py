@@ -69,10 +69,8 @@ def _solution(model: bn.Model, grid: Grid) -> list[Array]:
     branches = grid.branches
     orders = dict.fromkeys(("va", "vm", "kcl_p", "kcl_q"), bus_order(grid))
     # The model has rows only for the limits that exist, and PGLearn a dual for every branch.
-    rated, limited = (
-        np.isfinite(branches.rate),
-        np.isfinite(branches.angle_min) | np.isfinite(branches.angle_max),
-    )
+    rated = np.isfinite(branches.rate)
+    limited = np.isfinite(branches.angle_min) | np.isfinite(branches.angle_max)
     limits = {"sm_fr": rated, "sm_to": rated, "va_diff": limited}
     orders |= {name: np.where(exists, np.cumsum(exists) - 1, ABSENT) for name, exists in limits.items()}
 
@@ -108,7 +106,8 @@ def pglearn_layout(model: bn.Model, grid: Grid) -> FileLayout:
     arrays = [*_inputs(model, grid), *_solution(model, grid), *_meta()]
     if len({array.name for array in arrays}) < len(arrays):
         raise ValueError("a block added to the model has a name that PGLearn's layout uses; rename it")
-    beyond = beyond_pglearn(grid)
+    beyond = ", ".join(beyond_pglearn(grid))
+    notes = [f"The solutions include the grid's {beyond}, which case.json cannot describe."] if beyond else []
     return FileLayout(
         "pglearn",
         arrays,
@@ -116,6 +115,5 @@ def pglearn_layout(model: bn.Model, grid: Grid) -> FileLayout:
         precision="float32",
         documents=partial(case_documents, grid),
         implied={flow: f"ohm_{flow}" for flow in _FLOWS},
-        notes=[f"The solutions include the grid's {', '.join(beyond)}, which case.json cannot describe."]
-        * bool(beyond),
+        notes=notes,
     )

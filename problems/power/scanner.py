@@ -154,7 +154,7 @@ class Scanner:
                     start = mark.end()
         if depth:
             line = text.count("\n", 0, start) + 1
-            raise self.error("this block comment is never closed: is the file truncated?", line)
+            raise error_at(self.path, line, "this block comment is never closed: is the file truncated?")
         yield text[start:]
 
 

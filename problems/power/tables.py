@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from batchnlp.problems.power.matlab import run_matlab
+from batchnlp.problems.power.matlab import Variable, run_matlab
 from batchnlp.problems.power.scanner import error_at
 
 MAX_FILE_BYTES = 500 * 2**20  # the largest PGLib case has 27 MB
@@ -126,24 +126,28 @@ def read_tables(path: Path) -> tuple[str, float, dict[str, Table]]:
         raise error_at(file, line, "baseMVA must be one number from 1e-9 to 1e9")
     version = fields["version"].value if "version" in fields else "2" if in_struct else "1"
 
-    tables = {}
-    for name in (name for name in _LAYOUTS if name in fields):
-        values, line, row_lines = fields[name]
-        if isinstance(values, str):
-            raise error_at(file, line, f"the {name} table must hold only numbers")
-        table = Table(file, name, line, values, row_lines)
-        needed = _LAYOUTS[name].split().index("|")
-        if not values.size:
-            if name in ("bus", "gen", "branch"):
-                raise table.error("is empty")
-        elif values.shape[1] < needed:
-            raise table.error(f"has {values.shape[1]} columns, but needs at least {needed}")
-        else:
-            if str(version) == "1" and values.shape[1] in _SOLVED_VERSION_1.get(name, ()):
-                values = values[:, :needed]
-            values = np.where(abs(values) > HUGE, np.copysign(np.inf, values), values)
-            tables[name] = replace(table, values=np.where(abs(values) < 1 / HUGE, 0, values))
-    return workspace.function, base.item(), tables
+    tables = {name: _table(file, name, fields[name], str(version)) for name in _LAYOUTS if name in fields}
+    return (
+        workspace.function,
+        base.item(),
+        {name: table for name, table in tables.items() if table.values.size},
+    )
+
+
+def _table(file: str, name: str, variable: Variable, version: str) -> Table:
+    values, line, row_lines = variable
+    if isinstance(values, str):
+        raise error_at(file, line, f"the {name} table must hold only numbers")
+    values = np.where(abs(values) > HUGE, np.copysign(np.inf, values), values)
+    table = Table(file, name, line, np.where(abs(values) < 1 / HUGE, 0, values), row_lines)
+    width, needed = values.shape[1], _LAYOUTS[name].split().index("|")
+    if not values.size and name in ("bus", "gen", "branch"):
+        raise table.error("is empty")
+    if values.size and width < needed:
+        raise table.error(f"has {width} columns, but needs at least {needed}")
+    if version == "1" and width in _SOLVED_VERSION_1.get(name, ()):
+        return replace(table, values=table.values[:, :needed])
+    return table
 
 
 def _read_text(path: Path) -> str:

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import pytest
@@ -127,3 +128,22 @@ def test_an_unknown_option_names_the_valid_ones(tmp_path, monkeypatch, spec, val
         (tmp_path / name).touch()
     with pytest.raises(TypeError, match=f"no option 'outage'; .*{valid}$"):
         load(spec, outage=True)
+
+
+@pytest.mark.parametrize(("word", "meant"), [("no", False), ("Off", False), (0, False), ("yes", True)])
+def test_a_switch_means_what_it_says(word, meant):
+    assert ("gen_status" in load("ac-opf:5", outages=word).parameters) == meant
+
+
+def test_a_switch_refuses_other_words():
+    with pytest.raises(ValueError, match="convex must be true or false, got 'never'"):
+        load("dc3:4", convex="never")
+
+
+@pytest.mark.parametrize(
+    ("source", "unneeded"),
+    [("bn.problems.load('ac-opf:5'); bn.load_dataset", "batchnlp.solver"), ("bn.solve", "scipy.optimize")],
+)
+def test_slow_imports_wait_until_they_are_needed(source, unneeded):
+    check = f"import sys, batchnlp as bn; {source}; assert {unneeded!r} not in sys.modules"
+    subprocess.run([sys.executable, "-c", check], check=True)
