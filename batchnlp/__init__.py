@@ -12,4 +12,8 @@ def __getattr__(name: str) -> object:
     # The bridges stay out of the stub, or `from batchnlp import *` and `help` would need their extras.
     if name in ("torch", "jax"):
         return importlib.import_module(f"{__name__}.{name}")
+    if name == "__version__":
+        from importlib import metadata
+
+        return metadata.version(__name__)
     return _public_name(name)

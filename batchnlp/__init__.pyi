@@ -61,3 +61,5 @@ from .training import (
     Training as Training,
     train as train,
 )
+
+__version__: str

@@ -2,8 +2,12 @@
 
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
+
+import batchnlp as bn
 
 
 def run_without_frameworks(source):
@@ -19,3 +23,8 @@ def test_a_bridge_needs_no_import_of_its_own(name):
 def test_importing_every_name_needs_no_extra():
     result = run_without_frameworks("from batchnlp import *; assert not hasattr(bn, 'tensorflow')")
     assert result.returncode == 0, result.stderr
+
+
+def test_the_version_is_the_project_s():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8"))
+    assert bn.__version__ == project["project"]["version"]

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, ValuesView
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,6 +18,9 @@ from batchnlp.modelling.stable import stable_apply
 
 Axis = int | tuple[int, ...] | None
 Shape = tuple[int, ...]
+
+# SciPy asks for the elements at every `sparse @ expr`, and each one takes Python time.
+_MOST_SEPARATE_ELEMENTS = 10_000
 
 
 def _arithmetic(op: str) -> tuple[Callable[..., "Expr"], Callable[..., "Expr"]]:
@@ -116,7 +119,14 @@ class Expr:
 
     def reduction(self, axis: Axis, keepdims: bool) -> tuple[Shape, Integers]:
         """The shape after reducing over `axis`, and the place there of each element."""
-        axes = range(self.ndim) if axis is None else normalize_axis_tuple(axis, self.ndim)
+        try:
+            axes = range(self.ndim) if axis is None else normalize_axis_tuple(axis, self.ndim)
+        except (TypeError, np.exceptions.AxisError) as error:
+            error.add_note(
+                f"The second argument must be an axis of the shape {self.shape}. "
+                "Two values are compared by maximum() and minimum(); other norms are numpy.linalg.norm's."
+            )
+            raise
         kept = tuple(1 if i in axes else length for i, length in enumerate(self.shape))
         target = np.broadcast_to(np.arange(math.prod(kept)).reshape(kept), self.shape).ravel()
         return kept if keepdims else tuple(n for i, n in enumerate(self.shape) if i not in axes), target
@@ -195,8 +205,9 @@ class Expr:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[np.object_]:
         """The scalar elements, for calls such as `np.sum([a, b])` that NumPy does not hand over."""
-        elements = np.fromiter((_Element(self, i) for i in range(self.size)), object, self.size)
-        return elements.reshape(self.shape).view(_DeclinedBySciPy)
+        count = self.size if self.size <= _MOST_SEPARATE_ELEMENTS else 1  # one that refuses stands for all
+        elements = np.fromiter((_Element(self, i) for i in range(count)), object, count)
+        return np.broadcast_to(elements, self.size).reshape(self.shape).copy().view(_DeclinedBySciPy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> "Expr":
         from batchnlp.modelling.numpy_dispatch import call_ufunc
@@ -233,6 +244,11 @@ class _Element(Expr):
 
     @cached_property
     def node(self) -> Node:
+        if self.whole.size > _MOST_SEPARATE_ELEMENTS:
+            raise ValueError(
+                f"{self.whole.brief} has more than {_MOST_SEPARATE_ELEMENTS:,} elements, too many for an "
+                "array of scalar expressions; use batchnlp's functions, such as stack() and sum()"
+            )
         return build.gather(self.whole.node, np.array([self.position]))
 
 
@@ -261,9 +277,11 @@ def real_array(value: ArrayLike, what: str) -> NDArray[np.float64]:
 
 
 def as_expr(value: Any, what: str = "an operand") -> Expr:
-    """`value` itself, a constant, or the stack of a list or an array that holds expressions."""
+    """`value` itself, a constant, or the stack of a list, array or generator that holds expressions."""
     if isinstance(value, Expr):
         return value
+    if isinstance(value, Iterator | ValuesView):
+        value = list(value)
     if isinstance(value, float | int):
         return Expr(build.filled(value, 1), (), None)
     if _holds_expression(value):
@@ -304,11 +322,12 @@ def join(arrange: Callable[..., Integers], values: Any, *args: Any, **options: A
         sources = arrange([piece.positions + starts[i] for i, piece in enumerate(pieces)], *args, **options)
     except ValueError as error:
         shapes = ", ".join(str(piece.shape) for piece in pieces[:8])
-        raise ValueError(f"cannot {arrange.__name__} expressions of shapes {shapes}: {error}") from None
+        raise ValueError(f"cannot {arrange.__name__} expressions of shapes [{shapes}]: {error}") from None
     target = np.empty(sources.size, np.int64)
     target[sources.ravel()] = np.arange(sources.size)
     parts = [(piece.node, target[starts[i] : starts[i + 1]]) for i, piece in enumerate(pieces)]
-    return Expr(build.scatter(sources.size, parts), sources.shape, newest(*(p.block for p in pieces)))
+    block, is_condition = newest(*(p.block for p in pieces)), all(p.is_condition for p in pieces)
+    return Expr(build.scatter(sources.size, parts), sources.shape, block, is_condition)
 
 
 def as_count(value: Any, what: str) -> int:

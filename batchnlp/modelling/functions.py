@@ -59,7 +59,7 @@ erf = _function("erf", "The error function")
 
 def sum(values: Any, axis: Axis = None, *, keepdims: bool = False) -> Expr:
     """The sum over `axis`, by default over everything."""
-    return as_expr(list(values) if hasattr(values, "__next__") else values).sum(axis, keepdims=keepdims)
+    return as_expr(values).sum(axis, keepdims=keepdims)
 
 
 def mean(values: Any, axis: Axis = None, *, keepdims: bool = False) -> Expr:

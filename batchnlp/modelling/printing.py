@@ -73,6 +73,8 @@ class _Printer:
                 "join" if node.is_disjoint else whole if node.size == 1 else f"segment_{whole}", node
             )
         assert isinstance(node, Apply)
+        if node.op in ("with_slope", "detach", "stored"):  # these have their first argument's value
+            return self._spell(node.args[0])
         if node.op == "neg":
             return "-" + self.text(node.args[0], _MULTIPLY), _MULTIPLY
         if node.op not in _INFIX:

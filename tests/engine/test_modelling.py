@@ -136,6 +136,14 @@ def test_printing_uses_the_model_s_names():
     assert "minimize sum(a * (x[1:5] - x[0:4]) ** 2)" in str(m)
     assert "wave (3,): -inf <= x[0:5:2] / (1 - sin(x[0])) <= a" in str(m)
     assert repr(-x) == "Expr(-x, shape=(5,))"
+    assert str(bn.max(x)) == "max(x)"
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "min"])
+def test_reductions_take_generators_and_a_dict_s_values(name):
+    values, reduce = RNG.normal(size=4), getattr(bn, name)
+    result = value_of(lambda a: reduce(v for v in a) + reduce(dict(enumerate(a)).values()), values)
+    assert result == pytest.approx(2 * getattr(np, name)(values))
 
 
 def other_variable():
@@ -162,6 +170,9 @@ MISTAKES = [
     (lambda m, x: m.variable("y", upper=np.nan), ValueError, "NaN"),
     (lambda m, x: m.constraint("c", x), ValueError, "needs a bound"),
     (lambda m, x: m.constraint("c", x <= 1), TypeError, "comparison"),
+    (lambda m, x: m.constraint("c", [x[0] <= 1, x[1] >= 0], upper=0), TypeError, "comparison"),
+    (lambda m, x: bn.max(x, 0.5), TypeError, r"axis of the shape.*maximum\(\)"),
+    (lambda m, x: bn.norm(x, 2), ValueError, r"axis of the shape.*linalg.norm"),
     (lambda m, x: m.minimize(x), ValueError, r"scalar.*\(3,\)"),
     (lambda m, x: (m.minimize(x[0]), m.maximize(x[1])), ValueError, "either"),
     (lambda m, x: x + other_variable(), ValueError, "another model"),

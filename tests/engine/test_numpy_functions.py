@@ -130,6 +130,13 @@ def test_a_sparse_product_builds_no_elements(monkeypatch):
     assert (sp.eye_array(2, 3) @ x).shape == (2,)
 
 
+def test_a_large_expression_is_not_taken_apart():
+    x = bn.Model().variable("x", 10_001)
+    assert (sp.eye_array(2, x.size) @ x).shape == (2,)
+    with pytest.raises(ValueError, match=r"`x` has more than 10,000 elements.*sum\(\)"):
+        np.sum([x, x], axis=0)
+
+
 def test_elements_can_be_pickled():
     assert str(pickle.loads(pickle.dumps(np.asarray(bn.Model().variable("x", 3))[1]))) == "x[1]"
 
