@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from batchnlp.datasets import Split
 
 PERTURBATION = 0.01
+_REFERENCE = Layout("objective", 1, {})
 
 
 class StartPoints:
@@ -89,7 +90,6 @@ def open_inputs(
         raise ValueError(f"batch must be at least 1, not {batch}")
     x_layout = Layout("x", bm.nvar, bm.model.variables)
     theta_layout = Layout("theta", bm.npar, bm.model.parameters, bm.theta)
-    reference_layout = Layout("objective", 1, {})
     if split is not None:
         if any(given is not None for given in (theta, reference, batch)):
             raise ValueError(
@@ -97,26 +97,32 @@ def open_inputs(
             )
         remarks = splits.check_split(split, bm)
         predicted = table(x, splits.prediction_layout(split, x_layout)) or splits.table_of(split, x_layout)
-        if predicted.count not in (1, len(split)):
-            raise ValueError(
-                f"{predicted.source} has {predicted.count:,} instances, "
-                f"but the {split.name} split has {len(split):,}"
-            )
-        implied = {name: split.manifest["implied"][name] for name in predicted.absent}
-        remarks += splits.describe_points(split, x is None, implied)
-        optimal = splits.table_of(split, reference_layout) if split.recipe["solved"] else None
-        return Inputs(len(split), predicted, splits.table_of(split, theta_layout), optimal, implied, remarks)
+        return _against_split(split, predicted, theta_layout, remarks, are_its_own=x is None)
 
     points = table(x, x_layout) or StartPoints(bm, batch or 1, seed)
-    parameters, references = table(theta, theta_layout), table(reference, reference_layout)
+    parameters, references = table(theta, theta_layout), table(reference, _REFERENCE)
+    return Inputs(_common_count(batch, points, parameters, references), points, parameters, references)
 
+
+def _against_split(split: Split, x: Table, theta: Layout, remarks: list[str], are_its_own: bool) -> Inputs:
+    if x.count not in (1, len(split)):
+        raise ValueError(
+            f"{x.source} has {x.count:,} instances, but the {split.name} split has {len(split):,}"
+        )
+    implied = {name: split.manifest["implied"][name] for name in x.absent}
+    remarks = remarks + splits.describe_points(split, are_its_own, implied)
+    optimal = splits.table_of(split, _REFERENCE) if split.recipe["solved"] else None
+    return Inputs(len(split), x, splits.table_of(split, theta), optimal, implied, remarks)
+
+
+def _common_count(
+    batch: int | None, x: Table | StartPoints, theta: Table | None, reference: Table | None
+) -> int:
     counts = {batch: "the batch"} if batch else {}
-    for given in (points, parameters):
+    for given in (x, theta, reference):
         if given and given.count != 1:
-            counts.setdefault(given.count, given.source)
-    if references and references.count != 1:
-        counts.setdefault(references.count, "the reference")
+            counts.setdefault(given.count, "the reference" if given is reference else given.source)
     if len(counts) > 1:
         found = ", ".join(f"{source} has {count:,}" for count, source in counts.items())
         raise ValueError(f"the numbers of instances differ: {found}")
-    return Inputs(max(counts, default=1), points, parameters, references)
+    return max(counts, default=1)

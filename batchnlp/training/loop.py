@@ -85,13 +85,7 @@ def train(
     """
     bm = model if isinstance(model, BatchModel) else BatchModel(model)
     steps, seed = as_count(steps, "steps"), as_count(seed, "seed")
-    check_range("penalty", penalty)
-    if penalty == 0:
-        raise ValueError("penalty must be above 0")
-    if batch_size is not None and as_count(batch_size, "batch_size") == 0:
-        raise ValueError("batch_size must be above 0")
-    if as_count(checkpoint_every, "checkpoint_every") == 0:
-        raise ValueError("checkpoint_every must be above 0")
+    _check_options(penalty, batch_size, checkpoint_every)
     start, scenarios, notes = _read(bm, x0, theta)
     lower, upper = common_bounds(bm, scenarios)
     per_epoch = -(-len(scenarios) // (batch_size or len(scenarios)))
@@ -140,6 +134,16 @@ def train(
         shares, x = pool.evaluate(scenarios, y), server.snapshot("x")[0]
     objective, violation = sum(s.objective for s in shares), float(np.max([s.violation for s in shares]))
     return Training(x, y.T, objective, violation, np.array(history), len(first.history), notes)
+
+
+def _check_options(penalty: float, batch_size: int | None, checkpoint_every: int) -> None:
+    check_range("penalty", penalty)
+    if penalty == 0:
+        raise ValueError("penalty must be above 0")
+    if batch_size is not None and as_count(batch_size, "batch_size") == 0:
+        raise ValueError("batch_size must be above 0")
+    if as_count(checkpoint_every, "checkpoint_every") == 0:
+        raise ValueError("checkpoint_every must be above 0")
 
 
 def _read(
