@@ -24,12 +24,14 @@ class Kernel(NamedTuple):
         signature: For each parameter, a dtype for a pointer to such values, `int` for a 64-bit integer,
             or `float` for a real of `dtype`.
         options: Plain values, whose `repr` tells the variants apart.
+        threads: The size of its blocks, if they are so large that the registers must be limited to fit them.
     """
 
     make: Callable[..., Callable[..., None]]
     dtype: np.dtype
     signature: tuple[np.dtype | type, ...]
     options: tuple[Any, ...] = ()
+    threads: int | None = None
 
 
 if not hasattr(np, "row_stack"):
@@ -56,6 +58,17 @@ def _store(values: Any, position: int, value: Any) -> None:
     values[position] = value
 
 
+def _restrict(_: Any) -> Any:
+    """Like C's `__restrict__` on every pointer of the calling kernel: its loads may then pass its stores."""
+
+    def emit(context: Any, builder: Any, *_: Any) -> None:
+        for argument in builder.function.args:
+            if argument.type.is_pointer:
+                argument.add_attribute("noalias")
+
+    return numba.void(), emit
+
+
 class _RunningKernel:
     """The simulator swaps `cuda` only in this module's globals; this forwards to whatever is there now."""
 
@@ -68,13 +81,15 @@ def thread_operations(dtype: np.dtype) -> SimpleNamespace:
     names: dict[str, Any]
     if IS_SIMULATED:  # with NumPy's functions, as Python's `math` raises instead of giving NaN
         names = numpy_namespace(dtype.type) | {"where": lambda test, a, b: a if test else b}
-        names |= {"cuda": _RunningKernel(), "function": lambda function: function}
+        names |= {"cuda": _RunningKernel(), "function": lambda function: function, "restrict": lambda: None}
     else:
+        from numba.cuda.extending import intrinsic
+
         inline = cuda.jit(device=True, inline="always")
         names = {name: getattr(math, name.replace("arc", "a"), None) for name in (*NUMPY_FUNCTIONS, "erf")}
         names |= {"absolute": math.fabs, "power": math.pow, "real": numba.from_dtype(dtype)}
         names |= {"where": inline(_where), "minimum": inline(_minimum), "maximum": inline(_maximum)}
-        names |= {"cuda": cuda, "function": inline}
+        names |= {"cuda": cuda, "function": inline, "intrinsic": intrinsic, "restrict": intrinsic(_restrict)}
     access = {"load": names["function"](_load), "store": names["function"](_store), "splat": names["real"]}
     return SimpleNamespace(width=1, **names, **access)
 
@@ -93,7 +108,7 @@ def _toolchain_key() -> str:
     from numba.cuda.cudadrv.nvvm import NVVM
 
     versions = [importlib.metadata.version(name) for name in ("numba", "numba-cuda", "llvmlite")]
-    return content_key(source_key("cuda/adapter.py"), versions, NVVM().get_version())
+    return content_key(source_key("cuda/adapter.py", "cuda/grids.py"), versions, NVVM().get_version())
 
 
 def compile_ptx(kernel: Kernel, capability: tuple[int, int]) -> str:
@@ -106,7 +121,8 @@ def compile_ptx(kernel: Kernel, capability: tuple[int, int]) -> str:
             for kind in kernel.signature
         ]
         function = kernel.make(thread_operations(kernel.dtype), *kernel.options)
-        return cuda.compile_ptx(function, numba.void(*kinds), cc=capability)[0].encode()
+        bounds = kernel.threads and (kernel.threads, 1)  # without the 1, ptxas spills to fit a second block
+        return cuda.compile_ptx(function, numba.void(*kinds), cc=capability, launch_bounds=bounds)[0].encode()
 
     return cached(
         content_key(_toolchain_key(), maker_key(kernel.make), kernel[1:], capability), build

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import math
 import operator
 import re
 import threading
@@ -27,6 +28,10 @@ class CudaDevice(HostDevice):
 
         return CudaExecutor(self, program(False), dtype)
 
+    def scratch(self, size: int, dtype: np.dtype) -> Array:
+        """Room for launches on the current stream. It may be dropped as soon as the last one is queued."""
+        return self.empty((size,), dtype)
+
     def kernel(self, kernel: adapter.Kernel) -> Launcher:
         """The kernel, ready to launch on the caller's current stream."""
         raise NotImplementedError
@@ -35,35 +40,58 @@ class CudaDevice(HostDevice):
 class _Gpu(CudaDevice):
     def __init__(self, cupy: Any, number: int) -> None:
         self.xp, self.number, self.name = cupy, number, f"cuda:{number}"
-        self.capability = divmod(int(cupy.cuda.Device(number).compute_capability), 10)
+        self._card = cupy.cuda.Device(number)  # any thread may enter it, also more than once
+        self.capability = divmod(int(self._card.compute_capability), 10)
         self._launchers: dict[adapter.Kernel, Launcher] = {}
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
-        return self.xp.cuda.Device(self.number)
+        return self._card
 
     def is_resident(self, value: Any) -> bool:
         return isinstance(value, self.xp.ndarray) or hasattr(value, "__cuda_array_interface__")
 
+    def card_of(self, value: Any) -> int:
+        """The number of the card that holds a resident array. `asarray` would copy it to the current one."""
+        if isinstance(value, self.xp.ndarray):
+            return value.data.device_id
+        address = value.__cuda_array_interface__["data"][0]
+        return self.xp.cuda.runtime.pointerGetAttributes(address).device if address else self.number
+
     def adopt(self, value: Any, dtype: np.dtype, what: str) -> Array:
-        if not self.is_resident(value):
-            return self.xp.asarray(super().adopt(value, dtype, what))
-        array = value if isinstance(value, self.xp.ndarray) else self.xp.asarray(value)
-        if array.device.id != self.number:
-            raise ValueError(f"{what} is on cuda:{array.device.id}, but the device is {self.name}")
-        check_real(array, what)
-        return array.astype(dtype, copy=any(stride % dtype.itemsize for stride in array.strides))
+        is_plain = type(value) is self.xp.ndarray and value.dtype == dtype
+        if is_plain and value.data.device_id == self.number and not _is_skewed(value):
+            return value
+        with self._card:
+            if not self.is_resident(value):
+                return self.xp.asarray(super().adopt(value, dtype, what))
+            if (card := self.card_of(value)) != self.number:
+                raise ValueError(f"{what} is on cuda:{card}, but the device is {self.name}")
+            array = self.xp.asarray(value)
+            check_real(array, what)
+            return array.astype(dtype, copy=_is_skewed(array))
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
-        return self.xp.empty(shape, dtype)
+        return self.xp.ndarray(shape, dtype)
+
+    def scratch(self, size: int, dtype: np.dtype) -> Array:
+        stream = self.xp.cuda.get_current_stream()
+        if stream.ptr and stream.is_capturing():
+            # The graph then owns the memory. The pool would lend it out again while the graph still uses it.
+            return self.xp.ndarray((size,), dtype, self.xp.cuda.malloc_async(size * dtype.itemsize))
+        return self.xp.ndarray((size,), dtype)  # the pool lends it again only to later work on this stream
 
     def address(self, array: Array) -> int:
         return array.data.ptr
 
     def to_host(self, array: Array) -> np.ndarray:
-        return array.get()
+        with self._card:  # `get` waits for the current card's stream
+            return array.get()
 
     def upload(self, array: np.ndarray) -> Array:
-        return self.xp.asarray(array, order="C", blocking=True)
+        with self._card:
+            copy = self.xp.asarray(array, order="C")
+            self.xp.cuda.get_current_stream().synchronize()  # `blocking=True` does not wait for a 0-d array
+        return copy
 
     def sparse(self) -> Any:
         import cupyx.scipy.sparse
@@ -71,17 +99,23 @@ class _Gpu(CudaDevice):
         return cupyx.scipy.sparse
 
     def kernel(self, kernel: adapter.Kernel) -> Launcher:
-        if kernel not in self._launchers:
-            # CuPy launches in a few microseconds; Numba's own launch converts each argument in Python.
-            ptx = adapter.compile_ptx(kernel, self.capability)
-            module = self.xp.cuda.Module()
+        launcher = self._launchers.get(kernel)
+        return launcher or self._launchers.setdefault(kernel, self._load(kernel))
+
+    def _load(self, kernel: adapter.Kernel) -> Launcher:
+        """CuPy launches in a few microseconds; Numba's own launch converts each argument in Python."""
+        ptx, module = adapter.compile_ptx(kernel, self.capability), self.xp.cuda.Module()
+        with self._card:
             module.load(ptx.encode())
             function = module.get_function(re.findall(r"\.entry\s+([\w$]+)", ptx)[0])
-            kinds = [kernel.dtype.type if kind is float else np.int64 for kind in kernel.signature]
-            self._launchers[kernel] = lambda grid, block, args: function(
-                grid, block, tuple(map(operator.call, kinds, args))
-            )
-        return self._launchers[kernel]
+        # CuPy passes a Python integer in 64 bits, and a NumPy scalar in its own width.
+        kinds = [kernel.dtype.type if kind is float else int for kind in kernel.signature]
+        return lambda grid, block, args: function(grid, block, [*map(operator.call, kinds, args)])
+
+
+def _is_skewed(array: Array) -> bool:
+    """Whether a stride is no whole number of elements, as in a field of a record."""
+    return math.gcd(*array.strides) % array.itemsize != 0
 
 
 class _SimulatedPointer:
@@ -116,20 +150,27 @@ class _Simulator(CudaDevice):
 
 
 def open_cuda(number: int | None) -> CudaDevice:
+    """The card with this number, or else the current one."""
     if adapter.IS_SIMULATED:
         return _Simulator()
+    cupy, count = _cupy()
+    if number is not None and number >= count:
+        raise ValueError(f"there is no device cuda:{number}; this machine has {count} GPU(s)")
+    return _gpu(cupy, cupy.cuda.runtime.getDevice() if number is None else number)
+
+
+@functools.cache
+def _cupy() -> tuple[Any, int]:
+    """The module, and the number of cards."""
     try:
         import cupy
 
-        count = cupy.cuda.runtime.getDeviceCount()
+        return cupy, cupy.cuda.runtime.getDeviceCount()
     except ImportError:
         message = "device='cuda' needs an NVIDIA GPU and CuPy; install batchnlp with its `cuda` extra"
         raise RuntimeError(message) from None
     except RuntimeError as error:
         raise RuntimeError(f"device='cuda' found no usable NVIDIA GPU ({error}); use device='cpu'") from None
-    if number is not None and number >= count:
-        raise ValueError(f"there is no device cuda:{number}; this machine has {count} GPU(s)")
-    return _gpu(cupy, cupy.cuda.runtime.getDevice() if number is None else number)
 
 
 _gpu = functools.cache(_Gpu)

@@ -19,8 +19,8 @@ _LAYOUT_WORDS = 6
 class Launch:
     """A kernel with its tables. The grid covers `chunks` by the columns.
 
-    The kernel takes, for each of `buffers`, a pointer and its row and column strides in elements; then
-    the three tables and the number of columns. Its source depends on the terms' bodies, never on sizes.
+    The kernel takes a pointer for each of `buffers`; each one's row and column strides in elements; the
+    three tables; and the number of columns. Its source depends on the terms' bodies, never on sizes.
     """
 
     source: str
@@ -31,7 +31,8 @@ class Launch:
     data: NDArray[np.float64]
 
     def kernel(self, dtype: np.dtype) -> Kernel:
-        signature = (*(dtype, int, int) * len(self.buffers), self.layout.dtype, self.index.dtype, dtype, int)
+        count = len(self.buffers)
+        signature = (*[dtype] * count, *[int] * (2 * count), self.layout.dtype, self.index.dtype, dtype, int)
         return Kernel(from_source, dtype, signature, (self.source,))
 
 
@@ -79,9 +80,10 @@ def _launch(terms: list[Term]) -> Launch:
 
 def kernel_source(buffers: int, lines: list[str]) -> str:
     """A kernel that finds its thread's `column` and `chunk`, and then runs `lines`."""
-    parameters = [f"buffer{i}, pitch{i}, step{i}" for i in range(buffers)]
+    parameters = [f"buffer{i}" for i in range(buffers)] + [f"pitch{i}, step{i}" for i in range(buffers)]
     header = f"def kernel({', '.join(parameters)}, layout, index, data, columns):"
     opening = [
+        "restrict()",  # no output of a call overlaps another of its buffers
         "column = cuda.blockIdx.y * cuda.blockDim.x + cuda.threadIdx.x",
         "chunk = cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y",
         "if column >= columns:",
@@ -107,7 +109,7 @@ def _term_lines(term: Term, word: int, buffers: list[int]) -> list[str]:
     loop = indices(range(body.loads))
     loop += [f"a{slot} = {place(slot)}" for slot in range(body.loads)]
     loop += [f"d{slot} = data[data_start + {slot} * rows + row]" for slot in range(body.data)]
-    # All indices come before any store, which the compiler must assume could change them.
+    # All indices come before the first branch, so that they are fetched together.
     loop += body.lines() + indices(range(body.loads, len(buffers)))
     restarts = []
     for slot, (value, fold) in enumerate(body.results, body.loads):

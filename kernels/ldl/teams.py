@@ -41,6 +41,11 @@ class Job(NamedTuple):
     views: Sequence[int]  # the address and two strides of each of four arrays
     options: tuple[int, int, float]
 
+    def words(self, lanes: int, space: int, room: int) -> list[Any]:
+        """What a task or a kernel takes, given the scratch's address and the numbers in it for each team."""
+        first = self.plan, self.storage, self.stored * lanes, space, room, self.batch, self.active
+        return [*first, *self.views, *self.options]
+
 
 class CpuTeams:
     def lanes(self, batch: int) -> int:
@@ -53,8 +58,7 @@ class CpuTeams:
         threads = min(blocks, get_num_threads()) if blocks * job.stored > _THREADED_ENTRIES else 1
         room = (job.scratch + 16) * lanes  # with the worker's exchange, and a gap between threads
         address, _owner = scratch(threads * room * REAL.itemsize)
-        words = job.plan, job.storage, job.stored * lanes, address, room, job.batch, job.active
-        run_tasks(_task(body, lanes), struct.pack("21qd", *words, *job.views, *job.options), blocks, threads)
+        run_tasks(_task(body, lanes), struct.pack("21qd", *job.words(lanes, address, room)), blocks, threads)
 
 
 @functools.cache
@@ -113,25 +117,16 @@ class CudaTeams:
     def run(self, body: str, lanes: int, job: Job) -> None:
         blocks, workers = -(-job.batch // lanes), self.threads // lanes
         room = (job.scratch + workers) * lanes
-        space = self.device.empty((blocks * room,), REAL)
-        words = (
-            job.plan,
-            job.storage,
-            job.stored * lanes,
-            self.device.address(space),
-            room,
-            job.batch,
-            job.active,
-        )
+        space = self.device.scratch(blocks * room, REAL)
         launch = self.device.kernel(cuda_kernel(body, lanes))
-        launch((blocks,), (lanes, workers), [*words, *job.views, *job.options])
+        launch((blocks,), (lanes, workers), job.words(lanes, self.device.address(space), room))
 
 
 def cuda_kernel(body: str, lanes: int) -> Any:
     from batchnlp.kernels.cuda.adapter import Kernel
 
     signature = (np.dtype(np.int32), REAL, int, REAL, int, int, REAL, *(REAL, int, int) * 4, int, int, float)
-    return Kernel(_make_kernel, REAL, signature, (body, lanes))
+    return Kernel(_make_kernel, REAL, signature, (body, lanes), CUDA_THREADS)
 
 
 def _make_kernel(ops: SimpleNamespace, name: str, lanes: int) -> Callable[..., None]:

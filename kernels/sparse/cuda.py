@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from batchnlp.kernels.cuda.grids import WARP, launch_shape, power_of_two
 from batchnlp.kernels.lazy import cached_property
 from batchnlp.kernels.sparse import cuda_kernels
 from batchnlp.kernels.sparse.adjacency import Csr, entry_rows
-from batchnlp.kernels.sparse.cuda_kernels import BLOCK, WARP, WARP_FEATURES
+from batchnlp.kernels.sparse.cuda_kernels import WARP_FEATURES
 from batchnlp.kernels.sparse.segments import plan_passes, row_order
 from batchnlp.kernels.sparse.windows import plan_windows
 
 _LONGEST_SEGMENT = 128
 _SECTOR_THREADS = 8  # adjacent threads that read a whole 32-byte sector of float32
-_MOST_FEATURE_BLOCKS = 65535  # CUDA's limit on a grid's second axis
 
 
 class _Tables:
@@ -22,11 +22,6 @@ class _Tables:
     def __init__(self, device: Any, count: int, *arrays: np.ndarray) -> None:
         self.count, self._arrays = count, [device.upload(array) for array in arrays]
         self.arguments = [*map(device.address, self._arrays), count]
-
-    def launch_shape(self, across: int, feature_blocks: int = 1) -> tuple[tuple[int, int], tuple[int, int]]:
-        """The grid and the block that give each item `across` threads in each of `feature_blocks`."""
-        down = min(BLOCK // across, self.count)
-        return (-(-self.count // down), min(feature_blocks, _MOST_FEATURE_BLOCKS)), (across, down)
 
 
 class CudaProducts:
@@ -54,25 +49,25 @@ class CudaProducts:
     def multiply(self, values: list[int], x: int, result: int, width: int, shift: float) -> None:
         """result = (A + shift·I)·x, given the addresses of contiguous arrays and of each step's values."""
         if self.windows:
-            shape = self.windows.launch_shape(WARP, -(-width // WARP_FEATURES))
+            shape = launch_shape(self.windows.count, WARP, -(-width // WARP_FEATURES))
             self.launch_windows(*shape, [*self.windows.arguments, values[-1], x, result, width, shift])
         # Several features for each thread share the loads of an entry, and keep more reads in flight.
-        per_thread = min(4, _power_of_two(-(-width // _SECTOR_THREADS)))
-        across = min(WARP, _power_of_two(-(-width // per_thread)))
+        per_thread = min(4, power_of_two(-(-width // _SECTOR_THREADS)))
+        across = min(WARP, power_of_two(-(-width // per_thread)))
         launch = self.device.kernel(cuda_kernels.segment_kernel(self.dtype, per_thread))
         source, partials, kept = x, 0, []
         for (tables, partial_rows), weights in zip(self.passes, values, strict=False):
-            if partial_rows:  # CuPy's pool hands this out again only to later work on the same stream
-                kept.append(self.device.empty((partial_rows, width), self.dtype))
+            if partial_rows:
+                kept.append(self.device.scratch(partial_rows * width, self.dtype))
                 partials = self.device.address(kept[-1])
-            shape = tables.launch_shape(across, -(-width // (across * per_thread)))
+            shape = launch_shape(tables.count, across, -(-width // (across * per_thread)))
             launch(*shape, [*tables.arguments, weights, source, partials, x, result, width, shift])
             source = partials
 
     def sample(self, left: int, right: int, result: int, width: int) -> None:
         """For each entry (i, j), the dot product of row i of `left` and row j of `right`."""
         launch, tables = self.device.kernel(cuda_kernels.sampling_kernel(self.dtype)), self._coordinates
-        shape = tables.launch_shape(min(_SECTOR_THREADS, _power_of_two(width)))
+        shape = launch_shape(tables.count, min(_SECTOR_THREADS, power_of_two(width)))
         launch(*shape, [*tables.arguments, left, right, result, width])
 
     @cached_property
@@ -80,7 +75,3 @@ class CudaProducts:
         return _Tables(
             self.device, self.csr.nnz, *np.array([entry_rows(self.csr), self.csr.indices], np.int32)
         )
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()

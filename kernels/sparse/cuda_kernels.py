@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from batchnlp.kernels.cuda.adapter import Kernel
+from batchnlp.kernels.cuda.grids import BLOCK
 from batchnlp.kernels.sparse import mma
 
-BLOCK, WARP = 128, 32
 WARP_FEATURES = 32  # four blocks of eight share each load of a tile
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)

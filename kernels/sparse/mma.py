@@ -60,7 +60,7 @@ def tile_product(operations: SimpleNamespace, precision: str) -> Any:
             builder, signature.return_type, [builder.extract_value(results, i) for i in range(4)]
         )
 
-    @operations.cuda.extending.intrinsic
+    @operations.intrinsic
     def multiply(_: Any, upper: Any, lower: Any, block: Any) -> Any:
         return types.UniTuple(real, 4)(real, real, real), emit
 

@@ -2,8 +2,6 @@ import numpy as np
 import pytest
 
 import batchnlp as bn
-from batchnlp.compiler.pipeline import Compilation
-from batchnlp.evaluation.outputs import METHODS, Outputs, Request
 from batchnlp.problems import load
 from tests.cuda.ptx import assemble
 from tests.engine.test_operators import cases
@@ -12,10 +10,9 @@ from tests.engine.test_operators import cases
 def launches(model, *methods):
     pytest.importorskip("numba_cuda")
     from batchnlp.kernels.cuda.executor import plan_stages
+    from benchmarks.gpu_assembly import program_of
 
-    outputs = Outputs(model)
-    nodes = [node for name in methods for node in outputs.nodes(Request(name, "x", METHODS[name].arguments))]
-    return [launch for stage in plan_stages(Compilation(nodes).program()) for launch in stage]
+    return [launch for stage in plan_stages(program_of(model, *methods)) for launch in stage]
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -34,6 +31,7 @@ def test_a_grid_takes_few_launches_and_spills_nothing(methods, most_launches, dt
         ptx, registers = assemble(launch.kernel(np.dtype(dtype)), tmp_path)
         assert registers <= 168  # three blocks of 128 threads on a multiprocessor
         assert "atom." not in ptx
+        assert "ld.global.nc.u32" in ptx, "the indices are known to be constant"
         assert "cuda.local" not in launch.source, "a grid's terms are all compiled"
 
 

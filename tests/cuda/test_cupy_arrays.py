@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import batchnlp as bn
+from batchnlp.bridges.streams import on_stream
+from batchnlp.kernels.device import open_device
 from tests.conftest import IS_SIMULATED
 from tests.cuda import cupy_stand_in
 from tests.engine.reference import assert_matches_jax
@@ -21,12 +23,7 @@ def cupy(device, monkeypatch):
         pytest.skip("needs CUDA")
     if not IS_SIMULATED:
         return pytest.importorskip("cupy")
-    from batchnlp.kernels.cuda import device as cuda
-
-    card = functools.cache(lambda number: cuda._Gpu(cupy_stand_in, number or 0))
-    monkeypatch.setattr(cuda, "open_cuda", card)
-    monkeypatch.setattr(cuda._Gpu, "sparse", lambda self: cupy_stand_in)
-    monkeypatch.setattr(cuda.adapter, "compile_ptx", cupy_stand_in.compile_ptx)
+    cupy_stand_in.install(monkeypatch)
     return cupy_stand_in
 
 
@@ -87,22 +84,69 @@ def test_dense_products(cupy):
 
 
 def test_a_call_is_nothing_but_launches(cupy):
+    if not IS_SIMULATED:
+        pytest.skip("only the stand-in keeps a record")
     bm, x, y = bn.BatchModel(chain(5), "cuda"), cupy.asarray(X), cupy.asarray(np.ones((4, 3)))
+    out = bm.bound_violations(x)
+    cupy.events.clear()
+    bm.bound_violations(x, out=out)  # it needs no scratch
+    assert cupy.events == ["launch"]
     out = bm.lagrangian_hessian(x, y=y)
-    if IS_SIMULATED:
-        cupy.events.clear()
-        bm.lagrangian_hessian(x, y=y, out=out)
-        assert set(cupy.events) == {"launch"}
-        return
-    wanted = out.get()
+    cupy.events.clear()
+    bm.lagrangian_hessian(x, y=y, out=out)
+    assert set(cupy.events) <= {"launch", "allocate"}
+
+
+def test_a_captured_call_owns_its_scratch(cupy):
+    function = bn.BatchFunction(lambda x: x / bn.sum(x**2), {"x": 90}, "cuda")
+    first, second = np.random.default_rng(0).normal(size=(2, 90, 2))
+    x = cupy.asarray(first)
+    out = function(x)
+    np.testing.assert_allclose(out.get(), first / (first**2).sum(0))
     with cupy.cuda.Stream(non_blocking=True) as stream:
-        bm.lagrangian_hessian(x, y=y, out=out)  # fills this stream's memory pool
         stream.begin_capture()  # a wait of the host is an error from here on
-        bm.lagrangian_hessian(x, y=y, out=out)
+        function(x, out=out)
         graph = stream.end_capture()
-        out.fill(0)
-        graph.launch(stream)
-        np.testing.assert_allclose(out.get(), wanted)
+        bystanders = [cupy.full(size, 5.0) for size in (2, 16, 64, 256)]  # would take pooled scratch
+        x[...] = cupy.asarray(second)
+        graph.launch()
+        np.testing.assert_allclose(out.get(), second / (second**2).sum(0))
+        assert all((array.get() == 5).all() for array in bystanders)
+    assert not IS_SIMULATED or graph.memory
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_batch_goes_through_its_scratch_in_tiles(cupy, order, monkeypatch):
+    function = bn.BatchFunction(lambda x: x / bn.sum(x**2), {"x": 90}, "cuda")
+    tile_bytes = 2 * 8 * function._call.executor.program.scratch_rows
+    monkeypatch.setattr("batchnlp.kernels.cuda.executor._SCRATCH_BYTES", tile_bytes)
+    for columns in (4, 5):
+        x = np.random.default_rng(0).normal(size=(90, columns))
+        out = function(cupy.asarray(x, order=order), out=cupy.asarray(0 * x, order=order))
+        np.testing.assert_allclose(out.get(), x / (x**2).sum(0))
+
+
+def test_threads_follow_the_layout_that_most_accesses_have(cupy):
+    """An objective, which is (B,), must not turn the threads away from batch-first arrays."""
+    executor = bn.BatchFunction(lambda x: (bn.sum(x), 2 * x), {"x": 90}, "cuda")._call.executor
+    assert executor._is_batch_first([(8, 720), (0, 8), (8, 720)])
+    assert not executor._is_batch_first([(800, 8), (0, 8), (800, 8)])
+
+
+def test_a_foreign_stream_is_current_only_inside(cupy):
+    with cupy.cuda.Stream(non_blocking=True) as foreign:
+        pass
+    for _ in range(2):
+        with on_stream("cuda:0", foreign.ptr):
+            assert cupy.cuda.get_current_stream().ptr == foreign.ptr
+        assert cupy.cuda.get_current_stream().ptr == 0
+
+
+def test_host_arrays_go_to_the_device_s_own_card(cupy):
+    last = cupy.cuda.runtime.getDeviceCount() - 1
+    device = open_device(f"cuda:{last}")
+    for array in (device.adopt(X, X.dtype, "x"), device.upload(np.ones(()))):
+        assert open_device("cuda:0").card_of(array) == last
 
 
 def test_work_is_ordered_on_the_current_stream(real_cupy):

@@ -182,4 +182,5 @@ def test_the_kernels_assemble_and_fit_a_block(body, tmp_path):
     from batchnlp.kernels.ldl.teams import CUDA_THREADS, cuda_kernel
     from tests.cuda.ptx import assemble
 
-    assert assemble(cuda_kernel(body, 4), tmp_path)[1] * CUDA_THREADS <= 65536
+    ptx, registers = assemble(cuda_kernel(body, 4), tmp_path)
+    assert f".maxntid {CUDA_THREADS}" in ptx and registers * CUDA_THREADS <= 65536
