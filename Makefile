@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OUT ?= build/$@
+GPU_PYTHON ?= 3.12
 
-.PHONY: demo test lint docs bench gpu
+.PHONY: demo test lint docs bench gpu gpu-wheels ptxas
 
 demo: .venv/base
 	$(BIN)/batchnlp eval ac-opf:1354 --batch 1024
@@ -22,8 +23,22 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.cpu --out $(OUT) $(if $(STEPS),--step $(STEPS))
 
 # With the host's own Python, since a GPU host may have no way to install anything.
+# WITHIN=9.5 stops before a step that may end later than so many minutes, and FROM= goes on from there.
 gpu:
-	$(PYTHON) -m benchmarks.gpu --out $(OUT) $(if $(STEPS),--step $(STEPS))
+	$(PYTHON) -m benchmarks.gpu --out $(OUT) $(if $(STEPS),--step $(STEPS)) \
+		$(if $(FROM),--from $(FROM)) $(if $(WITHIN),--within $(WITHIN))
+
+# For a GPU host with no index: run this elsewhere, and bring .wheels along.
+# batchnlp's own wheel gives only its metadata; the code that runs is the checkout's.
+gpu-wheels:
+	rm -rf .wheels
+	$(PYTHON) -m pip download -q --no-deps -d .wheels --only-binary :all: --python-version $(GPU_PYTHON) \
+		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 platformdirs qdldl
+	$(PYTHON) -m pip wheel -q --no-deps -w .wheels .
+
+# Each CUDA kernel's registers and spills; it needs no GPU.
+ptxas: .venv/dev
+	$(BIN)/python -m benchmarks.gpu_assembly
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

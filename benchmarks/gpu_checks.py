@@ -4,18 +4,21 @@ import argparse
 import math
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
+import scipy.sparse
 
 import batchnlp as bn
+from batchnlp import kernels
 from batchnlp.kernels.device import open_device
 from batchnlp.problems import load
 from benchmarks.report import table
-from benchmarks.timing import Cuda, versions
+from benchmarks.timing import DEVICES, Cuda, versions
 
 PACKAGES = ("llvmlite", "scipy", "numba-cuda", "torch", "triton", "jax", "platformdirs", "qdldl")
-SOLVED = ("ac-opf:30", "ac-opf:118", "ac-opf:300", "optimal-control")
+SOLVED = ("ac-opf:118", "ac-opf:300", "optimal-control")
 PERIOD = 61  # different instances, which repeat along the batch; a prime, so that no wrong offset hides
 
 
@@ -48,6 +51,91 @@ def huge_arrays(device: str = "cuda", elements: int = 2**31 + 2**27) -> None:
                 raise ValueError(f"{method} is wrong on {x.size:,} elements")
 
 
+def huge_primitives(device: str = "cuda", elements: int = 2**31 + 2**27) -> None:
+    """The same for SpMM, cross-entropy and sparse ReLU, on rows that repeat."""
+    xp, width = open_device(device).xp, 1024
+    block = np.random.default_rng(0).normal(size=(PERIOD, width)).astype(np.float32)
+    repeats, labels = math.ceil(elements / block.size), np.arange(PERIOD)
+    X, rows = xp.tile(xp.asarray(block), (repeats, 1)), repeats * PERIOD
+    reverse = scipy.sparse.csr_array((np.ones(rows, np.float32), np.arange(rows)[::-1], np.arange(rows + 1)))
+    cases = {
+        "spmm": (partial(kernels.spmm, kernels.SparseMatrix(reverse, device), X), block[::-1]),
+        "cross_entropy_backward": (
+            partial(kernels.cross_entropy_backward, X, np.tile(labels, repeats), reduction="sum"),
+            kernels.cross_entropy_backward(block, labels, reduction="sum"),
+        ),
+        "sparse_relu": (partial(kernels.sparse_relu, X), np.maximum(block, 0)),
+    }
+    for name, (call, expected) in cases.items():
+        error = float(abs(call().reshape(repeats, PERIOD, width) - xp.asarray(expected)).max())
+        print(f"- {name}: {X.size:,} elements, error {error:.1e}")
+        if not error <= 1e-5:
+            raise ValueError(f"{name} is wrong on {X.size:,} elements")
+
+
+def small_calls(problem: str = "ac-opf:30", batch: int = 32, repeats: int = 2000) -> None:
+    """Microseconds for a call, where the target is 30, and for the replay of a CUDA graph that holds it."""
+    bm, xp, rows = bn.BatchModel(load(problem), "cuda"), open_device("cuda").xp, []
+    x, y = xp.asarray(np.tile(bm.start[:, None], batch)), xp.ones((bm.ncon, batch))
+
+    def microseconds(call: Callable[[], object], waits: bool = False) -> str:
+        call()
+        stream.synchronize()
+        begin = time.perf_counter()
+        for _ in range(repeats):
+            call()
+            if waits:
+                stream.synchronize()
+        stream.synchronize()
+        return f"{(time.perf_counter() - begin) / repeats * 1e6:.1f}"
+
+    xp.cuda.get_current_stream().synchronize()
+    with xp.cuda.Stream(non_blocking=True) as stream:
+        for method in ("objective", "constraints", "constraints_jacobian", "lagrangian_hessian"):
+            allocating = partial(getattr(bm, method), x, **{"y": y} if "lagrangian" in method else {})
+            in_place = partial(allocating, out=allocating())
+            row = {"call": method, "with out": microseconds(in_place), "without": microseconds(allocating)}
+            row["each waited for"] = microseconds(in_place, waits=True)
+            stream.begin_capture()
+            in_place()
+            rows.append(row | {"graph": microseconds(stream.end_capture().launch)})
+    print(f"Microseconds for {problem} at B = {batch}.\n\n{table(rows)}")
+
+
+def one_of_each(device: str = "cuda", problem: str = "ac-opf:1354", batch: int = 4096) -> None:
+    """The main kernels once each, at a size that fills the card, for a profiler."""
+    bm, xp, random = bn.BatchModel(load(problem), device), open_device(device).xp, np.random.default_rng(0)
+    x = xp.asarray(bm.start[:, None] + random.uniform(0, 0.01, (bm.nvar, batch)))
+    bm.constraints_jacobian(x)
+    bm.lagrangian_hessian(x, y=bm.constraints(x))
+    nodes, labels = 50 * batch, random.integers(100, size=50 * batch)
+    X, W = (xp.asarray(random.random((rows, 128), np.float32)) for rows in (nodes, 100))
+    band = scipy.sparse.diags_array([1.0] * 20, offsets=range(20), shape=(nodes, nodes), dtype=np.float32)
+    for tensor_cores in ("off",) if device == "cpu" else ("off", "tf32"):
+        kernels.spmm(kernels.SparseMatrix(band, device, tensor_cores=tensor_cores), X)
+    grad = kernels.cross_entropy_backward(kernels.lsoftmax(X, W, labels, 4), labels)
+    kernels.lsoftmax_backward(X, W, labels, grad, 4)
+
+
+def ldl(device: str = "cuda", problems: Sequence[str] = SOLVED, batch: int = 1024) -> None:
+    """Microseconds for each instance, beside all of the host's cores: `benchmarks.ldl` needs cuDSS."""
+    from benchmarks.ldl import KktSystems
+
+    rows = []
+    for problem in problems:
+        kkt, row = KktSystems(problem, batch), {"problem": problem}
+        for label, clock in (("device", DEVICES[device]()), ("host", DEVICES["cpu"]())):
+            analysis = kernels.SparseLDL(kkt.rows, kkt.cols, kkt.size, clock.name, weak=kkt.weak)
+            values, rhs = clock.xp.asarray(kkt.values), clock.xp.asarray(kkt.rhs)
+            factor = analysis.factor(values)
+            calls = partial(analysis.factor, values, out=factor), partial(factor.solve, rhs, refine=0)
+            for name, call in zip(("factor", "solve"), calls, strict=True):
+                row[f"{label}, {name}"] = f"{clock.median(call) / batch * 1e6:.2f}"
+            row[f"{label}, error"] = f"{float(factor.solve(rhs)[1].max()):.0e}"
+        rows.append(row)
+    print(table(rows))
+
+
 def solving(device: str = "cuda", problems: Sequence[str] = SOLVED, batch: int = 1024) -> None:
     """Solved instances a second, beside all of the host's cores: `benchmarks.solving` needs CasADi."""
     rows = []
@@ -66,6 +154,7 @@ def solving(device: str = "cuda", problems: Sequence[str] = SOLVED, batch: int =
             }
             objectives.append(solution.objective)
         rows.append(row | {"same objective": str(np.isclose(*objectives, rtol=1e-4).sum())})
+        print(*rows[-1].values(), sep=" | ", file=sys.stderr)  # in case the time runs out
     print(table(rows))
 
 
@@ -78,11 +167,21 @@ def unpooled_tests(arguments: Sequence[str]) -> int:
     return pytest.main(list(arguments))
 
 
+CHECKS: dict[str, list[Callable[[], None]]] = {
+    "versions": [show_versions],
+    "small-calls": [small_calls],
+    "huge-arrays": [huge_arrays, huge_primitives],
+    "one-of-each": [one_of_each],
+    "ldl": [ldl],
+    "solving": [solving],
+}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_checks", description=__doc__)
-    parser.add_argument("check", choices=["versions", "huge-arrays", "solving", "pytest"])
+    parser.add_argument("check", choices=[*CHECKS, "pytest"])
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for pytest")
     options = parser.parse_args()
     if options.check == "pytest":
         sys.exit(unpooled_tests(options.arguments))
-    {"versions": show_versions, "huge-arrays": huge_arrays, "solving": solving}[options.check]()
+    for check in CHECKS[options.check]:
+        check()

@@ -8,6 +8,8 @@ import pytest
 import batchnlp as bn
 from batchnlp.bridges.streams import on_stream
 from batchnlp.kernels.device import open_device
+from batchnlp.solver import Sensitivity
+from benchmarks import gpu_checks
 from tests.conftest import IS_SIMULATED
 from tests.cuda import cupy_stand_in
 from tests.engine.reference import assert_matches_jax
@@ -147,6 +149,27 @@ def test_host_arrays_go_to_the_device_s_own_card(cupy):
     device = open_device(f"cuda:{last}")
     for array in (device.adopt(X, X.dtype, "x"), device.upload(np.ones(()))):
         assert open_device("cuda:0").card_of(array) == last
+
+
+def test_a_solution_and_its_sensitivity_stay_on_the_card(cupy):
+    m = bn.Model()
+    x, target = m.variable("x", 2), m.parameter("target", default=[1.0])
+    m.minimize(bn.sum(x**2))
+    m.constraint("sum", x[:1] + x[1:] - target, lower=0, upper=0)
+    bm = bn.BatchModel(m, "cuda")
+    solution = bn.solve(bm, cupy.asarray(np.array([[2.0, 4.0]])))
+    np.testing.assert_allclose(solution.x.get(), [[1, 2], [1, 2]], atol=1e-6)
+    np.testing.assert_allclose(solution.select(1).x.get(), [2, 2], atol=1e-6)
+    sensitivity = Sensitivity(bm, solution)
+    np.testing.assert_allclose(sensitivity.jprod(np.ones(1)).get(), 0.5, atol=1e-6)
+    np.testing.assert_allclose(sensitivity.jtprod(np.ones(2)).get(), 1, atol=1e-6)
+    np.testing.assert_allclose(sensitivity.objective_gradient().get(), [[2, 4]], atol=1e-5)
+
+
+def test_the_check_of_small_calls_runs(cupy, capsys, monkeypatch):
+    monkeypatch.setattr(gpu_checks, "load", lambda problem: chain(3))
+    gpu_checks.small_calls(batch=1, repeats=1)
+    assert "| lagrangian_hessian |" in capsys.readouterr().out
 
 
 def test_work_is_ordered_on_the_current_stream(real_cupy):
