@@ -12,7 +12,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from batchnlp.modelling import functions
-from batchnlp.modelling.expression import Axis, Expr, as_count, as_expr, real_array
+from batchnlp.modelling.expression import Axis, Expr, as_count, as_expr, elementwise, real_array
+
+# Fusion unrolls a tree of pairs into one scalar formula, whose Hessian has a term for each two leaves.
+_LONGEST_FUSED_LEVEL = 4
 
 
 def _axis_first(a: Any, axis: int) -> Expr:
@@ -24,9 +27,13 @@ def _axis_back(a: Expr, axis: int) -> Expr:
     return a.rearranged(np.moveaxis(a.positions, 0, axis))
 
 
+def _level(a: Expr) -> Expr:
+    return elementwise("stored", a) if len(a) > _LONGEST_FUSED_LEVEL else a
+
+
 def _scan(combine: Callable[[Expr, Expr], Expr], a: Expr) -> Expr:
     """Running results along the first axis, from those of the pairs: linear work in log₂ n steps."""
-    n = len(a)
+    a, n = _level(a), len(a)
     if n < 2:
         return a
     odd = _scan(combine, combine(a[:-1:2], a[1::2]))
@@ -54,7 +61,7 @@ def prod(a: Expr, axis: Axis = None, *, keepdims: bool = False) -> Expr:
         return as_expr(np.ones(shape))
     factors = a.rearranged(np.argsort(target, kind="stable").reshape(math.prod(shape), -1).T)
     while len(factors) > 1:
-        half = len(factors) // 2
+        factors, half = _level(factors), len(factors) // 2
         factors = functions.concatenate([factors[:half] * factors[half : 2 * half], factors[2 * half :]])
     return factors.reshape(shape)
 
@@ -99,7 +106,8 @@ def norm(x: Expr, ord: Any = None, axis: Axis = None, keepdims: bool = False) ->
         )
     if ord == np.inf:
         return functions.max(abs(x), axis, keepdims=keepdims)
-    return (abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord)
+    total = (abs(x) ** ord).sum(axis, keepdims=keepdims)
+    return total if ord == 1 else functions.where(total == 0, 0, total ** (1 / ord))
 
 
 def trace(a: Expr, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Expr:

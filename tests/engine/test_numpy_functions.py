@@ -99,9 +99,23 @@ def test_any_einsum(data, terms):
     assert_like_numpy(lambda *operands: np.einsum(subscripts, *operands), *shapes)
 
 
-@pytest.mark.parametrize("length", range(10))
+@pytest.mark.parametrize("length", [*range(10), 37])
 def test_running_results_of_any_length(length):
-    assert_like_numpy(lambda a: a.cumsum() + a.cumprod() + a.prod(), length)
+    bm = assert_like_numpy(lambda a: a.cumsum() + a.cumprod() + a.prod() + a[:1].sum(), length)
+    assert length == 0 or bn.check_derivatives(bm)
+
+
+def test_a_long_product_has_a_short_hessian_program():
+    m = bn.Model()
+    m.minimize(m.variable("x", 200).prod())
+    assert len(bn.BatchModel(m).source("lagrangian_hessian").splitlines()) < 3000
+
+
+@pytest.mark.parametrize("order", [1, 2, 3, np.inf])
+def test_norms_are_flat_at_zero(order):
+    m = bn.Model()
+    m.minimize(np.linalg.norm(m.variable("x", 2), order))
+    assert bn.BatchModel(m).objective_gradient([0, 0]).tolist() == [0, 0]
 
 
 def test_running_results_take_linear_work():
