@@ -3,6 +3,8 @@ site_dir: build/site
 theme: readthedocs
 strict: true
 markdown_extensions: [tables]
+validation:
+  anchors: warn
 plugins:
   - search
   - mkdocstrings:
