@@ -51,6 +51,7 @@ STEPS = {
     "margin-loss": _benchmark("margin_loss", "", 2),
     "solving": Step(f"{_CHECK} solving", 5),
     "bridges": _benchmark("bridges", "--workloads grid-118 cart-pole --batches 256 4096", 4),
+    "scratch-tiles": Step(f"{_CHECK} scratch-tiles", 1.5),
     "bench-host": Step(_BENCH, 3),
     "profile": Step(f"{_PROFILER} --section Occupancy {_CHECK} one-of-each", 3),
     "ldl": Step(f"{_CHECK} ldl", 3),

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import scipy.sparse
@@ -14,7 +15,7 @@ import batchnlp as bn
 from batchnlp import kernels
 from batchnlp.kernels.device import open_device
 from batchnlp.problems import load
-from benchmarks.report import table
+from benchmarks.report import milliseconds, table
 from benchmarks.timing import DEVICES, Cuda, versions
 
 PACKAGES = ("llvmlite", "scipy", "numba-cuda", "torch", "triton", "jax", "platformdirs", "qdldl")
@@ -102,6 +103,19 @@ def small_calls(problem: str = "ac-opf:30", batch: int = 32, repeats: int = 2000
     print(f"Microseconds for {problem} at B = {batch}.\n\n{table(rows)}")
 
 
+def scratch_tiles(device: str = "cuda", problem: str = "ac-opf:1354", batch: int = 8192) -> None:
+    """Milliseconds by the size of a tile's scratch. Small ones stay in cache, but take more launches."""
+    clock, model, rows = DEVICES[device](), load(problem), []
+    for mebibytes in (4, 8, 16, 32, 256):
+        with mock.patch("batchnlp.kernels.cuda.executor.SCRATCH_BYTES", mebibytes << 20):
+            bm = bn.BatchModel(model, device)
+            x = clock.xp.tile(clock.xp.asarray(bm.start[:, None]), batch)
+            calls = partial(bm.constraints, x), partial(bm.lagrangian_hessian, x, y=bm.constraints(x))
+            times = {c.func.__name__: milliseconds(clock.median(partial(c, out=c()))) for c in calls}
+        rows.append({"MiB": str(mebibytes)} | times)
+    print(table(rows))
+
+
 def one_of_each(device: str = "cuda", problem: str = "ac-opf:1354", batch: int = 4096) -> None:
     """The main kernels once each, at a size that fills the card, for a profiler."""
     bm, xp, random = bn.BatchModel(load(problem), device), open_device(device).xp, np.random.default_rng(0)
@@ -171,6 +185,7 @@ CHECKS: dict[str, list[Callable[[], None]]] = {
     "versions": [show_versions],
     "small-calls": [small_calls],
     "huge-arrays": [huge_arrays, huge_primitives],
+    "scratch-tiles": [scratch_tiles],
     "one-of-each": [one_of_each],
     "ldl": [ldl],
     "solving": [solving],

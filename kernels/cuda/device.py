@@ -22,6 +22,7 @@ Launcher = Callable[[tuple[int, ...], tuple[int, ...], Sequence[Any]], None]
 
 class CudaDevice(HostDevice):
     name = "cuda"
+    capability = (9, 0)
 
     def executor(self, program: Callable[[bool], Program], dtype: np.dtype) -> Executor:
         from batchnlp.kernels.cuda.executor import CudaExecutor

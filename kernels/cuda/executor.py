@@ -13,7 +13,7 @@ from batchnlp.kernels.cuda.term_kernel import Launch, plan_launches
 from batchnlp.kernels.device import Array, Runner, Strides
 from batchnlp.kernels.program import Body, MatrixProduct, Program
 
-_SCRATCH_BYTES = 256 << 20
+SCRATCH_BYTES = 256 << 20  # of one tile of columns
 # Compiling takes some milliseconds a line. Past this many, the terms with the fewest rows are interpreted.
 _MOST_COMPILED_LINES = 3000
 
@@ -59,9 +59,9 @@ class _Step(NamedTuple):
 
 
 class _Tile(NamedTuple):
-    """The work on `count` columns, stage by stage."""
+    """The work on some columns, stage by stage."""
 
-    count: int
+    columns: int
     stages: list[tuple[list[_Step], list[MatrixProduct]]]
 
 
@@ -83,7 +83,7 @@ class CudaExecutor:
     def prepare(self, columns: int, strides: list[Strides]) -> Runner:
         size, is_batch_first = self.dtype.itemsize, self._is_batch_first(strides)
         fitting = (
-            _SCRATCH_BYTES // (self.program.scratch_rows * size) if self.program.scratch_rows else columns
+            SCRATCH_BYTES // (self.program.scratch_rows * size) if self.program.scratch_rows else columns
         )
         addressable = MOST_BLOCKS_ACROSS * (1 if is_batch_first else BLOCK)
         width = min(columns, addressable, max(1, fitting // WARP * WARP or fitting))
@@ -123,10 +123,10 @@ class CudaExecutor:
 
     def _run(self, tile: _Tile, addresses: list[int]) -> None:
         device, rows = self.device, self.program.scratch_rows
-        space: Array = device.scratch(rows * tile.count, self.dtype) if rows else None
+        space: Array = device.scratch(rows * tile.columns, self.dtype) if rows else None
         addresses = [*addresses, device.address(space) if rows else 0]
         for steps, products in tile.stages:
             for launch, grid, block, buffers, others in steps:
                 launch(grid, block, [addresses[buffer] for buffer in buffers] + others)
             for product in products:
-                product.run(device.xp, self.matrices.get(product), space.reshape(rows, tile.count))
+                product.run(device.xp, self.matrices.get(product), space.reshape(rows, tile.columns))

@@ -32,7 +32,8 @@ class Launch:
 
     def kernel(self, dtype: np.dtype) -> Kernel:
         count = len(self.buffers)
-        signature = (*[dtype] * count, *[int] * (2 * count), self.layout.dtype, self.index.dtype, dtype, int)
+        buffers: list[np.dtype | type] = [*[dtype] * count, *[int] * (2 * count)]
+        signature = (*buffers, self.layout.dtype, self.index.dtype, dtype, int)
         return Kernel(from_source, dtype, signature, (self.source,))
 
 
@@ -63,17 +64,14 @@ def _launch(terms: list[Term]) -> Launch:
         starts = index_size + term.index.size
         layout.append([first_chunk + chunks, chunks, term.rows, index_size, data_size, starts])
         indices += [term.index.ravel(), np.zeros(0, np.int32) if term.starts is None else term.starts]
-        first_chunk, index_size, data_size = (
-            first_chunk + chunks,
-            starts + len(indices[-1]),
-            data_size + term.data.size,
-        )
+        first_chunk, data_size = first_chunk + chunks, data_size + term.data.size
+        index_size = starts + len(indices[-1])
 
     lines = []
     for number, term in enumerate(terms):
         code = _term_lines(term, number * _LAYOUT_WORDS, [buffers.index(buffer) for buffer in term.buffers])
         lines += [f"if chunk < layout[{number * _LAYOUT_WORDS}]:", *indented([*code, "return"])]
-    data = np.concatenate([[0.0], *(term.data.ravel() for term in terms)])[int(data_size > 0) :]
+    data = np.concatenate([*(term.data.ravel() for term in terms), [0.0]])  # never empty
     source = kernel_source(len(buffers), lines)
     return Launch(source, buffers, first_chunk, np.array(layout, np.int64), np.concatenate(indices), data)
 

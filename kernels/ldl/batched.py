@@ -104,12 +104,14 @@ class Factor:
     @property
     def zero(self) -> Array:
         """`(B,)`: the number of pivots that are zero or not finite."""
-        return self._ldl.size - self.positive - self.negative
+        with self._ldl._device.scope():
+            return self._ldl.size - self.positive - self.negative
 
     @property
     def failed(self) -> Array:
         """`(B,)`: whether a pivot is zero or not finite."""
-        return self.zero > 0
+        with self._ldl._device.scope():
+            return self.zero > 0
 
     def solve(
         self,

@@ -70,14 +70,8 @@ def _make_updates(team: SimpleNamespace) -> tuple[Any, Any]:
 
 def _make_elimination(team: SimpleNamespace) -> Any:
     access, (by_entries, by_tiles) = make_access(team), _make_updates(team)
-    get, put, where, splat, wait, is_shared = (
-        access.get,
-        access.put,
-        team.where,
-        team.splat,
-        team.wait,
-        team.is_shared,
-    )
+    get, put = access.get, access.put
+    where, splat, wait, is_shared = team.where, team.splat, team.wait, team.is_shared
 
     @team.function
     def rows_beyond(plan: Pointer, update: int, distance: int) -> int:
@@ -141,11 +135,8 @@ def make_factorise(team: SimpleNamespace) -> Callable[..., None]:
         """Start columns from the shifted matrix. The `kept` lanes keep theirs, and so their factor."""
         values, shift, starts, diagonals = views[0], views[1], plan[layout.STARTS], plan[layout.MATRIX_STARTS]
         matrix = part(factor, plan[layout.NNZ])
-        shifted, order, origins = (
-            part(matrix, plan[layout.MATRIX_NNZ]),
-            plan[layout.ORDER],
-            plan[layout.ORIGINS],
-        )
+        shifted = part(matrix, plan[layout.MATRIX_NNZ])
+        order, origins = plan[layout.ORDER], plan[layout.ORIGINS]
         assemble(plan, values, matrix, seat, plan[diagonals + first], plan[diagonals + stop], kept)
         for row in range(first + seat[2], stop, seat[3]):
             diagonal = get(matrix, plan[diagonals + row]) + read(shift, plan[order + row], seat)

@@ -14,6 +14,7 @@ import numpy as np
 
 from batchnlp.kernels.ldl.ordering import Elimination, inverse, offsets
 from batchnlp.kernels.ldl.pattern import MOST_INDICES, Pattern
+from batchnlp.kernels.sparse.adjacency import ranges
 
 TILE = 4  # the rows and columns of a block of registers
 LOOKAHEAD = 24  # how many rows of `values` ahead to prefetch; the tables are padded by as much
@@ -78,11 +79,6 @@ def _grouped(owners: np.ndarray, count: int, *fields: np.ndarray) -> tuple[np.nd
     """Where each owner's records start, and the records of `fields` sorted by owner."""
     records = np.column_stack(fields)[np.argsort(owners, kind="stable")]
     return offsets(np.bincount(owners, minlength=count)), records
-
-
-def _ranges(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The concatenation of `range(first, first + length)`."""
-    return np.repeat(firsts - offsets(lengths)[:-1], lengths) + np.arange(lengths.sum())
 
 
 def _run_firsts(is_first: np.ndarray) -> np.ndarray:
@@ -152,7 +148,7 @@ def _update_tables(factor: Elimination, columns: np.ndarray, keys: np.ndarray) -
     lengths = np.where(is_leading, 0, tails)
     _check_length(lengths.sum())
     owners = np.repeat(targets, lengths)
-    distances = starts[owners + 1] - np.searchsorted(keys, owners * size + rows[_ranges(heads, lengths)])
+    distances = starts[owners + 1] - np.searchsorted(keys, owners * size + rows[ranges(heads, lengths)])
     maps = np.where(is_leading, longest - counts[targets], longest + offsets(lengths)[:-1])
     update_starts, updates = _grouped(targets, size, firsts, sources + 1, tails, widths, maps)
     countdown = np.arange(longest, 0, -1)

@@ -57,11 +57,9 @@ def _without_repeats(matrix: Any, what: str) -> Any:
 
 
 def _same_pattern(matrix: Any, other: Any) -> bool:
-    if not _is_sparse(matrix) or (matrix.format, matrix.shape, matrix.nnz) != (
-        other.format,
-        other.shape,
-        other.nnz,
-    ):
+    if not _is_sparse(matrix):
+        return False
+    if (matrix.format, matrix.shape, matrix.nnz) != (other.format, other.shape, other.nnz):
         return False
     return all((getattr(matrix, name) == getattr(other, name)).all() for name in _INDEX_ARRAYS[matrix.format])
 

@@ -44,9 +44,8 @@ def _segment_summer(dtype: np.dtype, panel: Panel) -> Any:
     chains = 2 if panel.vectors <= 2 else 1  # independent sums hide the latency of a multiply-add
 
     def emit(context: Any, b: ir.IRBuilder, _: Any, args: Any) -> None:
-        first, last, columns, values, source, pitch, own, target, head, tail, stream = cgutils.unpack_tuple(
-            b, args[0]
-        )
+        first, last, columns, values, source, pitch, own = cgutils.unpack_tuple(b, args[0])
+        (target, head, tail, stream), shift = cgutils.unpack_tuple(b, args[1]), args[2]
         masks: list[Any] = [None] * panel.vectors
         for i in {0, panel.vectors - 1} if panel.is_ragged else ():
             masks[i] = memory.lanes_between(
@@ -72,7 +71,7 @@ def _segment_summer(dtype: np.dtype, panel: Panel) -> Any:
             add_row(slots, row_of(entry), memory.element(b, values, entry, kind.element))
 
         with b.if_then(b.icmp_signed("!=", own, WORD(0)), likely=False):
-            add_row(sums[0], own, args[1])
+            add_row(sums[0], own, shift)
         odd = b.and_(b.sub(last, first), WORD(chains - 1))
         with b.if_then(b.icmp_signed("!=", odd, WORD(0))):
             add_entry(sums[-1], first)
@@ -91,8 +90,10 @@ def _segment_summer(dtype: np.dtype, panel: Panel) -> Any:
                             memory.store(total, address, mask)
 
     @intrinsic
-    def sum_segment(_: Any, words: Any, shift: Any) -> Any:
-        return types.void(types.UniTuple(types.int64, len(words)), shift), emit
+    def sum_segment(_: Any, read: Any, written: Any, shift: Any) -> Any:
+        return types.void(
+            *(types.UniTuple(types.int64, len(words)) for words in (read, written)), shift
+        ), emit
 
     return sum_segment
 
@@ -120,22 +121,8 @@ def make_product(dtype: np.dtype, panel: Panel) -> Callable[..., None]:
                 target = result + row * pitch if row >= 0 else partials + ~row * partial_pitch
                 own = features + row * pitch if (row >= 0) & (shift != 0) else 0
                 first, last, is_streamed = starts[segment], starts[segment + 1], stream if row >= 0 else 0
-                sum_segment(
-                    (
-                        first,
-                        last,
-                        columns,
-                        values,
-                        source,
-                        source_pitch,
-                        own,
-                        target,
-                        head,
-                        tail,
-                        is_streamed,
-                    ),
-                    shift,
-                )
+                read = first, last, columns, values, source, source_pitch, own
+                sum_segment(read, (target, head, tail, is_streamed), shift)
 
     return multiply
 

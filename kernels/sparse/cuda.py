@@ -30,7 +30,7 @@ class CudaProducts:
         rows, tiled = row_order(csr), []
         self.windows: _Tables | None = None
         if tensor_cores != "off":
-            if getattr(device, "capability", (8, 0)) < (8, 0):
+            if device.capability < (8, 0):
                 raise ValueError(f"tensor_cores needs compute capability 8.0, got {device.capability}")
             windows = plan_windows(csr, rows, tensor_cores)
             rows = windows.other_rows

@@ -124,8 +124,10 @@ def _make_windows(o: SimpleNamespace, precision: str) -> Callable[..., None]:
                 check += sums[i] - sums[i]
                 if row >= 0 and feature < width:
                     finish(result, x, row * width + feature, sums[i], shift)
+            if check == real(0):  # all sums are finite
+                continue
             # A tile's padding times infinity is NaN, so such sums are taken again without the padding.
-            for i in range(0 if check == real(0) else 16):
+            for i in range(16):
                 line, feature = place(i, lane, first)
                 row, total = rows[16 * window + line], real(0)
                 if row >= 0 and feature < width:
@@ -143,11 +145,8 @@ def _make_sampler(o: SimpleNamespace) -> Callable[..., None]:
 
     def kernel(rows: Any, columns: Any, count: int, left: Any, right: Any, result: Any, width: int) -> None:
         entry, across = cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y, cuda.blockDim.x
-        shares, seat, dot = (
-            cuda.shared.array(BLOCK, real),
-            cuda.threadIdx.y * across + cuda.threadIdx.x,
-            real(0),
-        )
+        shares = cuda.shared.array(BLOCK, real)
+        seat, dot = cuda.threadIdx.y * across + cuda.threadIdx.x, real(0)
         if entry < count:
             a, b = rows[entry] * width, columns[entry] * width
             for feature in range(cuda.threadIdx.x, width, across):

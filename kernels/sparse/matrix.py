@@ -47,9 +47,8 @@ class _Pattern:
     def transpose(self) -> tuple["_Pattern", Array]:
         """The transposed pattern, and the number here of each of its entries."""
         numbered = self.holding(np.arange(self.csr.nnz)).T.tocsr()
-        return _Pattern(numbered, self.device, self.dtype, self.tensor_cores), self.device.upload(
-            numbered.data
-        )
+        pattern = _Pattern(numbered, self.device, self.dtype, self.tensor_cores)
+        return pattern, self.device.upload(numbered.data)
 
 
 class SparseMatrix:
@@ -87,7 +86,12 @@ class SparseMatrix:
         with self.memory.scope(), np.errstate(over="ignore"):
             pattern = _Pattern(csr, self.memory, self.dtype, tensor_cores)
             self._hold(pattern, self.memory.upload(csr.data.astype(self.dtype)))
-            self.memory.to_host(pattern.constants)  # waits for the card, so that any stream may use the plan
+            self._finish()
+        self._is_for_any_stream = True
+
+    def _finish(self) -> None:
+        """Wait for the card, so that any stream may use the values."""
+        self.memory.to_host(self._pattern.constants)
 
     def _hold(self, pattern: _Pattern, values: Array) -> None:
         self._pattern, self.products = pattern, pattern.products
@@ -104,7 +108,7 @@ class SparseMatrix:
 
     def _holding(self, pattern: _Pattern, values: Array) -> "SparseMatrix":
         other = object.__new__(SparseMatrix)
-        other.memory, other.dtype = self.memory, self.dtype
+        other.memory, other.dtype, other._is_for_any_stream = self.memory, self.dtype, False
         other._hold(pattern, values)
         return other
 
@@ -124,8 +128,10 @@ class SparseMatrix:
         if self._transpose is None:
             with self.memory.scope():
                 pattern, entries = self._pattern.transpose
-                self._transpose = self._holding(pattern, self.values.take(entries))
-            self._transpose._original = weakref.ref(self)
+                transpose = self._holding(pattern, self.values.take(entries))
+                if self._is_for_any_stream:  # what `with_values` gives belongs to one stream, and never waits
+                    transpose._finish()
+            transpose._original, self._transpose = weakref.ref(self), transpose
         return self._transpose
 
     def with_values(self, values: Any) -> "SparseMatrix":

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from batchnlp.kernels.sparse.adjacency import Csr, entry_rows
+from batchnlp.kernels.sparse.adjacency import Csr, entry_rows, ranges
 
 # In place of the number of a stored entry: the constants that follow a matrix's values.
 ZERO, ONE = -2, -1
@@ -55,11 +55,6 @@ def copying_pass(rows: int) -> Pass:
     """The pass that hands its source on unchanged."""
     numbers = np.arange(rows, dtype=np.int32)
     return Pass(np.arange(rows + 1), ~numbers, numbers, np.full(rows, ONE), rows)
-
-
-def ranges(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The ranges with these first members and lengths, end to end."""
-    return np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
 def miss_rate(csr: Csr) -> float:

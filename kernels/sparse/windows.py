@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchnlp.kernels.sparse.adjacency import Csr, entry_rows
-from batchnlp.kernels.sparse.segments import ZERO, ranges
+from batchnlp.kernels.sparse.adjacency import Csr, entry_rows, ranges
+from batchnlp.kernels.sparse.segments import ZERO
 
 WINDOW_ROWS, TILE_COLUMNS = 16, 4
 
@@ -43,9 +43,8 @@ def plan_windows(csr: Csr, order: np.ndarray, precision: str) -> Windows:
     is_dense &= tiles <= _MOST_TILES
 
     tiles = tiles * is_dense
-    slots = ranges(
-        (np.cumsum(tiles) - tiles) * TILE_COLUMNS, widths
-    )  # of each pair, among all tiles' columns
+    # Each pair's place among the columns of all tiles.
+    slots = ranges((np.cumsum(tiles) - tiles) * TILE_COLUMNS, widths)
     tile_columns = np.zeros((tiles.sum(), TILE_COLUMNS), np.int32)
     tile_columns.flat[slots[is_dense[owners]]] = columns[is_dense[owners]]
     entries = np.full((tiles.sum(), WINDOW_ROWS, TILE_COLUMNS), ZERO)

@@ -4,9 +4,11 @@ import functools
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import batchnlp as bn
 from batchnlp.bridges.streams import on_stream
+from batchnlp.kernels import SparseMatrix
 from batchnlp.kernels.device import open_device
 from batchnlp.solver import Sensitivity
 from benchmarks import gpu_checks
@@ -99,6 +101,16 @@ def test_a_call_is_nothing_but_launches(cupy):
     assert set(cupy.events) <= {"launch", "allocate"}
 
 
+def test_a_kept_transpose_is_finished_and_a_passing_one_is_not_waited_for(cupy):
+    if not IS_SIMULATED:
+        pytest.skip("only the stand-in keeps a record")
+    S = SparseMatrix(scipy.sparse.csr_array(X), "cuda")
+    assert S.with_values(cupy.ones(S.nnz)).T.shape == (3, 5)  # plans the transposed pattern
+    for matrix, waits in ((S.with_values(cupy.ones(S.nnz)), 0), (S, 1)):
+        cupy.events.clear()
+        assert matrix.T.shape == (3, 5) and cupy.events.count("wait") == waits
+
+
 def test_a_captured_call_owns_its_scratch(cupy):
     function = bn.BatchFunction(lambda x: x / bn.sum(x**2), {"x": 90}, "cuda")
     first, second = np.random.default_rng(0).normal(size=(2, 90, 2))
@@ -121,7 +133,7 @@ def test_a_captured_call_owns_its_scratch(cupy):
 def test_a_batch_goes_through_its_scratch_in_tiles(cupy, order, monkeypatch):
     function = bn.BatchFunction(lambda x: x / bn.sum(x**2), {"x": 90}, "cuda")
     tile_bytes = 2 * 8 * function._call.executor.program.scratch_rows
-    monkeypatch.setattr("batchnlp.kernels.cuda.executor._SCRATCH_BYTES", tile_bytes)
+    monkeypatch.setattr("batchnlp.kernels.cuda.executor.SCRATCH_BYTES", tile_bytes)
     for columns in (4, 5):
         x = np.random.default_rng(0).normal(size=(90, columns))
         out = function(cupy.asarray(x, order=order), out=cupy.asarray(0 * x, order=order))

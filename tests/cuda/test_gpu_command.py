@@ -46,3 +46,9 @@ def test_the_table_of_ptxas_has_a_row_for_each_kernel(capsys):
         pytest.skip("needs ptxas")
     assert gpu_assembly.main(["--only", "SpMM", "--dtype", "float32"]) == 0
     assert capsys.readouterr().out.count("| float32 |") == 3
+
+
+def test_the_sizes_of_scratch_are_each_timed(capsys):
+    pytest.importorskip("numba_cuda")
+    gpu_checks.scratch_tiles("cpu", "ac-opf:12", 2)
+    assert "| 256 |" in capsys.readouterr().out
