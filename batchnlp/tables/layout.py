@@ -167,6 +167,9 @@ def table_of_arrays(arrays: Mapping[str, Array], layout: Layout, source: str) ->
     for key in arrays:
         name = layout.resolve(key) or layout.resolve(key.rpartition("/")[2])
         if name is not None and keys.setdefault(name, key) != key:
+            own = {key: array for key, array in arrays.items() if key.startswith(f"{layout.name}/")}
+            if 0 < len(own) < len(arrays):  # as in a dataset, whose multipliers have the same blocks as x
+                return table_of_arrays(own, layout, source)
             group = (key.rpartition("/")[0] or keys[name].rpartition("/")[0]) or None
             advice = f"name one group, as in {source}/{group}" if group else "keep one of them"
             raise ValueError(f"both {listing([keys[name]])} and {listing([key])} could be {name}: {advice}")

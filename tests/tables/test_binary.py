@@ -57,6 +57,11 @@ def test_a_single_row_serves_every_instance(save):
     np.testing.assert_array_equal(read(save(u=VALUES[:1, :6], t=6.0)), VALUES[:1])
 
 
+def test_the_group_of_the_vector_is_taken_among_groups_with_its_blocks(save):
+    arrays = {"x/u": VALUES[:, :6], "x/t": VALUES[:, 6], "z_lower/u": -VALUES[:, :6]}
+    np.testing.assert_array_equal(read(save(**arrays)), VALUES)
+
+
 def test_a_group_or_an_array_can_be_named(save):
     path = save(**{"train/x": VALUES, "test/x": -VALUES})
     with pytest.raises(ValueError, match="name one group"):
