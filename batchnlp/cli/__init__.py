@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
+import batchnlp
 from batchnlp.cli import bench, check, dataset, evaluate, info, solve, train
 
 app = typer.Typer(
@@ -22,6 +24,21 @@ app.command("solve")(solve.run)
 app.command("dataset")(dataset.run)
 app.command("train")(train.run)
 app.command("bench")(bench.run)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"batchnlp {batchnlp.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the release.")
+    ] = False,
+) -> None:
+    """Options that come before the command."""
 
 
 def main(args: Sequence[str] | None = None) -> None:

@@ -51,8 +51,8 @@ def run(
     """
     from batchnlp import TooLargeError
     from batchnlp.cli.terminal import show_json
+    from batchnlp.display import progress_bar
     from batchnlp.kernels.device import open_device
-    from batchnlp.scorecard.display import progress_bar
     from batchnlp.timing import DEVICES
 
     batches = _batch_sizes(arguments.comma_separated(",".join(batch or ["1,64,1024"])))
@@ -62,7 +62,7 @@ def run(
     bm = arguments.build(problem, option, device, dtype)
     timings: list[dict[str, Any]] = []
     notes = []
-    with open_device(bm.device).scope(), progress_bar(True) as bar:
+    with open_device(bm.resolved_device).scope(), progress_bar(True) as bar:
         clock = DEVICES[bm.device.partition(":")[0]]()
         hardware = clock.describe()
         for name in bar.track(methods, description="Timing"):
@@ -110,7 +110,7 @@ def _timings(bm: BatchModel, method: str, batches: list[int], clock: Cpu) -> Ite
 
 def _show(document: dict[str, Any]) -> None:
     from batchnlp.cli.terminal import show
-    from batchnlp.scorecard.display import block_table, facts, printable, sizes
+    from batchnlp.display import block_table, facts, printable, sizes
 
     size = sizes(document["nvar"], document["ncon"], document["npar"])
     machine = f"{document['dtype']} on {document['hardware']}"

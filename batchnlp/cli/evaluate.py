@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
+import batchnlp as bn
 from batchnlp.cli import arguments
 from batchnlp.cli.arguments import Precision
 
@@ -53,12 +54,12 @@ def run(
     Jacobian are computed too. With --dataset, --x holds a prediction for each sample of the split.
     """
     from batchnlp.cli.terminal import show, show_json
-    from batchnlp.datasets import load_dataset
+    from batchnlp.display import sizes
     from batchnlp.scorecard import display, score
 
     if split and not dataset:
         raise ValueError("--split needs --dataset")
-    samples = load_dataset(dataset, (split or "test").lower()) if dataset else None
+    samples = bn.load_dataset(dataset, (split or "test").lower()) if dataset else None
     with ExitStack() as stack:
         if plot:
             from batchnlp.scorecard import plots
@@ -84,8 +85,8 @@ def run(
             plots.draw_violations(figure, report)
 
     if as_json:
-        sizes = {"nvar": bm.nvar, "npar": bm.npar, "ncon": bm.ncon}
-        show_json({"problem": problem, **sizes, "device": device, "dtype": dtype, **report.to_dict()})
+        counts = {"nvar": bm.nvar, "npar": bm.npar, "ncon": bm.ncon}
+        show_json({"problem": problem, **counts, "device": device, "dtype": dtype, **report.to_dict()})
     else:
-        size = f"{display.sizes(bm.nvar, bm.ncon, bm.npar)}; {dtype} on {device}"
+        size = f"{sizes(bm.nvar, bm.ncon, bm.npar)}; {dtype} on {device}"
         show(display.render(report, [("Problem", problem), ("Size", size)]))

@@ -82,7 +82,5 @@ def open_pool(
     try:
         from batchnlp.cluster.dask_pool import open_dask_pool
     except ImportError as error:
-        raise ImportError(
-            "clusters need the distributed extra: pip install 'batchnlp[distributed]'"
-        ) from error
+        raise ImportError("clusters need Dask; install batchnlp with its `distributed` extra") from error
     return open_dask_pool(job, workers, scheduler, client)

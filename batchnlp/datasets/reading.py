@@ -79,7 +79,7 @@ class Split:
         try:
             import torch
         except ImportError as error:
-            raise ImportError("this needs the torch extra: pip install 'batchnlp[torch]'") from error
+            raise ImportError("this needs PyTorch; install batchnlp with its `torch` extra") from error
         tensors = [torch.from_numpy(self.read(name)) for name in names or ("theta", "x")]
         real = dtype or torch.get_default_dtype()
         return torch.utils.data.TensorDataset(*(t.to(real) if t.is_floating_point() else t for t in tensors))

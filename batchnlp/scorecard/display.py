@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from batchnlp.display import MOST_BLOCKS_SHOWN, block_table, facts, printable, progress_bar, sizes  # noqa: F401  # `eval` and `bench` take them from here
+from batchnlp.display import MOST_BLOCKS_SHOWN, block_table, facts, printable
 
 if TYPE_CHECKING:
     from batchnlp.scorecard.report import BlockViolations, Gap, Report

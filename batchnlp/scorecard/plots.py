@@ -22,7 +22,7 @@ try:
     from matplotlib.patches import Patch
     from matplotlib.ticker import NullLocator
 except ImportError as error:
-    raise ImportError("plots need matplotlib: pip install 'batchnlp[plot]'") from error
+    raise ImportError("plots need matplotlib; install batchnlp with its `plot` extra") from error
 
 _FORMATS = (".png", ".svg", ".pdf")
 _WITHIN, _BEYOND, _STRADDLING = "#0072b2", "#d55e00", "#999999"

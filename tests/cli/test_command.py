@@ -58,6 +58,10 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"numpy", "scipy", "numba", "h5py", "matplotlib"}
 
 
+def test_version(run):
+    assert run("--version") == (0, f"batchnlp {bn.__version__}\n", "")
+
+
 def test_info_lists_the_library(run, run_json):
     assert "luksan-vlcek[:N]" in run("info")[1]
     assert "ac-opf" in run_json("info")

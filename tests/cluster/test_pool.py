@@ -47,7 +47,7 @@ def test_without_options_the_job_runs_here_and_needs_no_dask():
         "open_pool(abs, workers=2)"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "pip install 'batchnlp[distributed]'" in result.stderr.splitlines()[-1]
+    assert "its `distributed` extra" in result.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize(
