@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,7 +13,7 @@ from batchnlp.kernels.program import Program
 
 Array = Any  # of NumPy or of CuPy
 Strides = tuple[int, int]  # bytes from row to row, and from column to column
-Runner = Callable[[list[int]], None]  # takes the address of each input and output
+Runner = Callable[[Sequence[int]], None]  # takes the address of each input and output
 
 
 class Executor(Protocol):
@@ -43,6 +43,10 @@ class HostDevice:
     def is_resident(self, value: Any) -> bool:
         """Whether `value` is an array in a memory other than the host's, which results then stay in."""
         return False
+
+    def card_of(self, value: Any) -> int:
+        """The number of the card that holds a resident array."""
+        raise TypeError(f"the array is on a GPU, but the device is {self.name!r}")
 
     def adopt(self, value: Any, dtype: np.dtype, what: str) -> Array:
         """`value` as an array of this device, copied only if its type or its place differs."""
@@ -90,7 +94,7 @@ def check_real(array: Array, what: str) -> None:
 def real_dtype(dtype: DTypeLike) -> np.dtype:
     """`dtype` as float64 or float32, or an error."""
     if dtype is not None and np.dtype(dtype) in (np.float64, np.float32):
-        return np.dtype(dtype)
+        return np.dtype(np.dtype(dtype).type)  # the one object that NumPy's own arrays have
     raise ValueError(f"dtype must be float64 or float32, got {dtype!r}")
 
 
@@ -109,7 +113,7 @@ def open_device(name: str) -> HostDevice:
 def device_of(array: Array, name: str | None = None) -> HostDevice:
     """The device called `name`, or else the one that holds `array`."""
     if name is None and hasattr(array, "__cuda_array_interface__"):
-        name = f"cuda:{open_device('cuda').xp.asarray(array).device.id}"
+        name = f"cuda:{open_device('cuda').card_of(array)}"
     return open_device("cpu" if name is None else name)
 
 

@@ -61,6 +61,23 @@ class Body:
         header = f"def {name}({', '.join(self.names[: self.loads + self.data])}):"
         return "\n    ".join([header, *self.lines(), f"return ({results})"]) + "\n"
 
+    def only(self, results: list[int]) -> tuple["Body", list[int]]:
+        """The body that gives just these results, and the numbers here of its loads and data."""
+        literals, instructions = self.loads + self.data, self.loads + self.data + len(self.literals)
+        needed = {self.results[i][0] for i in results}
+        for value, (_, args) in reversed(list(enumerate(self.instructions, instructions))):
+            needed.update(args if value in needed else ())
+        number = {value: i for i, value in enumerate(sorted(needed))}
+        operands, loads = [value for value in number if value < literals], sum(v < self.loads for v in number)
+        kept = [self.instructions[value - instructions] for value in number if value >= instructions]
+        return Body(
+            loads,
+            len(operands) - loads,
+            tuple(self.literals[value - literals] for value in number if literals <= value < instructions),
+            tuple((op, tuple(number[arg] for arg in args)) for op, args in kept),
+            tuple((number[self.results[i][0]], self.results[i][1]) for i in results),
+        ), operands
+
     @cached_property
     def cost(self) -> int:
         """Rough processor cycles for one row of one vector of instances."""
@@ -88,6 +105,26 @@ class Term:
     @property
     def rows(self) -> int:
         return self.index.shape[1]
+
+    def only(self, results: list[int]) -> "Term":
+        """The term that stores just these results."""
+        body, operands = self.body.only(results)
+        slots = [*operands[: body.loads], *(self.body.loads + i for i in results)]
+        data = self.data[[value - self.body.loads for value in operands[body.loads :]]]
+        return Term(body, tuple(self.buffers[slot] for slot in slots), self.index[slots], data, self.starts)
+
+    @cached_property
+    def jumps(self) -> list[int]:
+        """For each load and result, how often the next row of the term is not at the next row of its buffer.
+
+        One that is at the same row throughout has none, and a running sum has one for each of its ends.
+        """
+        counts = []
+        for rows in self.index:
+            steps = np.diff(rows)
+            is_summed = rows.min() == CARRY
+            counts.append(int(np.count_nonzero(rows != CARRY if is_summed else (steps != 1) & steps.any())))
+        return counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,12 +179,17 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Buffers hold one instance per column and are numbered: the inputs, the outputs, then the scratch."""
+    """Buffers hold one instance per column and are numbered: the inputs, the outputs, then the scratch.
+
+    Attributes:
+        shares: If not 0, the `starts` of each term cut it into so many shares, each a program of its own.
+    """
 
     inputs: tuple[str, ...]
     output_rows: tuple[int, ...]
     scratch_rows: int
     stages: list[Stage]
+    shares: int = 0
 
     @property
     def scratch(self) -> int:

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+import batchnlp as bn
+
 os.environ.setdefault("BATCHNLP_CACHE_DIR", str(Path(tempfile.gettempdir()) / "batchnlp-tests"))
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
@@ -29,6 +31,13 @@ def device(request, monkeypatch):
     forced = {"interpreted": "interpret", "compiled": "compile"}[request.param]
     monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", forced)
     return "cpu"
+
+
+@pytest.fixture
+def restore_threads():
+    before = bn.get_num_threads()
+    yield
+    bn.set_num_threads(before)
 
 
 def pytest_collection_modifyitems(items):

@@ -5,6 +5,7 @@ import threading
 
 from batchnlp.compiler.fusion import fuse
 from batchnlp.compiler.schedule import schedule
+from batchnlp.compiler.small_products import unroll_small_products
 from batchnlp.compiler.sums import plan_sums
 from batchnlp.graph import build
 from batchnlp.graph.nodes import Apply, Node, ordered
@@ -24,6 +25,8 @@ class Compilation:
     def __init__(self, outputs: list[Node], is_host: bool = False) -> None:
         self._is_host = is_host
         self._nodes = fuse(expand(outputs))  # primitive operators only, with gathers pushed to the inputs
+        if is_host:
+            self._nodes = unroll_small_products(self._nodes)
         self.inputs = tuple(sorted({name for node in self._nodes for name in node.reads}))
         self._programs: dict[bool, Program] = {}
 

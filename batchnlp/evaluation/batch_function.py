@@ -51,5 +51,5 @@ class BatchFunction:
         if len(arrays) != len(call.arguments) or len(outs) != len(call.results):
             names = ", ".join(slot.label for slot in call.arguments)
             raise TypeError(f"this BatchFunction takes ({names}) and gives {len(call.results)} result(s)")
-        results = call(list(arrays), outs, not call.is_host and any(map(call.device.is_resident, arrays)))
+        results = call.run(list(arrays), outs)
         return tuple(results) if self._returns_tuple else results[0]

@@ -1,6 +1,6 @@
 """`BatchModel`: values and exact derivatives of a model, for one instance in each column."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from batchnlp.compiler.pipeline import BUILDING
 from batchnlp.evaluation.call import Call, Slot
 from batchnlp.evaluation.matrices import csr_matrix
 from batchnlp.evaluation.outputs import BOUNDS, METHODS, Outputs, Request, Wrt, checked_wrt
+from batchnlp.evaluation.selection import Selection, Wanted, bound_weights, four
 from batchnlp.graph.nodes import Constant, Integers
 from batchnlp.kernels.device import Array, open_device, real_dtype
 from batchnlp.modelling.model import Model
@@ -34,7 +35,9 @@ class BatchModel:
         self._model = model.copy()
         self._outputs = Outputs(self._model)
         self._calls: dict[Any, Call] = {}
+        self._selections: dict[Any, tuple[Selection, Call]] = {}
         self.nvar, self.npar, self.ncon, self.sense = model.nvar, model.npar, model.ncon, model.sense
+        self._bound_sizes = self.nvar, self.nvar, self.ncon, self.ncon
         with self._device.scope():
             self._theta = self._device.upload(self.theta)
             self._one = self._device.upload(np.ones((), self.dtype))
@@ -44,6 +47,11 @@ class BatchModel:
 
     def __repr__(self) -> str:
         return f"BatchModel({self._model!r}, device={self.device!r}, dtype={self.dtype})"
+
+    @property
+    def resolved_device(self) -> str:
+        """`device`, with the number of the card that "cuda" meant when this was built."""
+        return self._device.name
 
     @property
     def model(self) -> Model:
@@ -62,35 +70,35 @@ class BatchModel:
 
     def objective(self, x: Array, theta: Array = None, *, out: Array = None) -> Array:
         """f as written, also when maximising: (B,)."""
-        return self._one_method("objective", "x", (x, theta), (out,))[0]
+        return self._call("objective").run([x, theta], (out,))[0]
 
     def objective_gradient(
         self, x: Array, theta: Array = None, *, wrt: str = "x", out: Array = None
     ) -> Array:
         """∇f: (nvar, B)."""
-        return self._one_method("objective_gradient", wrt, (x, theta), (out,))[0]
+        return self._call("objective_gradient", wrt).run([x, theta], (out,))[0]
 
     def constraints(self, x: Array, theta: Array = None, *, out: Array = None) -> Array:
         """c: (ncon, B)."""
-        return self._one_method("constraints", "x", (x, theta), (out,))[0]
+        return self._call("constraints").run([x, theta], (out,))[0]
 
     def constraints_jacobian(
         self, x: Array, theta: Array = None, *, wrt: str = "x", out: Array = None
     ) -> Array:
         """The Jacobian's entries in the order of `jacobian_structure`: (nnz, B)."""
-        return self._one_method("constraints_jacobian", wrt, (x, theta), (out,))[0]
+        return self._call("constraints_jacobian", wrt).run([x, theta], (out,))[0]
 
     def constraints_jprod(
         self, x: Array, theta: Array = None, *, v: Array, wrt: str = "x", out: Array = None
     ) -> Array:
         """J v, without forming J: (ncon, B)."""
-        return self._one_method("constraints_jprod", wrt, (x, theta, v), (out,))[0]
+        return self._call("constraints_jprod", wrt).run([x, theta, v], (out,))[0]
 
     def constraints_jtprod(
         self, x: Array, theta: Array = None, *, v: Array, wrt: str = "x", out: Array = None
     ) -> Array:
         """Jᵀ v, without forming J: (nvar, B)."""
-        return self._one_method("constraints_jtprod", wrt, (x, theta, v), (out,))[0]
+        return self._call("constraints_jtprod", wrt).run([x, theta, v], (out,))[0]
 
     def lagrangian_gradient(
         self,
@@ -103,7 +111,7 @@ class BatchModel:
         out: Array = None,
     ) -> Array:
         """obj_weight·∇f + Jᵀy in one backward pass: (nvar, B). The weight is a number or (B,)."""
-        return self._one_method("lagrangian_gradient", wrt, (x, theta, y, obj_weight), (out,))[0]
+        return self._call("lagrangian_gradient", wrt).run([x, theta, y, obj_weight], (out,))[0]
 
     def lagrangian_hessian(
         self,
@@ -116,7 +124,7 @@ class BatchModel:
         out: Array = None,
     ) -> Array:
         """The entries of the Hessian of obj_weight·f + y·c, in the order of `hessian_structure`: (nnz, B)."""
-        return self._one_method("lagrangian_hessian", wrt, (x, theta, y, obj_weight), (out,))[0]
+        return self._call("lagrangian_hessian", wrt).run([x, theta, y, obj_weight], (out,))[0]
 
     def lagrangian_hprod(
         self,
@@ -130,27 +138,27 @@ class BatchModel:
         out: Array = None,
     ) -> Array:
         """H v, without forming H. For a pair `wrt`, v has the second's size and the result the first's."""
-        return self._one_method("lagrangian_hprod", wrt, (x, theta, y, obj_weight, v), (out,))[0]
+        return self._call("lagrangian_hprod", wrt).run([x, theta, y, obj_weight, v], (out,))[0]
 
     def constraint_violations(self, x: Array, theta: Array = None, *, out: Array = None) -> Array:
         """Each constraint's distance to its bounds: (ncon, B)."""
-        return self._one_method("constraint_violations", "x", (x, theta), (out,))[0]
+        return self._call("constraint_violations").run([x, theta], (out,))[0]
 
     def bound_violations(self, x: Array, theta: Array = None, *, out: Array = None) -> Array:
         """Each variable's distance to its bounds: (nvar, B)."""
-        return self._one_method("bound_violations", "x", (x, theta), (out,))[0]
+        return self._call("bound_violations").run([x, theta], (out,))[0]
 
     def bounds(self, theta: Array = None, *, out: Sequence[Array] | None = None) -> Bounds:
         """(x_lower, x_upper, c_lower, c_upper)."""
-        return tuple(self._one_method("bounds", "x", (theta,), _four(out, "out")))
+        return tuple(self._call("bounds").run([theta], four(out, "out")))
 
     def bounds_jprod(self, theta: Array = None, *, v: Array, out: Sequence[Array] | None = None) -> Bounds:
         """The change of each of the four bounds as θ moves along v."""
-        return tuple(self._one_method("bounds_jprod", "x", (theta, v), _four(out, "out")))
+        return tuple(self._call("bounds_jprod").run([theta, v], four(out, "out")))
 
     def bounds_jtprod(self, theta: Array = None, *, v: Sequence[Array], out: Array = None) -> Array:
         """The gradient in θ of Σ v·bound, for four weights in the order of `bounds` (None: zero)."""
-        return self._one_method("bounds_jtprod", "x", (theta, *self._bound_weights(v)), (out,))[0]
+        return self._call("bounds_jtprod").run([theta, *bound_weights(v, self._bound_sizes)], (out,))[0]
 
     def jacobian_structure(self, wrt: str = "x") -> tuple[Integers, Integers]:
         """(rows, cols), sorted by row and then column, each entry once."""
@@ -181,7 +189,7 @@ class BatchModel:
         x: Array,
         theta: Array = None,
         *,
-        outputs: Iterable[str] | Mapping[Any, Any],
+        outputs: Wanted,
         y: Array = None,
         v: Array = None,
         obj_weight: Array = 1.0,
@@ -194,80 +202,55 @@ class BatchModel:
         arguments})`. `y`, `v`, `obj_weight` and `wrt` serve the methods that have none of their own.
         `out` maps some of the keys to arrays.
         """
-        shared = {"y": y, "v": v, "obj_weight": obj_weight, "wrt": wrt}
-        wanted = _wanted(outputs)
-        out = {} if out is None else out
-        if not isinstance(out, Mapping) or not out.keys() <= wanted.keys():
-            raise ValueError(f"out must map some of {list(wanted)} to arrays")
-        values = {"x": x, "theta": theta}
-        requests: list[Request] = []
-        outs: list[Array] = []
-        for key, (method, own) in wanted.items():
-            arguments = shared | own
-            if method == "bounds_jtprod":
-                own = dict(zip(BOUNDS, self._bound_weights(arguments["v"]), strict=True))
-            inputs = []
-            for argument in METHODS[method].arguments:
-                inputs.append(f"{argument}_{len(requests)}" if argument in own else argument)
-                values[inputs[-1]] = own[argument] if argument in own else shared[argument]
-            by = checked_wrt(method, arguments["wrt"]) if METHODS[method].order else "x"
-            requests.append(Request(method, by, tuple(inputs)))
-            outs += _four(out.get(key), "out") if method in _FOUR_RESULTS else [out.get(key)]
-        if not requests:
-            return {}
-        call = self._calls.get(signature := tuple(requests)) or self._compile(signature, requests, True)
-        results = iter(self._run(call, list(values.values()), 1, outs))
-        return {
-            key: tuple(next(results) for _ in BOUNDS) if method in _FOUR_RESULTS else next(results)
-            for key, (method, _) in wanted.items()
-        }
+        selection, call = self._selected(outputs, wrt)
+        values = selection.values({"x": x, "theta": theta, "y": y, "v": v, "obj_weight": obj_weight})
+        outs = selection.outs({} if out is None else out)
+        return selection.by_key(call.run(values, outs)) if outs else {}
 
     def source(self, *methods: str, wrt: Wrt = "x") -> str:
         """The generated source that computes `methods` together, by default the constraints."""
-        requests = [
-            Request(method, checked_wrt(method, wrt), METHODS[method].arguments)
-            for method, _ in _wanted(methods or ["constraints"]).values()
-        ]
-        return self._compile(tuple(requests), requests, True).executor.source()
+        return self._selected(methods or ["constraints"], wrt)[1].executor.source()
 
     def _default(self, stack: str) -> np.ndarray:
         node = self._model.graph(stack)
         assert isinstance(node, Constant)
         return node.values.astype(self.dtype)
 
-    def _bound_weights(self, v: Sequence[Array]) -> list[Array]:
-        sizes = (self.nvar, self.nvar, self.ncon, self.ncon)
-        return [np.zeros(size) if w is None else w for w, size in zip(_four(v, "v"), sizes, strict=True)]
-
-    def _one_method(self, method: str, wrt: Wrt, values: Sequence[Any], outs: Sequence[Any]) -> list[Array]:
-        wrt = wrt if type(wrt) is str else checked_wrt(method, wrt)
-        has_x = not method.startswith("bounds")
-        call = self._calls.get((method, wrt))
-        if call is None:
+    def _call(self, method: str, wrt: Wrt = "x") -> Call:
+        key = method, wrt if type(wrt) is str else checked_wrt(method, wrt)
+        if key not in self._calls:
             request = Request(method, checked_wrt(method, wrt), METHODS[method].arguments)
-            call = self._compile((method, wrt), [request], has_x)
-        return self._run(call, list(values), has_x, outs)
+            self._compile(key, [request], has_x=not method.startswith("bounds"))
+        return self._calls[key]
 
-    def _run(self, call: Call, values: list[Any], theta_position: int, outs: Sequence[Any]) -> list[Array]:
-        is_resident = not call.is_host and any(map(self._device.is_resident, values))
-        if values[theta_position] is None:
-            values[theta_position] = self._theta
-        for i in range(theta_position + 1, len(values)):
-            if type(values[i]) is float and values[i] == 1:
-                values[i] = self._one
-        return call(values, outs, is_resident)
+    def _selected(self, outputs: Wanted, wrt: Wrt) -> tuple[Selection, Call]:
+        # A list of names, the usual case, holds no arrays and so need only be read once.
+        names = (wrt, *outputs) if type(outputs) in (list, tuple) else (None,)
+        is_plain = set(map(type, names)) == {str}
+        if is_plain and names in self._selections:
+            return self._selections[names]
+        selection = Selection(outputs, wrt, self._bound_sizes)
+        call = self._calls.get(selection.requests) or self._compile(selection.requests, selection.requests)
+        if is_plain:
+            self._selections[names] = selection, call
+        return selection, call
 
-    def _compile(self, key: Any, requests: list[Request], has_x: bool) -> Call:
+    def _compile(self, key: Any, requests: Sequence[Request], has_x: bool = True) -> Call:
         with BUILDING:
             if key in self._calls:
                 return self._calls[key]
-            arguments = {name: Slot(name, name, size) for name, size in self._outputs.sizes.items()}
+            arguments = {
+                "x": Slot("x", "x", self.nvar),
+                "theta": Slot("theta", "theta", self.npar, default=(None, self._theta)),
+            }
             results, nodes = [], []
             for request in requests:
                 names, sizes = METHODS[request.method].arguments, self._outputs.argument_rows(request)
                 for name, argument, rows in zip(request.inputs, names, sizes, strict=True):
                     label = f"v for {argument}" if argument in BOUNDS else argument
-                    slot = Slot(name, f"{label} of {request.method}", rows, argument == "obj_weight")
+                    slot = Slot(name, f"{label} of {request.method}", rows)
+                    if argument == "obj_weight":
+                        slot = slot._replace(is_scalar=True, default=(1.0, self._one))
                     if (known := arguments.setdefault(name, slot)).rows != rows:
                         raise ValueError(
                             f"{known.label} has {known.rows} rows and {slot.label} has {rows}; "
@@ -281,34 +264,3 @@ class BatchModel:
             slots = list(arguments.values())[0 if has_x else 1 :]
             self._calls[key] = Call(self._device, self.dtype, slots, results, nodes)
             return self._calls[key]
-
-
-_FOUR_RESULTS = ("bounds", "bounds_jprod")
-
-
-def _four(items: Sequence[Array] | None, what: str) -> Sequence[Array]:
-    if items is None:
-        return (None,) * 4
-    if not isinstance(items, tuple | list) or len(items) != 4:
-        raise ValueError(f"{what} must be a tuple of four arrays, for {', '.join(BOUNDS)}")
-    return items
-
-
-def _wanted(outputs: Iterable[str] | Mapping[Any, Any]) -> dict[Any, tuple[str, dict[str, Any]]]:
-    """Each output's key, method and own arguments."""
-    if not isinstance(outputs, Mapping):
-        outputs = {str(name): name for name in ([outputs] if isinstance(outputs, str) else outputs)}
-    wanted = {}
-    for key, entry in outputs.items():
-        method, own = entry if isinstance(entry, tuple | list) and len(entry) == 2 else (entry, {})
-        if not isinstance(method, str) or method not in METHODS:
-            raise ValueError(f"unknown output {method!r}; choose from {', '.join(METHODS)}")
-        taken = ("v",) if method == "bounds_jtprod" else METHODS[method].arguments
-        taken += ("wrt",) * bool(METHODS[method].order)
-        if not isinstance(own, Mapping) or not own.keys() <= set(taken):
-            got = list(own) if isinstance(own, Mapping) else type(own).__name__
-            raise TypeError(
-                f"the own arguments of {method} must be a dict with keys among {taken}, got {got}"
-            )
-        wanted[key] = method, dict(own)
-    return wanted

@@ -1,6 +1,6 @@
 """One compiled set of outputs: checks a call's arrays, finds its batch size, and runs the program."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,25 +13,30 @@ _REMEMBERED_LAYOUTS = 256
 
 
 class Slot(NamedTuple):
-    """An argument or a result. A scalar one has a single row, and users see no axis for it."""
+    """An argument or a result. A scalar one has a single row, and users see no axis for it.
+
+    Attributes:
+        default: What callers pass to mean the default (None or a float), and the array that stands for it.
+    """
 
     name: str
     label: str
     rows: int
     is_scalar: bool = False
+    default: tuple[float | None, Array] | None = None
 
 
 class _Layout(NamedTuple):
     """All that follows from the shapes and strides of a call's arrays, which it has passed the checks with.
 
     Attributes:
+        new: The position and shape of each result that has no `out`.
         clashes: For an `out` i and another buffer j, the range of address differences at which they overlap.
     """
 
-    shapes: list[tuple[int, ...]]
-    is_batched: bool
+    new: list[tuple[int, tuple[int, ...]]]
     clashes: list[tuple[int, int, int, int]]
-    run: Runner | None
+    run: Runner
 
 
 class Call:
@@ -46,55 +51,54 @@ class Call:
         self.device, self.dtype, self.arguments, self.results = device, dtype, arguments, results
         compilation = Compilation(nodes, device.name == "cpu")
         names = [slot.name for slot in arguments]
-        self.is_host = device.xp is np
         self._read = [names.index(name) for name in compilation.inputs]
+        self._defaults = [(i, *slot.default) for i, slot in enumerate(arguments) if slot.default]
         self._is_empty = not any(node.size for node in nodes)
-        self._layouts: dict[tuple[Any, ...], _Layout] = {}
+        self._layouts: dict[Hashable, _Layout] = {}
         with device.scope():
             self.executor = device.executor(compilation.program, dtype)
+        self._is_host = device.xp is np
+        self._signature, self._addresses = _readers(device)
 
-    def __call__(self, values: list[Any], outs: Sequence[Any], is_resident: bool) -> list[Array]:
-        """`outs` has None or an array for each result; `is_resident` keeps new results on the device."""
-        if self.is_host:
-            return self._run(values, outs)
+    def run(self, values: list[Any], outs: Sequence[Any]) -> list[Array]:
+        """`outs` has None or an array for each result. New results stay on a GPU if any value is there."""
+        is_resident = not self._is_host and any(map(self.device.is_resident, values))
+        for i, word, array in self._defaults:
+            if type(values[i]) is type(word) and values[i] == word:
+                values[i] = array
+        if not self._is_host:
+            return self._run_on_card(values, outs, is_resident)
+        layout = self._layouts.get(self._signature(*values, *outs))
+        return self._launch(layout or self._checked(values, outs), values, outs)
+
+    def _run_on_card(self, values: list[Any], outs: Sequence[Any], is_resident: bool) -> list[Array]:
         device = self.device
         with device.scope():
-            results = self._run(values, [out if device.is_resident(out) else None for out in outs])
+            there = [out if device.is_resident(out) else None for out in outs]
+            results = self._launch(self._checked(values, there), values, there)
             for i, out in enumerate(outs):
                 if out is None and not is_resident:
                     results[i] = device.to_host(results[i])[()]
-                elif out is not None and not device.is_resident(out):
+                elif out is not None and there[i] is None:
                     self._check_type(out, np.ndarray, self.results[i])
                     _check_shape(out, self.results[i], results[i].shape)
                     out[...] = device.to_host(results[i])
                     results[i] = out
         return results
 
-    def _run(self, arrays: list[Any], outs: Sequence[Any]) -> list[Array]:
-        device, dtype, address = self.device, self.dtype, self.device.address
-        ready = np.ndarray if self.is_host else None
-        key: list[Any] = []
-        for i, array in enumerate(arrays):
-            if type(array) is not ready or array.dtype is not dtype:
-                array = arrays[i] = device.adopt(array, dtype, self.arguments[i].label)
-            key += (array.shape, array.strides)
-        for i, out in enumerate(outs):
-            if out is not None and (
-                type(out) is not ready or out.dtype is not dtype or not out.flags.writeable
-            ):
-                self._check_type(out, device.xp.ndarray, self.results[i])
-            key.append(None if out is None else (out.shape, out.strides))
-        layout = self._layouts.get(signature := tuple(key)) or self._lay_out(signature, arrays, outs)
-
-        results = [device.empty(layout.shapes[i], dtype) if o is None else o for i, o in enumerate(outs)]
-        if layout.run is not None:
-            addresses = [*[address(arrays[i]) for i in self._read], *map(address, results)]
-            for i, j, low, high in layout.clashes:
-                if low < addresses[i] - addresses[j] < high and self._separate(i, j, arrays, results):
-                    return self._run(arrays, outs)
-            layout.run(addresses)
-        if self.is_host and not layout.is_batched:
-            return [result[()] if outs[i] is None else result for i, result in enumerate(results)]
+    def _launch(self, layout: _Layout, arrays: list[Array], outs: Sequence[Any]) -> list[Array]:
+        new, clashes, run = layout
+        results = list(outs)
+        for i, shape in new:
+            results[i] = self.device.empty(shape, self.dtype)
+        addresses = self._addresses(*map(arrays.__getitem__, self._read), *results)
+        for i, j, low, high in clashes:
+            if low < addresses[i] - addresses[j] < high and self._separate(i, j, arrays, results):
+                return self._launch(self._checked(arrays, outs), arrays, outs)
+        run(addresses)
+        for i, shape in new:
+            if not shape and self._is_host:
+                results[i] = results[i][()]
         return results
 
     def _separate(self, i: int, j: int, arrays: list[Array], results: list[Array]) -> bool:
@@ -106,7 +110,26 @@ class Call:
             raise ValueError(f"out for {self.results[i - inputs].label} overlaps another output")
         return j < inputs
 
-    def _lay_out(self, signature: tuple[Any, ...], arrays: list[Array], outs: Sequence[Any]) -> _Layout:
+    def _checked(self, values: list[Any], outs: Sequence[Any]) -> _Layout:
+        """Turn the `values` into arrays of the device, and check them and the `outs`."""
+        device, dtype = self.device, self.dtype
+        for i, slot in enumerate(self.arguments):
+            if type(values[i]) is not np.ndarray or values[i].dtype is not dtype or not self._is_host:
+                values[i] = device.adopt(values[i], dtype, slot.label)
+        for out, slot in zip(outs, self.results, strict=True):
+            if out is not None:
+                self._check_type(out, device.xp.ndarray, slot)
+        arrays = [*values, *outs]
+        if self._is_host:  # a signature names a subclass or an equal dtype by an address that may be reused
+            arrays = [None if array is None else np.asarray(array).view(dtype) for array in arrays]
+        layout = self._layouts.get(signature := self._signature(*arrays))
+        if layout is None:
+            if len(self._layouts) >= _REMEMBERED_LAYOUTS:
+                self._layouts.clear()
+            layout = self._layouts[signature] = self._lay_out(values, outs)
+        return layout
+
+    def _lay_out(self, arrays: list[Array], outs: Sequence[Any]) -> _Layout:
         columns, size = _batch_size(self.arguments, arrays), self.dtype.itemsize
         batch = () if columns is None else (columns,)
         shapes = [batch if slot.is_scalar else (slot.rows, *batch) for slot in self.results]
@@ -123,11 +146,10 @@ class Call:
             for j in extents
             if j < i and i >= len(self._read)
         ]
-        run = None if columns == 0 or self._is_empty else self.executor.prepare(columns or 1, strides)
-        if len(self._layouts) >= _REMEMBERED_LAYOUTS:
-            self._layouts.clear()
-        layout = self._layouts[signature] = _Layout(shapes, columns is not None, clashes, run)
-        return layout
+        new = [(i, shape) for i, shape in enumerate(shapes) if outs[i] is None]
+        if columns == 0 or self._is_empty:
+            return _Layout(new, [], lambda addresses: None)
+        return _Layout(new, clashes, self.executor.prepare(columns or 1, strides))
 
     def _check_type(self, out: Any, kind: type, slot: Slot) -> None:
         array: Array = out
@@ -138,6 +160,18 @@ class Call:
             self.device.adopt(out, self.dtype, f"out for {slot.label}")  # it must be on the same card
         elif not array.flags.writeable:
             raise ValueError(f"out for {slot.label} is read-only")
+
+
+def _readers(device: HostDevice) -> tuple[Callable[..., Hashable], Callable[..., Sequence[int]]]:
+    """Functions of several arrays, that give what tells their layouts apart, and their addresses."""
+    if device.xp is np:
+        from batchnlp.kernels.cpu import array_fields  # importing Numba takes a while
+
+        return array_fields.signature_reader(), array_fields.address_reader()
+    return (
+        lambda *arrays: tuple([None if array is None else (array.shape, array.strides) for array in arrays]),
+        lambda *arrays: list(map(device.address, arrays)),
+    )
 
 
 def _batch_size(slots: list[Slot], arrays: list[Array]) -> int | None:

@@ -4,14 +4,19 @@ Every tensor here is (B,) or (B, size), with one B, dtype and device. Plain tens
 kernels; only tracing pays for the dispatcher.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from batchnlp.bridges.operation import Operation, Positions
+from batchnlp.kernels.device import Strides
 from batchnlp.torch.tensors import DTYPES, current_stream
+
+_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 @torch.compiler.allow_in_graph
@@ -21,8 +26,12 @@ def apply(key: str, *inputs: Tensor) -> tuple[Tensor, ...]:
 
 
 def _apply(operation: Operation, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    function = _Transformable if torch._C._are_functorch_transforms_active() else _Eager
-    return function.apply(operation, *inputs)
+    if torch._C._are_functorch_transforms_active():
+        return _Transformable.apply(operation, *inputs)
+    is_recorded = torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs)
+    if is_recorded or forward_ad._current_level >= 0 or not _are_plain(inputs):
+        return _Eager.apply(operation, *inputs)
+    return tuple(_launch(operation, inputs))
 
 
 def _allocate(operation: Operation, like: Tensor) -> list[Tensor]:
@@ -32,14 +41,20 @@ def _allocate(operation: Operation, like: Tensor) -> list[Tensor]:
 def _launch(operation: Operation, inputs: Sequence[Tensor]) -> list[Tensor]:
     first = inputs[0]
     dtype, outputs = DTYPES[first.dtype], _allocate(operation, first)
-    tensors, size = (*inputs, *outputs), dtype.itemsize
-    addresses = [tensor.data_ptr() for tensor in tensors]
-    strides = [
-        (step[1] * size if len(step) > 1 else 0, step[0] * size) for step in map(Tensor.stride, tensors)
-    ]
-    with current_stream(first):
-        operation.compiled(str(first.device), dtype).run(first.shape[0], addresses, strides)
+    tensors = (*inputs, *outputs)
+    strides = _in_bytes(dtype.itemsize, *map(Tensor.stride, tensors))
+    addresses = list(map(Tensor.data_ptr, tensors))
+    if first.is_cpu:
+        operation.compiled("cpu", dtype).run(first.shape[0], addresses, strides)
+    else:
+        with current_stream(first):
+            operation.compiled(str(first.device), dtype).run(first.shape[0], addresses, strides)
     return outputs
+
+
+@functools.lru_cache(256)
+def _in_bytes(size: int, *strides: tuple[int, ...]) -> list[Strides]:
+    return [(step[1] * size if len(step) > 1 else 0, step[0] * size) for step in strides]
 
 
 @torch.library.custom_op("batchnlp::evaluate", mutates_args=())
@@ -52,13 +67,18 @@ def _shapes_only(key: str, inputs: list[Tensor]) -> list[Tensor]:
     return _allocate(Operation.find(key), inputs[0])
 
 
-def _is_plain(tensor: Tensor) -> bool:
-    """Whether its values lie in its memory: not so for a traced, a meta, a lazily zero or negated one."""
-    return type(tensor) in (Tensor, torch.nn.Parameter) and tensor.data_ptr() != 0 and not tensor.is_neg()
+def _are_plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether their values lie in their memory: not so for a traced, a meta, a lazily zero or negated one."""
+    for tensor in tensors:
+        if type(tensor) not in _PLAIN or not torch._C._has_storage(tensor):
+            return False
+        if tensor.data_ptr() == 0 or tensor.is_neg():
+            return False
+    return not torch._C._len_torch_dispatch_stack()
 
 
 def _evaluate(operation: Operation, *inputs: Tensor) -> tuple[Tensor, ...]:
-    if not torch._C._len_torch_dispatch_stack() and all(map(_is_plain, inputs)):
+    if _are_plain(inputs):
         return tuple(_launch(operation, inputs))
     return tuple(_dispatched(operation.key, list(inputs)))
 

@@ -13,6 +13,8 @@ from batchnlp.kernels.cpu.vector import Mask, Vector, either_way, splat
 from batchnlp.kernels.cpu.words import WORD
 from batchnlp.kernels.program import CARRY, FOLD_START, INTO, START
 
+_MOST_REPEATED_COST = 40
+
 
 class AcrossColumns(Wrapper):
     def emit(self, first: ir.Value, last: ir.Value) -> None:
@@ -25,6 +27,7 @@ class AcrossColumns(Wrapper):
         with self._columns() as column:
             for fold, total in self.sums.values():
                 memory.store(self.zero.constant(FOLD_START[fold]), self._at(total, column))
+        spans = self._spans()
         with cgutils.for_range(builder, last, first, WORD) as loop:
             rows = [self.buffer_row(slot, loop.index) for slot in range(len(self.access))]
             starts = [self.row_address(slot, row) for slot, row in enumerate(rows)]
@@ -43,10 +46,34 @@ class AcrossColumns(Wrapper):
             known |= {
                 body.loads + i: self._splat(self.data, self.position(i, loop.index)) for i in range(body.data)
             }
-            with self._columns() as column:
-                for start in coming:
-                    memory.prefetch(builder, self._at(start, column))
-                self._vector(column, rows, starts, known)
+            for span, is_full in spans:
+                with cgutils.for_range_slice(builder, *span) as (column, _):
+                    for start in coming:
+                        memory.prefetch(builder, self._at(start, column))
+                    self._vector(column, is_full or self._is_full(column), rows, starts, known)
+
+    def _spans(self) -> list[tuple[tuple[ir.Value, ...], ir.Value | None]]:
+        """The start, stop and step of each loop over columns, and whether its vectors are full, if known."""
+        builder, lanes, early = self.builder, WORD(self.lanes), self.builder.neg(self.shift)
+        if self.body.cost > _MOST_REPEATED_COST:
+            return [((early, self.width, lanes), None)]
+        # Testing each vector would slow a light body, so the one or two at the edges get a copy of it.
+        start = builder.and_(early, WORD(self.lanes - 1))
+        room = builder.sub(self.width, start)
+        room = builder.select(builder.icmp_signed("<", room, WORD(0)), WORD(0), room)
+        stop = builder.add(start, builder.and_(room, WORD(-self.lanes)))
+        is_early = builder.icmp_signed("<", early, WORD(0))
+        edge, leap = (
+            builder.select(is_early, early, stop),
+            builder.select(is_early, builder.sub(stop, early), lanes),
+        )
+        return [((start, stop, lanes), cgutils.true_bit), ((edge, self.width, leap), cgutils.false_bit)]
+
+    def _is_full(self, column: ir.Value) -> ir.Value:
+        builder, remaining = self.builder, self.builder.sub(self.width, column)
+        return builder.and_(
+            builder.icmp_signed(">=", column, WORD(0)), builder.icmp_signed(">=", remaining, WORD(self.lanes))
+        )
 
     def _is_prefetched(self, slot: int) -> bool:
         """An output too large for the cache is also read, if it is added into."""
@@ -54,13 +81,15 @@ class AcrossColumns(Wrapper):
         return access is Access.PREFETCHED or (access is Access.STREAMED and self.adds(slot))
 
     def _vector(
-        self, column: ir.Value, rows: list[ir.Value], starts: list[ir.Value], known: dict[int, Vector]
+        self,
+        column: ir.Value,
+        is_full: ir.Value,
+        rows: list[ir.Value],
+        starts: list[ir.Value],
+        known: dict[int, Vector],
     ) -> None:
         builder, loads = self.builder, self.body.loads
         remaining = builder.sub(self.width, column)
-        is_full = builder.and_(
-            builder.icmp_signed(">=", column, WORD(0)), builder.icmp_signed(">=", remaining, WORD(self.lanes))
-        )
 
         def mask() -> Mask:
             return memory.lanes_between(builder, self.lanes, builder.neg(column), remaining)

@@ -49,6 +49,8 @@ class AcrossRows(Wrapper):
         """Whether the lanes' elements follow each other in memory, as those of a slice do."""
         if self.access[slot] is Access.COUNTING:
             return cgutils.true_bit
+        if self.access[slot] is Access.STRIDED:
+            return cgutils.false_bit
         builder, first = self.builder, self.buffer_row(slot, row)
         counting = ir.VectorType(INDEX, self.lanes)(list(range(self.lanes)))
         expected = builder.add(splat(builder, builder.trunc(first, INDEX), self.lanes).value, counting)
@@ -57,9 +59,12 @@ class AcrossRows(Wrapper):
         return builder.and_(builder.and_(is_dense, is_stored), self._all_equal(slot, row, expected))
 
     def _address(self, slot: int, row: ir.Value, lane: ir.Value) -> ir.Value:
-        if self.access[slot] is Access.COUNTING:  # without reading its indices
-            return self.row_address(slot, self.builder.add(self.firsts[slot], self.builder.add(row, lane)))
-        return self.row_address(slot, self.buffer_row(slot, self.builder.add(row, lane)))
+        return self.row_address(slot, self._target(slot, self.builder.add(row, lane)))
+
+    def _target(self, slot: int, row: ir.Value) -> ir.Value:
+        if self.access[slot] in (Access.COUNTING, Access.STRIDED):  # without reading its indices
+            return self.builder.add(self.firsts[slot], row)
+        return self.buffer_row(slot, row)
 
     def _load(self, slot: int, row: ir.Value) -> Vector:
         builder = self.builder
@@ -84,10 +89,10 @@ class AcrossRows(Wrapper):
 
     def _store_lane(self, slot: int, row: ir.Value, lane: ir.Value, value: ir.Value) -> ir.Value:
         builder = self.builder
-        target = self.buffer_row(slot, builder.add(row, lane))
-        address = builder.select(
-            builder.icmp_signed(">=", target, WORD(0)), self.row_address(slot, target), self.discard
-        )
+        target = self._target(slot, builder.add(row, lane))
+        address = self.row_address(slot, target)
+        if self.skips[slot - self.body.loads]:
+            address = builder.select(builder.icmp_signed(">=", target, WORD(0)), address, self.discard)
         if self.adds(slot):
             value = builder.fadd(element(builder, address, 0, self.kind.element), value)
         builder.store(value, typed(builder, address, self.kind.element))

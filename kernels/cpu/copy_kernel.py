@@ -1,4 +1,4 @@
-"""The kernel that moves a tile between an array of any strides and scratch rows of adjacent columns."""
+"""The kernels that move a tile between an array of any strides and scratch rows of adjacent columns."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,9 +9,10 @@ from numba import types
 from numba.extending import intrinsic
 
 from batchnlp.kernels.cpu import memory, records as at
-from batchnlp.kernels.cpu.native import helper, lane_count
+from batchnlp.kernels.cpu.native import helper, lane_count, native
 from batchnlp.kernels.cpu.vector import Vector
 from batchnlp.kernels.cpu.words import WORD, pointer
+from batchnlp.kernels.device import Strides
 
 
 @helper
@@ -20,6 +21,13 @@ def view_of(step: int, tile: int, slot: int) -> tuple[int, int, int]:
     buffer = pointer(step, np.int64)[at.STEP_BUFFERS + slot]
     view = pointer(tile + 8 * (at.TILE_VIEWS + at.VIEW_WORDS * buffer), np.int64)
     return view[at.ADDRESS], view[at.ROW_STRIDE], view[at.COLUMN_STRIDE]
+
+
+def copy_kernel(dtype: np.dtype, rows: int, strides: Strides, is_output: bool) -> tuple[int, int]:
+    """The KERNEL and CHUNKS of a step that copies `rows` rows, from its INDEX on, from slot 0 to slot 1."""
+    if strides == (dtype.itemsize, rows * dtype.itemsize) and 2 * rows <= lane_count(dtype):
+        return native(_make_dealer, dtype, rows, is_output), 0
+    return native(_make_transposer, dtype), rows
 
 
 def _transposed(lines: list[Vector]) -> list[Vector]:
@@ -65,8 +73,7 @@ def _block_transposer(dtype: np.dtype, is_partial: bool) -> Any:
     return transpose
 
 
-def make_copy_kernel(dtype: np.dtype) -> Callable[..., None]:
-    """It copies from slot 0 to slot 1; the step's INDEX word holds the first row to copy."""
+def _make_transposer(dtype: np.dtype) -> Callable[..., None]:
     lanes, size, real = lane_count(dtype), dtype.itemsize, dtype.type
     whole, partial = _block_transposer(dtype, False), _block_transposer(dtype, True)
 
@@ -90,9 +97,54 @@ def make_copy_kernel(dtype: np.dtype) -> Callable[..., None]:
                     else:
                         partial(a, gaps[0], b, gaps[1], lines, length)
         else:
-            for row in range(first, last):
-                for column in range(width):
-                    value = pointer(source + row * source_row + column * source_column, real)[0]
-                    pointer(target + row * target_row + column * target_column, real)[0] = value
+            _one_by_one(step, tile, range(first, last), range(width), real)
+
+    return copy
+
+
+@helper
+def _one_by_one(step: int, tile: int, rows: range, columns: range, real: Any) -> None:
+    source, source_row, source_column = view_of(step, tile, 0)
+    target, target_row, target_column = view_of(step, tile, 1)
+    for row in rows:
+        for column in columns:
+            value = pointer(source + row * source_row + column * source_column, real)[0]
+            pointer(target + row * target_row + column * target_column, real)[0] = value
+
+
+def _make_dealer(dtype: np.dtype, rows: int, is_output: bool) -> Callable[..., None]:
+    """For instances too short to transpose, with no gap between them: `rows` vectors hold a block."""
+    lanes, size, real = lane_count(dtype), dtype.itemsize, dtype.type
+    kind, dense = memory.vector_type(dtype, lanes), memory.vector_type(dtype, lanes * rows)
+    picks = np.arange(lanes * rows).reshape((rows, lanes) if is_output else (lanes, rows)).T.ravel().tolist()
+
+    @intrinsic
+    def deal(_: Any, instances: Any, first_row: Any, pitch: Any) -> Any:
+        def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> None:
+            def shuffled(a: ir.Value, b: ir.Value, numbers: list[int]) -> ir.Value:
+                return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(numbers))(numbers))
+
+            places = [builder.add(args[1], builder.mul(args[2], WORD(row))) for row in range(rows)]
+            if is_output:
+                parts = [memory.load(builder, kind, place).value for place in places]
+                while len(parts) > 1:  # join them in pairs; an odd one is paired with the first
+                    pairs = zip(parts[::2], [*parts[1::2], parts[0]], strict=False)
+                    parts = [shuffled(a, b, list(range(2 * a.type.count))) for a, b in pairs]
+                memory.store(Vector(builder, shuffled(parts[0], parts[0], picks)), args[0])
+            else:
+                block = memory.load(builder, dense, args[0]).value
+                for row, place in enumerate(places):
+                    line = shuffled(block, block, picks[row * lanes : (row + 1) * lanes])
+                    memory.store(Vector(builder, line), place)
+
+        return types.void(*[types.int64] * 3), emit
+
+    def copy(step: int, tile: int, first: int, last: int) -> None:
+        offset, width = pointer(step, np.int64)[at.INDEX], pointer(tile, np.int64)[at.WIDTH]
+        array, (scratch, pitch, _) = view_of(step, tile, is_output)[0], view_of(step, tile, not is_output)
+        whole = width - width % lanes
+        for column in range(0, whole, lanes):
+            deal(array + (offset + column * rows) * size, scratch + offset * pitch + column * size, pitch)
+        _one_by_one(step, tile, range(offset, offset + rows), range(whole, width), real)
 
     return copy

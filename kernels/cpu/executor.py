@@ -1,14 +1,15 @@
 """Runs a `Program` on NumPy arrays."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from batchnlp.kernels.cpu import records as at
 from batchnlp.kernels.cpu.native import vector_bytes
-from batchnlp.kernels.cpu.plan import Layout, Plan, alignment_matters
+from batchnlp.kernels.cpu.plan import Plan
+from batchnlp.kernels.cpu.routes import Layout, alignment_matters
 from batchnlp.kernels.cpu.steps import Steps
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.cpu.tracing import Access
@@ -36,16 +37,14 @@ class CpuExecutor:
         plans: dict[tuple[int, tuple[int, ...]], Plan] = {}
         size, aligns = vector_bytes(), alignment_matters(self._program(True), self.dtype, columns)
 
-        def run(addresses: list[int]) -> None:
+        def run(addresses: Sequence[int]) -> None:
             offsets = tuple([a % size for a in addresses]) if aligns else ()
             plan = plans.get(key := (get_num_threads(), offsets))
             if plan is None:
                 if len(plans) > size:
                     plans.clear()
                 plan = plans[key] = self._plan(Layout(columns, strides, offsets, key[0]))
-            else:
-                plan.steps.count(plan.vectors)
-            plan.run(addresses, plan.phases)
+            plan.run(addresses)
 
         return run
 
@@ -64,18 +63,15 @@ class CpuExecutor:
         )
         plan_for = functools.cache(lambda count, threads: self._plan(Layout(count, strides, (), threads)))
 
-        def run(addresses: list[int]) -> None:
+        def run(addresses: Sequence[int]) -> None:
+            def multiply(stage: int, rows: np.ndarray) -> None:
+                for product in plan.program.stages[stage].products:
+                    self._multiply(product, rows, moved, strides)
+
             for first in range(0, columns, width):
-                count = min(width, columns - first)
-                plan = plan_for(count, get_num_threads())
-                plan.steps.count(plan.vectors)
+                plan = plan_for(min(width, columns - first), get_num_threads())
                 moved = [start + first * step for start, (_, step) in zip(addresses, strides, strict=True)]
-                address, space = plan.scratch()
-                rows = space[: plan.program.scratch_rows * count * size].view(self.dtype).reshape(-1, count)
-                for phase, stage in enumerate(plan.stages):
-                    plan.run(moved, range(phase, phase + 1), address)
-                    for product in plan.program.stages[stage].products if stage is not None else ():
-                        self._multiply(product, rows, moved, strides)
+                plan.run_by_stages(moved, multiply)
 
         return run
 

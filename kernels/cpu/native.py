@@ -62,8 +62,8 @@ def is_compiled(make: Callable[..., Any], *args: Any) -> bool:
 
 
 @functools.cache
-def native(make: Callable[..., Callable[..., None]], *args: Any) -> int:
-    """The address of the function `make(*args)`, which takes 64-bit integers and returns nothing.
+def native(make: Callable[..., Callable[..., int | None]], *args: Any) -> int:
+    """The address of the function `make(*args)`, which takes 64-bit integers and may return one.
 
     `make` lives in a subpackage of `batchnlp.kernels`, and the `repr` of `args` tells its variants apart.
     """
@@ -79,10 +79,11 @@ def native(make: Callable[..., Callable[..., None]], *args: Any) -> int:
     return _loaded[key][0]
 
 
-def _compile(function: Callable[..., None], key: str) -> bytes:
+def _compile(function: Callable[..., int | None], key: str) -> bytes:
     # Libraries share one symbol table, so each kernel needs a name of its own.
     function.__name__ = function.__qualname__ = f"{function.__name__}_{key}"
-    signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
+    result = numba.int64 if function.__annotations__.get("return") is int else numba.void
+    signature = result(*[numba.int64] * function.__code__.co_argcount)
     compiled = numba.cfunc(signature, error_model="numpy", _nrt=False)(function)
     _loaded[key] = compiled.address, compiled
     return pickle.dumps((compiled.native_name, compiled._library.serialize_using_object_code()))

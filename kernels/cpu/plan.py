@@ -1,61 +1,29 @@
 """The plan of a call on the CPU: its tiles, views and steps for one layout of the arrays."""
 
 import struct
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from batchnlp.kernels.cpu import memory, records as at, tiling
-from batchnlp.kernels.cpu.copy_kernel import make_copy_kernel
-from batchnlp.kernels.cpu.native import lane_count, native, vector_bytes
+from batchnlp.kernels.cpu import memory, records as at, task
+from batchnlp.kernels.cpu.copy_kernel import copy_kernel
+from batchnlp.kernels.cpu.native import native
+from batchnlp.kernels.cpu.routes import Layout, choose_access, choose_route
 from batchnlp.kernels.cpu.steps import Steps
 from batchnlp.kernels.cpu.threads import run_tasks
-from batchnlp.kernels.cpu.tiling import IN_SCRATCH
+from batchnlp.kernels.cpu.tiling import Tiling, choose_tiling
 from batchnlp.kernels.cpu.tracing import Access
-from batchnlp.kernels.device import Strides
 from batchnlp.kernels.host_arrays import CACHE_LINE
 from batchnlp.kernels.program import Program
 
-# Outputs this large would only push everything else out of the cache; inputs this large are not in it.
-_STREAMED_BYTES = 7 << 20
-_PREFETCHED_BYTES = 32 << 20
 _PREFETCH_AHEAD_BYTES = 1024
-_ALIGNED_COLUMNS = 256
 
-
-class Layout(NamedTuple):
-    """Of the inputs and outputs: `offsets` are their addresses within a vector's size, where that matters."""
-
-    columns: int
-    strides: list[Strides]
-    offsets: tuple[int, ...]
-    threads: int
-
-
-def alignment_matters(program: Program, dtype: np.dtype, columns: int) -> bool:
-    """Aligning costs each row one more vector, which only wide or streamed rows repay."""
-    return (
-        columns >= _ALIGNED_COLUMNS or sum(program.output_rows) * columns * dtype.itemsize >= _STREAMED_BYTES
-    )
-
-
-def _choose_staging(program: Program, dtype: np.dtype, layout: Layout) -> tuple[list[int], int, bool]:
-    """The arrays that pass through the scratch, their rows in all, and whether most traffic is direct."""
-    size, inputs, rows = dtype.itemsize, len(program.inputs), [len(span) for span in program.spans]
-    if layout.columns == 1:  # kernels need adjacent rows
-        lanes = lane_count(dtype)
-        staged = [i for i, (row, _) in enumerate(layout.strides[:inputs]) if row != size and rows[i] > lanes]
-    else:  # kernels need adjacent or repeated columns
-        staged = [i for i, (_, step) in enumerate(layout.strides) if step not in (0, size)]
-    copied = sum(rows[i] for i in staged)
-    direct = [count * (step == size) for count, (_, step) in zip(rows, layout.strides, strict=True)]
-    return staged, copied, copied < sum(direct) + 8 * sum(direct[inputs:])  # stores weigh more
+Record = NDArray[np.int64]
 
 
 class Plan:
-    """The words that `tiling.make_task` reads, with everything that they point to."""
+    """The words that `task.make_task` reads, with everything that they point to."""
 
     def __init__(
         self,
@@ -65,98 +33,90 @@ class Plan:
         steps_for: Callable[[Program, tuple[Access, ...]], Steps],
     ) -> None:
         self.dtype, self.layout = dtype, layout
-        columns, size, lanes = layout.columns, dtype.itemsize, lane_count(dtype)
-        self._staged, copied, is_direct = _choose_staging(programs(True), dtype, layout)
-        cut = tiling.choose_tiling(programs, dtype, columns, copied, is_direct, layout.threads)
-        program = self.program = cut.program
+        self._route = route = choose_route(programs(True), dtype, layout)
+        cut = choose_tiling(programs, dtype, route, layout.columns, layout.threads)
+        self.program = cut.program
+        shift, access = choose_access(cut.program, dtype, layout, route)
+        self._steps, self._vectors = steps_for(cut.program, access), route.vectors(layout.columns)
+        self._steps.count(self._vectors)  # chooses the first kernels, and so the room for registers
 
-        shift, access = self._choose_access()
-        self.steps, self.vectors = steps_for(program, access), -(-columns // lanes)
-        self.steps.count(self.vectors)
-        is_tight = columns < lanes or program.products
-        pitch = size * (columns if is_tight else (cut.tile // lanes + bool(shift) | 1) * lanes)
-        views, slot_bytes = self._lay_out(pitch)
+        views, slot_bytes = self._lay_out(self._pitch(cut.tile, shift))
+        self._order_steps(cut.per_worker)
+        self._words = self._encode(cut, shift, views, slot_bytes)
+        self._address, self._task = self._words.ctypes.data, native(task.make_task)
+        self._pack = struct.Struct(f"{task.ARRAYS + cut.program.scratch}q").pack
+        self._scratch_bytes = int(self._words[task.REGISTERS]) + cut.threads * self._steps.register_bytes
+        self._tasks, self._threads = cut.tiles * cut.pieces, cut.threads
 
-        phases = [(None, self._copies[0]), *enumerate(self.steps.stages), (None, self._copies[1])]
-        phases = [(stage, records) for stage, records in phases if records or stage is not None]
-        self.stages = [stage for stage, _ in phases]
-        self._order = np.array([record.ctypes.data for _, records in phases for record in records], np.int64)
-        lengths = [len(self._order)] if cut.per_worker else [len(records) for _, records in phases]
-        self._phase_starts = np.cumsum([0, *lengths], dtype=np.int64)
-
-        registers = slot_bytes * (cut.threads if cut.per_worker else cut.tiles)
-        fields = {
-            tiling.TILE: cut.tile,
-            tiling.TILES: cut.tiles,
-            tiling.SHIFT: shift,
-            tiling.AHEAD: max(1, _PREFETCH_AHEAD_BYTES // (cut.tile * size)),
-            tiling.PIECES: cut.pieces,
-            tiling.PER_WORKER: cut.per_worker,
-            tiling.SLOT_BYTES: slot_bytes,
-            tiling.REGISTER_BYTES: self.steps.register_bytes,
-            tiling.REGISTERS: registers,
-            tiling.STEPS: self._order.ctypes.data,
-            tiling.PHASES: self._phase_starts.ctypes.data,
-            tiling.VIEWS: len(views),
-        }
-        self._words = np.array([*(fields[i] for i in range(tiling.PLAN_WORDS)), *np.ravel(views)], np.int64)
-        self._address, self._task = self._words.ctypes.data, native(tiling.make_task)
-        self._pack = struct.Struct(f"{tiling.ARRAYS + program.scratch}q").pack
-        self._scratch_bytes = registers + cut.threads * self.steps.register_bytes
-        self._tasks, self._threads, self.phases = cut.tiles * cut.pieces, cut.threads, range(len(lengths))
-
-    def run(self, addresses: list[int], phases: range, scratch_address: int | None = None) -> None:
-        address, _space = (scratch_address, None) if scratch_address else self.scratch()
+    def run(self, addresses: Sequence[int]) -> None:
+        self._steps.count(self._vectors)
+        address, _space = memory.scratch(self._scratch_bytes)
         job = self._pack(self._address, address, self.layout.columns, *addresses)
-        run_tasks(self._task, job, self._tasks, self._threads, phases)
+        run_tasks(self._task, job, self._tasks, self._threads, self._phases)
 
-    def scratch(self) -> tuple[int, NDArray[np.uint8]]:
-        return memory.scratch(self._scratch_bytes)
+    def run_by_stages(self, addresses: Sequence[int], after: Callable[[int, np.ndarray], None]) -> None:
+        """Call `after` at the end of each stage, with its number and the scratch as one matrix."""
+        self._steps.count(self._vectors)
+        (address, space), columns = memory.scratch(self._scratch_bytes), self.layout.columns
+        rows = np.ndarray((self.program.scratch_rows, columns), self.dtype, space)
+        job, first = self._pack(self._address, address, columns, *addresses), 0
+        for phase, stage in enumerate(self._stages):
+            if stage is not None and self.program.stages[stage].products:
+                run_tasks(self._task, job, self._tasks, self._threads, range(first, phase + 1))
+                after(stage, rows)
+                first = phase + 1
+        run_tasks(self._task, job, self._tasks, self._threads, range(first, len(self._stages)))
 
-    def _choose_access(self) -> tuple[int, tuple[Access, ...]]:
-        """How many columns the first vector starts early, and how kernels reach each buffer."""
-        program, (columns, strides, offsets, _), size = self.program, self.layout, self.dtype.itemsize
-        inputs = len(program.inputs)
-        if columns == 1:
-            is_dense = [row == size or i in self._staged for i, (row, _) in enumerate(strides)]
-            return 0, tuple(Access.COUNTING if dense else Access.SINGLE for dense in (*is_dense, True))
-        direct = [i for i, (_, step) in enumerate(strides) if step == size]
-        touched = {i: len(program.spans[i]) * columns * size for i in direct}
-        regular = [
-            i for i in direct if offsets and strides[i][0] % vector_bytes() == 0 and offsets[i] % size == 0
-        ]
-        streams = sum(touched[i] for i in direct if i >= inputs) >= _STREAMED_BYTES
-        leader = max(
-            regular, key=lambda i: touched[i] * (1 if i < inputs else 64 if streams else 4), default=None
-        )
-        offset = (
-            0 if leader is None or program.products or columns < lane_count(self.dtype) else offsets[leader]
-        )
-        access = [Access.REPEATED if step == 0 else Access.PLAIN for _, step in strides] + [Access.PLAIN]
-        for i in direct:
-            if i >= inputs and streams and i in regular and offsets[i] == offset:
-                access[i] = Access.STREAMED
-            elif sum(touched.values()) >= _PREFETCHED_BYTES and touched[i] >= _PREFETCHED_BYTES / 16:
-                access[i] = Access.PREFETCHED
-        return offset // size, tuple(access)
+    def _pitch(self, tile: int, shift: int) -> int:
+        """The bytes of a scratch row. An odd number of vectors keeps rows from colliding in the cache."""
+        columns, width, size = self.layout.columns, self._route.width, self.dtype.itemsize
+        if columns < width or self.program.products:
+            return size * columns
+        return size * (tile // width + bool(shift) | 1) * width
 
     def _lay_out(self, pitch: int) -> tuple[list[list[int]], int]:
         """The views, and the bytes of one tile's scratch. Also makes the steps that copy in and out."""
-        program, size = self.program, self.dtype.itemsize
-        views = [[0, *self.layout.strides[i], i] for i in range(program.scratch)]
-        views.append([0, pitch, size, IN_SCRATCH])
+        program, strides, size = self.program, self.layout.strides, self.dtype.itemsize
+        views = [[0, *strides[i], i] for i in range(program.scratch)]
+        views.append([0, pitch, size, task.IN_SCRATCH])
         used = _whole_lines(program.scratch_rows * pitch)
-        self._copies: tuple[list[NDArray[np.int64]], ...] = [], []
-        for i in self._staged:
+        self._copies: tuple[list[Record], ...] = [], []
+        for i in self._route.staged:
             span, is_output = program.spans[i], i >= len(program.inputs)
             record = np.array([0] * at.STEP_BUFFERS + [len(views), i][:: -1 if is_output else 1], np.int64)
-            record[[at.ROWS, at.CHUNKS, at.INDEX]] = len(span), len(span), span.start
-            record[at.KERNEL] = native(make_copy_kernel, self.dtype)
+            record[[at.ROWS, at.INDEX]] = len(span), span.start
+            record[[at.KERNEL, at.CHUNKS]] = copy_kernel(self.dtype, len(span), strides[i], is_output)
             self._copies[is_output].append(record)
             views.append(views[i])
-            views[i] = [used - span.start * pitch, pitch, size, IN_SCRATCH]
+            views[i] = [used - span.start * pitch, pitch, size, task.IN_SCRATCH]
             used += _whole_lines(len(span) * pitch)
         return views, used
+
+    def _order_steps(self, per_worker: bool) -> None:
+        """Threads wait for each other between phases, unless each takes its own tiles through all of them."""
+        phases = [(None, self._copies[0]), *enumerate(self._steps.stages), (None, self._copies[1])]
+        phases = [(stage, records) for stage, records in phases if records or stage is not None]
+        self._stages = [stage for stage, _ in phases]
+        self._order = np.array([record.ctypes.data for _, records in phases for record in records], np.int64)
+        lengths = [len(self._order)] if per_worker else [len(records) for _, records in phases]
+        self._phases, self._phase_starts = range(len(lengths)), np.cumsum([0, *lengths], dtype=np.int64)
+
+    def _encode(self, cut: Tiling, shift: int, views: list[list[int]], slot_bytes: int) -> Record:
+        fields = {
+            task.TILE: cut.tile,
+            task.TILES: cut.tiles,
+            task.SHIFT: shift,
+            task.AHEAD: max(1, _PREFETCH_AHEAD_BYTES // (cut.tile * self.dtype.itemsize)),
+            task.PIECES: cut.pieces,
+            task.PER_WORKER: cut.per_worker,
+            task.SLOT_BYTES: slot_bytes,
+            task.REGISTER_BYTES: self._steps.register_bytes,
+            task.REGISTERS: slot_bytes * (cut.threads if cut.per_worker else cut.tiles),
+            task.STEPS: self._order.ctypes.data,
+            task.PHASES: self._phase_starts.ctypes.data,
+            task.VIEWS: len(views),
+        }
+        return np.array([*(fields[i] for i in range(task.PLAN_WORDS)), *np.ravel(views)], np.int64)
 
 
 def _whole_lines(size: int) -> int:

@@ -47,7 +47,9 @@ class Steps:
         self._alive: list[NDArray[np.generic]] = []
         self._waiting: dict[tuple[type[Wrapper], Variant], _Kernel] = defaultdict(_Kernel)
         self._choosing: dict[int, threading.Lock] = {}  # by process, as a fork may find it held
-        self.stages = [[self._record(term) for term in stage.terms] for stage in program.stages]
+        self.stages = [
+            [self._record(term, program.shares > 0) for term in stage.terms] for stage in program.stages
+        ]
         self.register_bytes = 0
         self._vectors = 0  # of columns, evaluated so far
         self._next_choice = 0.0
@@ -57,7 +59,7 @@ class Steps:
         self._alive.append(array)
         return array.ctypes.data
 
-    def _record(self, term: Term) -> NDArray[np.int64]:
+    def _record(self, term: Term, is_shared_out: bool) -> NDArray[np.int64]:
         record = np.array([0] * at.STEP_BUFFERS + list(term.buffers), np.int64)
         record[at.ROWS] = record[at.CHUNKS] = term.rows
         record[at.INDEX] = self._keep(np.ascontiguousarray(term.index))
@@ -65,13 +67,15 @@ class Steps:
             record[at.DATA] = self._keep(np.ascontiguousarray(term.data, self.dtype))
         if term.starts is not None:
             record[at.CHUNKS], record[at.STARTS] = len(term.starts) - 1, self._keep(term.starts)
-        if any(mode in (START, INTO) for _, mode in term.body.results):
+        if not is_shared_out and any(mode in (START, INTO) for _, mode in term.body.results):
             record[at.CHUNKS] = 0
         access = tuple(self._access[buffer] for buffer in term.buffers)
         is_single = self._access[-1] is Access.COUNTING
         is_across_rows = is_single and term.rows >= lane_count(self.dtype)
         if is_across_rows:
-            access = tuple(map(_along_rows, access, term.index))
+            access = tuple(map(_along_rows, access, term.index, term.jumps))
+        elif is_single:
+            access = (Access.SINGLE,) * len(access)
         variant = Variant(term.body, access, tuple((term.index[term.body.loads :].min(1) < 0).tolist()))
         kernel = self._waiting[AcrossRows if is_across_rows else AcrossColumns, variant]
         kernel.records.append(record)
@@ -132,9 +136,8 @@ class Steps:
             record[at.CODE], record[at.KERNEL] = code, address
 
 
-def _along_rows(best: Access, index: NDArray[np.int32]) -> Access:
+def _along_rows(best: Access, index: NDArray[np.int32], jumps: int) -> Access:
     """How a slot is reached in a single column, whose buffer allows `best` at most."""
-    steps = np.diff(index)
-    if index[0] >= 0 and not steps.any():
-        return Access.FIXED
-    return best if index[0] >= 0 and (steps == 1).all() else Access.SINGLE
+    if jumps or index[0] < 0:
+        return Access.SINGLE
+    return Access.FIXED if index[0] == index[-1] else best

@@ -40,10 +40,11 @@ class Access(IntEnum):
     PREFETCHED = auto()
     STREAMED = auto()  # stored past the caches
     REPEATED = auto()  # one column serves the whole batch
-    SINGLE = auto()  # the batch is one column
-    # One column, and the term's rows all reach the same element, or each the next one in memory.
-    FIXED = auto()
-    COUNTING = auto()
+    # For one column at a time, in which the rows of a term reach:
+    SINGLE = auto()  # any elements
+    FIXED = auto()  # the same element
+    STRIDED = auto()  # each the next row
+    COUNTING = auto()  # each the next row, which is also the next element in memory
 
 
 class Variant(NamedTuple):

@@ -37,6 +37,21 @@ def call(_: Any, address: Any, words: Any) -> Any:
     return types.void(types.int64, types.UniTuple(types.int64, len(words))), emit
 
 
+def python_function(name: str) -> Any:
+    """An intrinsic that calls this function of CPython with a tuple of words. The caller holds the GIL."""
+
+    @intrinsic
+    def invoke(_: Any, words: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            kind = ir.FunctionType(WORD, [WORD] * len(words))
+            function = cgutils.get_or_insert_function(builder.module, kind, name)
+            return builder.call(function, cgutils.unpack_tuple(builder, args[0]))
+
+        return types.int64(types.UniTuple(types.int64, len(words))), emit
+
+    return invoke
+
+
 @intrinsic
 def stack_words(_: Any, count: Any) -> Any:
     """The address of `count` words that last until the function returns."""

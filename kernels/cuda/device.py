@@ -52,7 +52,7 @@ class _Gpu(CudaDevice):
         return isinstance(value, self.xp.ndarray) or hasattr(value, "__cuda_array_interface__")
 
     def card_of(self, value: Any) -> int:
-        """The number of the card that holds a resident array. `asarray` would copy it to the current one."""
+        """`asarray` would copy it to the current card."""
         if isinstance(value, self.xp.ndarray):
             return value.data.device_id
         address = value.__cuda_array_interface__["data"][0]

@@ -2,6 +2,7 @@
 
 import functools
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -93,7 +94,7 @@ class CudaExecutor:
             return functools.partial(self._run, whole)
         last = self._tile(columns % width or width, pitches, is_batch_first)
 
-        def run_tiles(addresses: list[int]) -> None:
+        def run_tiles(addresses: Sequence[int]) -> None:
             for first in range(0, columns, width):
                 moved = [a + first * step for a, (_, step) in zip(addresses, strides, strict=True)]
                 self._run(whole if first + width < columns else last, moved)
@@ -121,7 +122,7 @@ class CudaExecutor:
         pairs = zip(self.stages, self.program.stages, strict=True)
         return _Tile(count, [([*map(step, loaded)], stage.products) for loaded, stage in pairs])
 
-    def _run(self, tile: _Tile, addresses: list[int]) -> None:
+    def _run(self, tile: _Tile, addresses: Sequence[int]) -> None:
         device, rows = self.device, self.program.scratch_rows
         space: Array = device.scratch(rows * tile.columns, self.dtype) if rows else None
         addresses = [*addresses, device.address(space) if rows else 0]

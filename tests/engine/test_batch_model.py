@@ -172,7 +172,8 @@ def test_constant_zeros_are_not_in_the_pattern():
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_products_that_go_to_blas(dtype):
+def test_products_that_go_to_blas(dtype, monkeypatch):
+    monkeypatch.setattr("batchnlp.compiler.small_products._MOST_MULTIPLICATIONS", 0)
     rng = np.random.default_rng(0)
     a, b = rng.normal(size=(90, 70)) / 8, rng.normal(size=(16, 20)) * (rng.random((16, 20)) < 0.7)
 
@@ -188,7 +189,7 @@ def test_products_that_go_to_blas(dtype):
 
 
 def test_a_blas_product_on_every_device(device):
-    m, matrix = bn.Model(), np.random.default_rng(0).normal(size=(64, 64))
+    m, matrix = bn.Model(), np.random.default_rng(0).normal(size=(600, 64))
     m.constraint("c", matrix @ m.variable("x", 64), lower=0)
     x = np.random.default_rng(1).normal(size=(3 if IS_SIMULATED else 1100, 64)).T
     np.testing.assert_allclose(bn.BatchModel(m, device).constraints(x), matrix @ x, atol=1e-12)
@@ -302,3 +303,39 @@ MISTAKES = [
 def test_mistakes_name_their_cause(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake(bn.BatchModel(chain()))
+
+
+def test_arrays_that_only_look_like_those_of_an_earlier_call(tmp_path):
+    double = bn.BatchFunction(lambda a: 2 * a, {"a": 3})
+    a, out = np.arange(12.0).reshape(3, 4), np.empty((3, 4))
+    double(a, out=out)
+    for alike in (a.astype(">f8"), a.astype(np.int64), pickle.loads(pickle.dumps(a)), np.ma.array(a)):
+        np.testing.assert_array_equal(double(alike, out=out), 2 * a)
+    on_disk = np.memmap(tmp_path / "out", float, "w+", shape=(3, 4))
+    assert double(a, out=on_disk) is on_disk
+    np.testing.assert_array_equal(on_disk, 2 * a)
+    with pytest.raises(ValueError, match="must have shape"):
+        double(a[:, :, None], out=out)
+    with pytest.raises(TypeError, match="array of float64"):
+        double(a, out=out.view(np.int64))
+    with pytest.raises(TypeError, match="masked"):
+        double(np.ma.masked_less(a, 1), out=out)
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        double(a, out=out)
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(150, 16, 1), (17, 150, 1), (9, 24, 10), (41, 17, 3), (64, 9, 4)])
+def test_small_dense_products_run_as_terms(m, k, n):
+    rng = np.random.default_rng(m)
+    matrix, model = rng.uniform(1, 2, (m, k)), bn.Model()
+    model.constraint("c", matrix @ model.variable("x", (k, n)) ** 3, lower=0)
+    bm = bn.BatchModel(model)
+    assert "matrix product" not in bm.source("constraints", "constraints_jtprod")
+    for columns in (1, 19):
+        x, v = rng.normal(size=(k, n, columns)), rng.normal(size=(m, n, columns))
+        x[-1, 0, 0] = np.inf
+        expected = np.einsum("ij,jkb->ikb", matrix, x**3), 3 * x**2 * np.einsum("ij,ikb->jkb", matrix, v)
+        x, v = x.reshape(-1, columns), v.reshape(-1, columns)
+        for found, wanted in zip((bm.constraints(x), bm.constraints_jtprod(x, v=v)), expected, strict=True):
+            np.testing.assert_allclose(found, wanted.reshape(-1, columns), atol=1e-9)

@@ -54,13 +54,6 @@ def expected(formulas, shape, x, y, v):
         return [np.asarray(result) for result in jax.jit(jax.vmap(one, 1, 1))(x, y, v)]
 
 
-@pytest.fixture
-def restore_threads():
-    before = bn.get_num_threads()
-    yield
-    bn.set_num_threads(before)
-
-
 @pytest.mark.parametrize(("formulas", "shape"), [(stencil, (700,)), (grid, (21, 23)), (coupled, (333,))])
 def test_derivatives_in_every_layout(formulas, shape, restore_threads):
     m = bn.Model()
@@ -89,3 +82,38 @@ def symmetric_product(rows, columns, lower, v):
     np.add.at(product, rows, lower * v[columns])
     np.add.at(product, columns, lower * v[rows] * (rows != columns)[:, None])
     return product
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("size", [2, 3, 5, 8, 9])
+def test_short_instances_that_follow_each_other(size, dtype):
+    step = bn.BatchFunction(lambda a, b: (a * b[::-1], a[1:] + 1), {"a": size, "b": size}, dtype=dtype)
+    for columns in (2, 16, 37, 5000):
+        a, b = np.random.default_rng(columns).normal(size=(2, columns, size)).astype(dtype)
+        products, sums = np.full((columns + 2, size), 7, dtype), np.empty((columns, size - 1), dtype)
+        step(a.T, b.T, out=(products[1:-1].T, sums.T))
+        np.testing.assert_array_equal(products[1:-1], a * b[:, ::-1])
+        np.testing.assert_array_equal(sums, a[:, 1:] + 1)
+        assert (products[[0, -1]] == 7).all()
+
+
+@pytest.mark.parametrize("mode", ["interpret", "compile"])
+@pytest.mark.parametrize(("formulas", "shape"), [(stencil, (700,)), (grid, (21, 23))])
+def test_one_instance_at_a_time(formulas, shape, mode, monkeypatch, restore_threads):
+    monkeypatch.setattr("batchnlp.kernels.cpu.routes._COPY", 10**6)
+    monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", mode)
+    m = bn.Model()
+    f, c = formulas(bn, m.variable("x", shape))
+    m.minimize(f)
+    m.constraint("c", c, upper=0)
+    bm, rng = bn.BatchModel(m), np.random.default_rng(2)
+    arrays = [rng.uniform(-1, 1, (rows, 41)) for rows in (bm.nvar, bm.ncon, bm.nvar)]
+    results = expected(formulas, shape, *arrays)
+    for columns, threads, gap in itertools.product((1, 3, 41), (1, 2, 5), (1, 2)):
+        bn.set_num_threads(threads)
+        x, y, v, out = (np.repeat(a.T[:columns], gap, axis=1)[:, ::gap].T for a in (*arrays, arrays[0]))
+        gradient, jtprod, hprod = (result[:, :columns] for result in results)
+        np.testing.assert_allclose(bm.objective_gradient(x, out=out), gradient, atol=1e-9)
+        np.testing.assert_allclose(bm.constraints_jtprod(x, v=y, out=out), jtprod, atol=1e-9)
+        np.testing.assert_allclose(bm.lagrangian_hprod(x, y=y, v=v, out=out), hprod, atol=1e-9)
+        np.testing.assert_allclose(bm.objective(x), [formulas(np, one.reshape(shape))[0] for one in x.T])

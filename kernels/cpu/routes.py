@@ -1,0 +1,129 @@
+"""How kernels reach a call's arrays: what fills a vector's lanes, what is copied first, what is streamed."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from batchnlp.kernels.cpu.native import lane_count, vector_bytes
+from batchnlp.kernels.cpu.tracing import Access
+from batchnlp.kernels.device import Strides
+from batchnlp.kernels.program import Program, Term
+
+# Outputs this large would only push everything else out of the cache; inputs this large are not in it.
+_STREAMED_BYTES = 12 << 20
+_PREFETCHED_BYTES = 32 << 20
+_ALIGNED_COLUMNS = 256
+
+# Rough cycles, as in `Body.cost`: to transpose a row of one vector, to call a kernel, and for one element
+# that is loaded, stored or added to a running sum on its own.
+_COPY, _CALL = 4, 100
+_LOAD, _STORE, _FOLD = 1.5, 3, 7
+_CACHED_ROWS, _UNCACHED_COPY = 16_000, 16
+
+
+class Layout(NamedTuple):
+    """Of the inputs and outputs: `offsets` are their addresses within a vector's size, where that matters."""
+
+    columns: int
+    strides: list[Strides]
+    offsets: tuple[int, ...]
+    threads: int
+
+
+class Route(NamedTuple):
+    """The lanes of a vector are `width` adjacent columns or, if that is 1, adjacent rows of one column.
+
+    Attributes:
+        cost: Rough cycles for `width` columns.
+        staged: The arrays that pass through the scratch, which take `copied` rows of it.
+        is_direct: Whether most traffic is with arrays whose columns are adjacent.
+    """
+
+    width: int
+    cost: float
+    staged: tuple[int, ...] = ()
+    copied: int = 0
+    is_direct: bool = False
+
+    def vectors(self, columns: int) -> int:
+        return -(-columns // self.width)
+
+
+def alignment_matters(program: Program, dtype: np.dtype, columns: int) -> bool:
+    """Aligning costs each row one more vector, which only wide or streamed rows repay."""
+    return columns >= _ALIGNED_COLUMNS or is_streamed(program, dtype.itemsize, columns)
+
+
+def is_streamed(program: Program, itemsize: int, columns: int) -> bool:
+    return sum(program.output_rows) * columns * itemsize >= _STREAMED_BYTES
+
+
+def choose_route(program: Program, dtype: np.dtype, layout: Layout) -> Route:
+    if layout.columns == 1:
+        return _across_rows(program, dtype, layout)
+    route = _across_columns(program, dtype, layout)
+    # An array that keeps each instance together need not be transposed, if instances take turns.
+    is_by_instance = all(
+        len(span) <= 1 or step == 0 or abs(row) < abs(step)
+        for span, (row, step) in zip(program.spans, layout.strides, strict=True)
+    )
+    if not is_by_instance or program.products:
+        return route
+
+    def time(way: Route) -> float:
+        return way.cost * -(-way.vectors(layout.columns) // layout.threads)
+
+    return min(route, _across_rows(program, dtype, layout), key=time)
+
+
+def _across_columns(program: Program, dtype: np.dtype, layout: Layout) -> Route:
+    size, rows = dtype.itemsize, [len(span) for span in program.spans]
+    staged = tuple(i for i, (_, step) in enumerate(layout.strides) if step not in (0, size) and rows[i])
+    copied = sum(rows[i] for i in staged)
+    direct = [count * (step == size) for count, (_, step) in zip(rows, layout.strides, strict=True)]
+    is_direct = copied < sum(direct) + 8 * sum(direct[len(program.inputs) :])  # stores weigh more
+    cost = program.cost + copied * (_COPY if copied < _CACHED_ROWS else _UNCACHED_COPY)
+    return Route(lane_count(dtype), cost, staged, copied, is_direct)
+
+
+def _across_rows(program: Program, dtype: np.dtype, layout: Layout) -> Route:
+    is_dense = [row == dtype.itemsize for row, _ in layout.strides] + [True]
+    return Route(1, sum(_cost_across_rows(term, is_dense, lane_count(dtype)) for term in program.terms))
+
+
+def _cost_across_rows(term: Term, is_dense: list[bool], lanes: int) -> float:
+    if term.rows < lanes:
+        return _CALL + term.rows * term.body.cost
+    cycles: float = _CALL + -(-term.rows // lanes) * term.body.cost
+    for slot, (buffer, jumps) in enumerate(zip(term.buffers, term.jumps, strict=True)):
+        is_summed = slot >= term.body.loads and term.starts is not None
+        scattered = min(term.rows, jumps * lanes) if is_dense[buffer] or is_summed else term.rows
+        cycles += scattered * (_FOLD if is_summed else _LOAD if slot < term.body.loads else _STORE)
+    return cycles
+
+
+def choose_access(
+    program: Program, dtype: np.dtype, layout: Layout, route: Route
+) -> tuple[int, tuple[Access, ...]]:
+    """How many columns the first vector starts early, and how kernels reach each buffer."""
+    (columns, strides, offsets, _), size, inputs = layout, dtype.itemsize, len(program.inputs)
+    if route.width == 1:
+        given = [Access.COUNTING if row == size else Access.STRIDED for row, _ in strides]
+        return 0, (*given, Access.COUNTING)
+    direct = [i for i, (_, step) in enumerate(strides) if step == size]
+    touched = {i: len(program.spans[i]) * columns * size for i in direct}
+    regular = [
+        i for i in direct if offsets and strides[i][0] % vector_bytes() == 0 and offsets[i] % size == 0
+    ]
+    streams = sum(touched[i] for i in direct if i >= inputs) >= _STREAMED_BYTES
+    leader = max(
+        regular, key=lambda i: touched[i] * (1 if i < inputs else 64 if streams else 4), default=None
+    )
+    offset = 0 if leader is None or program.products or columns < route.width else offsets[leader]
+    access = [Access.REPEATED if step == 0 else Access.PLAIN for _, step in strides] + [Access.PLAIN]
+    for i in direct:
+        if i >= inputs and streams and i in regular and offsets[i] == offset:
+            access[i] = Access.STREAMED
+        elif sum(touched.values()) >= _PREFETCHED_BYTES and touched[i] >= _PREFETCHED_BYTES / 16:
+            access[i] = Access.PREFETCHED
+    return offset // size, tuple(access)
