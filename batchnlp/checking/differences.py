@@ -107,7 +107,7 @@ class _Checker:
         self, bm: BatchModel, point: dict[str, Floats], rng: np.random.Generator, tol: float
     ) -> None:
         self.bm, self.model, self.point, self.rng, self.tol = bm, bm.model, point, rng, tol
-        self.precise = bm if bm.dtype == np.float64 else BatchModel(self.model, bm.device)
+        self.precise = bm if bm.dtype == np.float64 else BatchModel(self.model, bm.resolved_device)
         self.y = rng.normal(size=bm.ncon)
         self.report = DerivativeCheck()
 

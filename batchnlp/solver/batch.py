@@ -20,7 +20,7 @@ class Columns:
     def __init__(self, bm: BatchModel, given: dict[str, tuple[Any, int]]) -> None:
         """`given` has each argument's value and number of rows."""
         require_float64(bm, "The solver")
-        self.device = open_device(bm.device)
+        self.device = open_device(bm.resolved_device)
         is_resident = any(self.device.is_resident(value) for value, _ in given.values())
         self.home = self.device if is_resident else HostDevice()
         arrays = {name: self.home.adopt(value, _REAL, name) for name, (value, _) in given.items()}

@@ -10,9 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import numpy as np
-from rich.console import Console
-from rich.progress import Progress
 
+from batchnlp.display import progress_bar
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.cpu.threads import Crew
@@ -64,9 +63,9 @@ def solve(
     inputs, is_warm = read_inputs(bm, theta, x0)
     if not bm.nvar:
         raise ValueError("the model has no variables to solve for")
-    with open_device(bm.device).scope(), np.errstate(all="ignore"), _Bar(progress, inputs.count) as advance:
+    with open_device(bm.resolved_device).scope(), np.errstate(all="ignore"), progress_bar(progress) as bar:
         batch = _Batch(bm, inputs, is_warm, limits, lanes)
-        batch.run(advance)
+        batch.run(functools.partial(bar.advance, bar.add_task("Solving", total=inputs.count)))
         if fallback:
             retry_with_ipopt(bm, inputs, batch.solution, limits)
     return batch.solution if inputs.is_batched else batch.solution.select(0)
@@ -81,23 +80,6 @@ def _check_options(tol: float, max_iter: int, time_limit: float | None, lanes: i
         raise ValueError(f"time_limit must be a number of seconds that is not negative, got {time_limit!r}")
     if not (lanes is None or (isinstance(lanes, numbers.Integral) and lanes >= 1)):
         raise ValueError(f"lanes must be a positive whole number, got {lanes!r}")
-
-
-class _Bar:
-    def __init__(self, is_wanted: bool, total: int) -> None:
-        console = Console(stderr=True) if is_wanted else None
-        self._total = total
-        self._bar = Progress(console=console, transient=True) if console and console.is_terminal else None
-
-    def __enter__(self) -> Callable[[int], None]:
-        if self._bar is None:
-            return lambda count: None
-        self._bar.start()
-        return functools.partial(self._bar.advance, self._bar.add_task("Solving", total=self._total))
-
-    def __exit__(self, *_: object) -> None:
-        if self._bar is not None:
-            self._bar.stop()
 
 
 class _Batch:

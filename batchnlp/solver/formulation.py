@@ -32,7 +32,7 @@ class Formulation:
     """`has_slack` marks the rows that are not equalities in every instance."""
 
     def __init__(self, bm: BatchModel, has_slack: Mask, is_elastic: bool = False) -> None:
-        self.device_name, self.device = bm.device, open_device(bm.device)
+        self.device = open_device(bm.resolved_device)
         self.has_slack, self.is_elastic = has_slack, is_elastic
         self.jacobian_rows, self.jacobian_columns = bm.jacobian_structure()
         n, m = self.nvar, self.ncon = bm.nvar, bm.ncon
@@ -110,7 +110,7 @@ class _Compiled:
             measured = [as_expr(value) for name, value in results.items() if name in ROWS]
             return *(results[name] for name in self.writes), *([fn.stack(measured)] if measured else [])
 
-        self.function = BatchFunction(trace, {name: sizes[name] for name in self.reads}, form.device_name)
+        self.function = BatchFunction(trace, {name: sizes[name] for name in self.reads}, form.device.name)
 
 
 class Position:

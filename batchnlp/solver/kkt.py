@@ -16,13 +16,13 @@ class KktPattern:
     """The symbolic analysis. The values are the Hessian's, then the Jacobian's, then the diagonal."""
 
     def __init__(self, bm: BatchModel, is_equality: Mask) -> None:
-        self.device, self.nvar, self.size = open_device(bm.device), bm.nvar, bm.nvar + bm.ncon
+        self.device, self.nvar, self.size = open_device(bm.resolved_device), bm.nvar, bm.nvar + bm.ncon
         hessian, jacobian, diagonal = bm.hessian_structure(), bm.jacobian_structure(), np.arange(self.size)
         self.rows = np.concatenate([hessian[0], jacobian[0] + bm.nvar, diagonal])
         self.cols = np.concatenate([hessian[1], jacobian[1], diagonal])
         self.cuts = len(hessian[0]), len(self.rows) - self.size
         weak = np.concatenate([np.zeros(bm.nvar, bool), is_equality])
-        self.ldl = kernels.SparseLDL(self.rows, self.cols, self.size, bm.device, weak=weak)
+        self.ldl = kernels.SparseLDL(self.rows, self.cols, self.size, self.device.name, weak=weak)
 
 
 class KktSystem:

@@ -49,7 +49,7 @@ _lock = threading.Lock()
 
 def structure_for(bm: BatchModel, theta: Array) -> Structure:
     """A structure that serves every column of `theta`. A row that was always an equality has no slack."""
-    device, has_slack = open_device(bm.device), np.zeros(bm.ncon, bool)
+    device, has_slack = open_device(bm.resolved_device), np.zeros(bm.ncon, bool)
     for chunk in chunks(theta.shape[1], _CHUNK_ENTRIES // (bm.nvar + bm.ncon + 1) + 1):
         lower, upper = bm.bounds(device.xp.asarray(theta[:, chunk]))[2:]
         has_slack |= device.to_host((lower < upper).any(axis=1))

@@ -10,7 +10,7 @@ from batchnlp.solver.formulation import Formula, Formulation
 from batchnlp.solver.kkt import KktPattern, KktSystem
 from batchnlp.solver.lanes import Lanes, Mask, windows
 
-# Passing over this many idle entries takes about as long as one more call.
+# On the CPU, passing over this many idle entries takes about as long as one more call.
 _ENTRIES_PER_CALL = 20_000
 
 
@@ -21,7 +21,7 @@ class Workspace:
         self.bm, self.form, self.width = bm, form, width
         self.kkt = KktSystem(pattern, width)
         self.arrays = form.allocate(form.scratch, width) | self.kkt.arrays
-        self._gap = _ENTRIES_PER_CALL // (form.size + form.ncon)
+        self._gap = _ENTRIES_PER_CALL // (form.size + form.ncon) if bm.device == "cpu" else width
 
     def apply(self, formula: Formula, lanes: Lanes, mask: Mask | None = None, **more: Array) -> None:
         """Run a formula on the lanes of `mask`, and maybe on their neighbours."""

@@ -44,7 +44,7 @@ def chunks(bm: BatchModel, count: int) -> Iterator[slice]:
 
 def evaluate_shard(bm: BatchModel, penalty: float, work: Work) -> Share:
     """It keeps nothing between calls, so that a worker's death costs only a repeat."""
-    device = open_device(bm.device)
+    device = open_device(bm.resolved_device)
     xp, objective, violation, next_y = device.xp, 0.0, 0.0, np.empty_like(work.y)
     with device.scope(), np.errstate(all="ignore"):
         x, gradient = device.adopt(work.x, bm.dtype, "x"), xp.zeros(bm.nvar)
@@ -108,6 +108,6 @@ class Shards:
 
 
 def _replica(bm: BatchModel) -> Array:
-    device = open_device(bm.device)
+    device = open_device(bm.resolved_device)
     with device.scope():
         return device.upload(bm.start)
