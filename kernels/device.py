@@ -50,6 +50,8 @@ class HostDevice:
 
     def adopt(self, value: Any, dtype: np.dtype, what: str) -> Array:
         """`value` as an array of this device, copied only if its type or its place differs."""
+        if type(value) is np.ndarray and value.dtype is dtype and value.flags.aligned:
+            return value
         if value is None:
             raise TypeError(f"{what} is missing")
         if hasattr(value, "__cuda_array_interface__"):

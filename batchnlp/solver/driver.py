@@ -19,7 +19,7 @@ from batchnlp.kernels.device import Array, open_device
 from batchnlp.solver import method
 from batchnlp.solver.batch import Columns, read_inputs, unstarted
 from batchnlp.solver.fallback import check_fallback, retry_with_ipopt
-from batchnlp.solver.lanes import NO_VERDICT, VECTOR, Mask
+from batchnlp.solver.lanes import VECTOR, Mask
 from batchnlp.solver.method import Limits
 from batchnlp.solver.pool import Pool, Queue, whole_vectors
 from batchnlp.solver.restoration import restore
@@ -160,19 +160,17 @@ class _Run:
 
     def iterate(self) -> int:
         """One round of all lanes. Returns the number of instances that finished."""
-        pool, tol = self.pool, self.limits.tol
+        pool = self.pool
         method.measure(pool.work, pool.lanes, pool.live)
-        verdicts = method.verdicts(pool.lanes.scalars, self.limits)
-        finished = np.flatnonzero(pool.live & (verdicts != NO_VERDICT))
+        finished = method.conclude(pool.lanes, pool.live, self.limits).nonzero()[0]
         if finished.size:
-            self._record(finished, verdicts[finished])
+            self._record(finished)
             pool.live[finished] = False
-        if pool.live.any():
-            stuck = method.step(
-                pool.work, pool.lanes, pool.live, method.least_mu(pool.lanes.scalars, tol), tol
-            )
-            if stuck.any():
-                self.stuck.push(pool.release(stuck))
+        if (
+            pool.live.any()
+            and (stuck := method.step(pool.work, pool.lanes, pool.live, self.limits.tol)).any()
+        ):
+            self.stuck.push(pool.release(stuck))
         return finished.size
 
     def _start(self, fresh: np.ndarray) -> None:
@@ -183,7 +181,7 @@ class _Run:
         lanes.scalars.instance = instances
         self.pool.waiting.push(lanes if count == self.width else lanes.take(np.arange(count)))
 
-    def _record(self, columns: np.ndarray, statuses: np.ndarray) -> None:
+    def _record(self, columns: np.ndarray) -> None:
         lanes, form, solution, xp = self.pool.lanes, self.form, self.solution, self.form.device.xp
         s, n, store = lanes.scalars, form.nvar, self.inputs.store
         instances, scale = s.instance[columns].astype(int), xp.asarray(abs(s.weight[columns]))
@@ -198,7 +196,7 @@ class _Run:
         store(solution.z_upper, instances, (z_upper[:n, columns] - xp.minimum(slope, 0)) / scale)
         size = method.dual_size(s)
         solution.objective[instances] = self.inputs.home.xp.asarray(s.objective[columns])
-        solution.status[instances], solution.iterations[instances] = statuses, s.iterations[columns]
+        solution.status[instances], solution.iterations[instances] = s.status[columns], s.iterations[columns]
         solution.primal_residual[instances] = s.violation[columns]
         solution.dual_residual[instances] = (s.dual_error / size)[columns]
         solution.complementarity[instances] = (s.largest_product / size)[columns]

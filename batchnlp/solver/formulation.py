@@ -19,7 +19,7 @@ from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.kernels.device import Array, open_device
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr, as_expr
-from batchnlp.solver.lanes import ROWS, Mask, Scalars
+from batchnlp.solver.lanes import EVERY_LANE, ROWS, Mask, Scalars
 
 PENALTY = 1000.0
 _DAMPING = 1e-5  # keeps a variable with one bound from running away
@@ -75,14 +75,15 @@ class Formulation:
         if compiled is None:
             sizes = {"scalars": len(ROWS)} | {name: len(array) for name, array in arrays.items()}
             compiled = self._compiled[formula] = _Compiled(self, formula, sizes)
-        block = scalars.block[:, window]
-        inputs = [block if name == "scalars" else arrays[name][:, window] for name in compiled.reads]
-        outs = [arrays[name][:, window] for name in compiled.writes]
+        given = [scalars.block if name == "scalars" else arrays[name] for name in compiled.names]
+        block, count = scalars.block, len(compiled.reads)
+        if window is not EVERY_LANE:
+            block, given = block[:, window], [array[:, window] for array in given]
         if not compiled.measures.size:
-            compiled.function(*inputs, out=outs)
+            compiled.function(*given[:count], out=given[count:])
             return
         measured = np.empty((len(compiled.measures), block.shape[1]))
-        compiled.function(*inputs, out=[*outs, measured])
+        compiled.function(*given[:count], out=[*given[count:], measured])
         block[compiled.measures] = measured
 
     def split_point(self, point: Array) -> list[Array]:
@@ -105,10 +106,11 @@ class _Compiled:
         def trace(*arguments: Expr) -> tuple[Expr, ...]:
             named = zip(self.reads, arguments, strict=True)
             results = formula(form, *(Scalars(a) if name == "scalars" else a for name, a in named))
-            self.writes = [name for name in results if name not in ROWS]
+            writes = [name for name in results if name not in ROWS]
+            self.names = self.reads + writes
             self.measures = np.array([ROWS[name] for name in results if name in ROWS], np.intp)
             measured = [as_expr(value) for name, value in results.items() if name in ROWS]
-            return *(results[name] for name in self.writes), *([fn.stack(measured)] if measured else [])
+            return *(results[name] for name in writes), *([fn.stack(measured)] if measured else [])
 
         self.function = BatchFunction(trace, {name: sizes[name] for name in self.reads}, form.device.name)
 

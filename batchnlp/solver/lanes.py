@@ -1,5 +1,6 @@
 """Instances in flight, one in each column: their arrays on the device and their scalars on the host."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ Mask = NDArray[np.bool_]
 FILTER_ENTRIES = 32
 VECTOR = 8  # columns in the widest vector
 NO_VERDICT = -1
+EVERY_LANE = slice(None)
 ROWS: dict[str, int] = {}
 
 
@@ -36,6 +38,7 @@ class Scalars:
     instance = _Row()
     iterations = _Row()
     verdict = _Row()  # a status that is already certain
+    status = _Row()  # at the iterate, or NO_VERDICT
     is_warm = _Row()
     weight = _Row()  # of the objective: its scale times the sense
     relaxation = _Row()  # of every bound
@@ -73,6 +76,13 @@ class Scalars:
     relative_step = _Row()
 
     # The line search.
+    merit = _Row()  # the barrier objective at the iterate
+    tested_alpha = _Row()  # with the next, what the tests go by, also for a corrected step
+    tested_descent = _Row()
+    switch = _Row()  # a longer step must lower the merit; a shorter one may lower the infeasibility instead
+    is_forced = _Row()  # to take the first step that does no great harm
+    is_armijo = _Row()
+    was_filtered = _Row()
     alpha = _Row()
     dual_alpha = _Row()
     trial_objective = _Row()
@@ -81,7 +91,7 @@ class Scalars:
     trial_barrier = _Row()
     trial_proximity = _Row()
     first_infeasibility = _Row()
-    filter_size = _Row()
+    filter_place = _Row()  # of the next entry
 
     # Counts of trouble.
     tiny_steps = _Row()
@@ -98,8 +108,8 @@ class Scalars:
 class Lanes:
     """All that an instance carries from one iteration to the next, so that it can move to any column."""
 
-    def __init__(self, arrays: Mapping[str, Array], block: np.ndarray, entries: np.ndarray) -> None:
-        self.arrays, self.scalars, self.width = dict(arrays), Scalars(block), block.shape[1]
+    def __init__(self, arrays: Mapping[str, Array], block: Any, entries: Any) -> None:
+        self.arrays, self.scalars, self.width = dict(arrays), Scalars(block), entries.shape[-1]
         self.filter = entries  # (infeasibility or merit, entry, lane)
 
     @classmethod
@@ -124,9 +134,14 @@ class Lanes:
 
 def windows(mask: Mask, gap: int) -> list[slice]:
     """Runs of whole vectors that cover `mask`, joined where no more than `gap` columns lie between."""
+    return _windows(mask.tobytes(), gap)
+
+
+@functools.lru_cache(64)
+def _windows(mask: bytes, gap: int) -> list[slice]:
     found: list[slice] = []
     for first in range(0, len(mask), VECTOR):
-        if 1 in mask[first : first + VECTOR].tobytes():
+        if 1 in mask[first : first + VECTOR]:
             is_joined = found and first - found[-1].stop <= gap
             found.append(slice(found.pop().start if is_joined else first, first + VECTOR))
-    return found
+    return [EVERY_LANE] if found and found[0].start == 0 and found[0].stop >= len(mask) else found

@@ -32,15 +32,15 @@ def find_direction(work: Workspace, lanes: Lanes, live: Mask) -> tuple[Mask, Mas
         _regularise(s, pending, is_singular | factored, work.form.nvar + work.form.ncon > _CHEAP_TO_PIVOT)
         pending &= s.delta <= _LARGEST_DELTA
     work.apply(formulas.expand, lanes, ready)
+    return ready, live & (s.delta > _LARGEST_DELTA)
 
-    hopeless = live & (s.delta > _LARGEST_DELTA)
+
+def forget_regularisation(s: Scalars, ready: Mask, hopeless: Mask) -> None:
+    """Each iteration first tries the system as it is, and then starts from what last served."""
     s.last_delta = np.where(ready & (s.delta > 0), s.delta, s.last_delta)
-    return ready, hopeless
-
-
-def forget_regularisation(s: Scalars, mask: Mask) -> None:
-    """Each iteration first tries the system as it is."""
-    s.delta[mask] = s.dual_delta[mask] = s.pivoting[mask] = 0
+    s.delta, s.dual_delta, s.pivoting = (
+        np.where(ready | hopeless, 0, row) for row in (s.delta, s.dual_delta, s.pivoting)
+    )
 
 
 def adapt_shift(s: Scalars, stepped: Mask, is_slow: Mask) -> None:

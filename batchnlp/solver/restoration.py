@@ -7,7 +7,7 @@ from batchnlp.modelling.expression import Expr
 from batchnlp.solver import formulas, method
 from batchnlp.solver.formulas import Results
 from batchnlp.solver.formulation import PENALTY, Formulation, Position, largest
-from batchnlp.solver.lanes import Lanes, Mask, Scalars
+from batchnlp.solver.lanes import EVERY_LANE, Lanes, Mask, Scalars
 from batchnlp.solver.line_search import add_to_filter, clear_filter, filter_accepts
 from batchnlp.solver.method import Limits
 from batchnlp.solver.pool import Pool
@@ -28,7 +28,7 @@ def restore(outer: Lanes, outer_form: Formulation, pool: Pool, limits: Limits) -
         method.measure(pool.work, pool.lanes, pool.live)
         _release(pool, _outcomes(outer, pool.lanes, pool.live, limits), outer, ends)
         if pool.live.any():
-            stuck = method.step(pool.work, pool.lanes, pool.live, limits.tol / 11, limits.tol)
+            stuck = method.step(pool.work, pool.lanes, pool.live, limits.tol)
             s.failed_restorations[pool.lanes.scalars.instance[stuck].astype(int)] += 1
             _release(pool, stuck, outer, ends)
     arrays = (
@@ -36,7 +36,7 @@ def restore(outer: Lanes, outer_form: Formulation, pool: Pool, limits: Limits) -
         | {"restored": ends}
         | form.allocate({"next_point": len(outer.arrays["point"])}, outer.width)
     )
-    outer_form.run(_leave, arrays, s, np.s_[:])
+    outer_form.run(_leave, arrays, s, EVERY_LANE)
     outer.arrays["point"], s.short_steps = arrays["next_point"], 0
     s.restorations += 1
 

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.kernels.device import Array
 from batchnlp.solver.formulation import Formula, Formulation
 from batchnlp.solver.kkt import KktPattern, KktSystem
-from batchnlp.solver.lanes import Lanes, Mask, windows
+from batchnlp.solver.lanes import EVERY_LANE, Lanes, Mask, windows
 
 # On the CPU, passing over this many idle entries takes about as long as one more call.
 _ENTRIES_PER_CALL = 20_000
@@ -69,4 +67,4 @@ class Workspace:
             )
 
     def _windows(self, mask: Mask | None) -> list[slice]:
-        return [np.s_[:]] if mask is None else windows(mask, self._gap)
+        return [EVERY_LANE] if mask is None else windows(mask, self._gap)
