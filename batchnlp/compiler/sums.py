@@ -110,7 +110,9 @@ def _placement(size: int, parts: list[build.Part]) -> Node:
         values, target = (np.concatenate(column) for column in zip(*known, strict=True))
         order = np.argsort(target)
         parts = [part for part in parts if not isinstance(part[0], Constant)]
-        parts.append((build.constant(values[order]), target[order]))
+        is_uniform = len(values) and (values.view(np.int64) == values[:1].view(np.int64)).all()
+        numbers = build.filled(values[0], len(values)) if is_uniform else build.constant(values[order])
+        parts.append((numbers, target[order]))
     targets = tuple(Data(target) for _, target in parts)
     if len(parts) == 1 and targets[0].is_range(size):
         return parts[0][0]

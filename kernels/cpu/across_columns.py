@@ -8,12 +8,10 @@ from numba.core import cgutils
 
 from batchnlp.kernels.cpu import memory, records as at
 from batchnlp.kernels.cpu.memory import element
-from batchnlp.kernels.cpu.tracing import Access, Wrapper, trace
+from batchnlp.kernels.cpu.tracing import MOST_REPEATED_COST, Access, Wrapper, trace
 from batchnlp.kernels.cpu.vector import Mask, Vector, either_way, splat
 from batchnlp.kernels.cpu.words import WORD
 from batchnlp.kernels.program import CARRY, FOLD_START, INTO, START
-
-_MOST_REPEATED_COST = 40
 
 
 class AcrossColumns(Wrapper):
@@ -55,9 +53,8 @@ class AcrossColumns(Wrapper):
     def _spans(self) -> list[tuple[tuple[ir.Value, ...], ir.Value | None]]:
         """The start, stop and step of each loop over columns, and whether its vectors are full, if known."""
         builder, lanes, early = self.builder, WORD(self.lanes), self.builder.neg(self.shift)
-        if self.body.cost > _MOST_REPEATED_COST:
+        if self.body.cost > MOST_REPEATED_COST:
             return [((early, self.width, lanes), None)]
-        # Testing each vector would slow a light body, so the one or two at the edges get a copy of it.
         start = builder.and_(early, WORD(self.lanes - 1))
         room = builder.sub(self.width, start)
         room = builder.select(builder.icmp_signed("<", room, WORD(0)), WORD(0), room)

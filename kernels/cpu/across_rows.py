@@ -1,11 +1,13 @@
 """The CPU wrapper of a body for a single instance: its lanes are adjacent rows of the term."""
 
+import itertools
+
 from llvmlite import ir
 from numba.core import cgutils
 
 from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.memory import element
-from batchnlp.kernels.cpu.tracing import INDEX, Access, Wrapper, trace
+from batchnlp.kernels.cpu.tracing import INDEX, MOST_REPEATED_COST, Access, Wrapper, trace
 from batchnlp.kernels.cpu.vector import Mask, Vector, either_way, splat
 from batchnlp.kernels.cpu.words import WORD, typed
 from batchnlp.kernels.program import CARRY, FOLD_START
@@ -21,20 +23,31 @@ class AcrossRows(Wrapper):
         for i, total in sums.items():
             memory.store(self.zero.constant(FOLD_START[str(body.results[i][1])]), total)
         self.firsts = [self.buffer_row(slot, WORD(0)) for slot in range(len(self.access))]
+        if body.cost <= MOST_REPEATED_COST:
+            stop = builder.add(first, builder.and_(builder.sub(last, first), WORD(-self.lanes)))
+            with cgutils.for_range_slice(builder, first, stop, WORD(self.lanes)) as (row, _):
+                self._vector(row, (WORD(0), WORD(self.lanes)), sums)
+            first = stop
         latest = builder.sub(self.rows, WORD(self.lanes))
         with cgutils.for_range_slice(builder, first, last, WORD(self.lanes)) as (due, _):
             row = self._least(due, latest)
-            own = builder.sub(due, row), self._least(builder.sub(last, row), WORD(self.lanes))
-            is_full = builder.icmp_signed("==", builder.sub(own[1], own[0]), WORD(self.lanes))
-            operands = [self._load(slot, row) for slot in range(body.loads)]
-            for slot in range(body.data):
-                offset = builder.mul(self.position(slot, row), WORD(self.itemsize))
-                operands.append(memory.load(builder, self.kind, builder.add(self.data, offset)))
-            for i, (result, (_, fold)) in enumerate(zip(self.results(operands), body.results, strict=True)):
-                if fold and fold in FOLD_START:
-                    self._fold(body.loads + i, row, own, is_full, result, fold, sums[i])
-                else:
-                    self._store(body.loads + i, row, own, is_full, result)
+            self._vector(
+                row, (builder.sub(due, row), self._least(builder.sub(last, row), WORD(self.lanes))), sums
+            )
+
+    def _vector(self, row: ir.Value, own: tuple[ir.Value, ir.Value], sums: dict[int, ir.Value]) -> None:
+        """Run the rows from `row` on, and store the range of lanes that is `own`."""
+        builder, body = self.builder, self.body
+        is_full = builder.icmp_signed("==", builder.sub(own[1], own[0]), WORD(self.lanes))
+        operands = [self._load(slot, row) for slot in range(body.loads)]
+        for slot in range(body.data):
+            offset = builder.mul(self.position(slot, row), WORD(self.itemsize))
+            operands.append(memory.load(builder, self.kind, builder.add(self.data, offset)))
+        for i, (result, (_, fold)) in enumerate(zip(self.results(operands), body.results, strict=True)):
+            if fold and fold in FOLD_START:
+                self._fold(body.loads + i, row, own, is_full, result, fold, sums[i])
+            else:
+                self._store(body.loads + i, row, own, is_full, result)
 
     def _least(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.builder.select(self.builder.icmp_signed("<", a, b), a, b)
@@ -49,8 +62,6 @@ class AcrossRows(Wrapper):
         """Whether the lanes' elements follow each other in memory, as those of a slice do."""
         if self.access[slot] is Access.COUNTING:
             return cgutils.true_bit
-        if self.access[slot] is Access.STRIDED:
-            return cgutils.false_bit
         builder, first = self.builder, self.buffer_row(slot, row)
         counting = ir.VectorType(INDEX, self.lanes)(list(range(self.lanes)))
         expected = builder.add(splat(builder, builder.trunc(first, INDEX), self.lanes).value, counting)
@@ -58,56 +69,68 @@ class AcrossRows(Wrapper):
         is_stored = builder.icmp_signed(">=", first, WORD(0))
         return builder.and_(builder.and_(is_dense, is_stored), self._all_equal(slot, row, expected))
 
-    def _address(self, slot: int, row: ir.Value, lane: ir.Value) -> ir.Value:
-        return self.row_address(slot, self._target(slot, self.builder.add(row, lane)))
+    def _address(self, slot: int, row: ir.Value) -> ir.Value:
+        if self.access[slot] is Access.COUNTING:  # without reading its indices
+            return self.row_address(slot, self.builder.add(self.firsts[slot], row))
+        return self.row_address(slot, self.buffer_row(slot, row))
 
-    def _target(self, slot: int, row: ir.Value) -> ir.Value:
-        if self.access[slot] in (Access.COUNTING, Access.STRIDED):  # without reading its indices
-            return self.builder.add(self.firsts[slot], row)
-        return self.buffer_row(slot, row)
+    def _addresses(self, slot: int, row: ir.Value) -> list[ir.Value]:
+        """Of each lane's element."""
+        builder = self.builder
+        if self.access[slot] is not Access.STRIDED:
+            return [self._address(slot, builder.add(row, WORD(lane))) for lane in range(self.lanes)]
+        strides = [self.views[slot].row_stride] * (self.lanes - 1)
+        return list(itertools.accumulate(strides, builder.add, initial=self._address(slot, row)))
 
     def _load(self, slot: int, row: ir.Value) -> Vector:
         builder = self.builder
 
+        def adjacent() -> list[Vector]:
+            return [memory.load(builder, self.kind, self._address(slot, row))]
+
+        def scattered() -> list[Vector]:
+            value = self.kind(ir.Undefined)  # lane by lane is faster than a gather on most processors
+            for lane, address in enumerate(self._addresses(slot, row)):
+                value = builder.insert_element(
+                    value, element(builder, address, 0, self.kind.element), INDEX(lane)
+                )
+            return [Vector(builder, value)]
+
         if self.access[slot] is Access.FIXED:
             item = element(builder, self.row_address(slot, self.firsts[slot]), 0, self.kind.element)
             return splat(builder, item, self.lanes)
+        if self.access[slot] is Access.SINGLE:
+            return either_way(builder, self._are_adjacent(slot, row), adjacent, scattered)[0]
+        return (adjacent if self.access[slot] is Access.COUNTING else scattered)()[0]
 
-        def adjacent() -> list[Vector]:
-            return [memory.load(builder, self.kind, self._address(slot, row, WORD(0)))]
-
-        def scattered() -> list[Vector]:
-            value = self.kind(ir.Undefined)
-            for lane in range(self.lanes):  # faster than a gather instruction on most processors
-                item = element(builder, self._address(slot, row, WORD(lane)), 0, self.kind.element)
-                value = builder.insert_element(value, item, INDEX(lane))
-            return [Vector(builder, value)]
-
-        if self.access[slot] is Access.COUNTING:
-            return adjacent()[0]
-        return either_way(builder, self._are_adjacent(slot, row), adjacent, scattered)[0]
+    def _put(self, slot: int, address: ir.Value, value: ir.Value) -> None:
+        if self.adds(slot):
+            value = self.builder.fadd(element(self.builder, address, 0, self.kind.element), value)
+        self.builder.store(value, typed(self.builder, address, self.kind.element))
 
     def _store_lane(self, slot: int, row: ir.Value, lane: ir.Value, value: ir.Value) -> ir.Value:
         builder = self.builder
-        target = self._target(slot, builder.add(row, lane))
+        target = self.buffer_row(slot, builder.add(row, lane))
         address = self.row_address(slot, target)
         if self.skips[slot - self.body.loads]:
             address = builder.select(builder.icmp_signed(">=", target, WORD(0)), address, self.discard)
-        if self.adds(slot):
-            value = builder.fadd(element(builder, address, 0, self.kind.element), value)
-        builder.store(value, typed(builder, address, self.kind.element))
+        self._put(slot, address, value)
         return target
 
     def _store(
         self, slot: int, row: ir.Value, own: tuple[ir.Value, ir.Value], is_full: ir.Value, result: Vector
     ) -> None:
-        builder = self.builder
-        with builder.if_else(builder.and_(is_full, self._are_adjacent(slot, row))) as (adjacent, scattered):
-            with adjacent:
-                place = self._address(slot, row, WORD(0))
-                memory.store(
-                    memory.load(builder, self.kind, place) + result if self.adds(slot) else result, place
-                )
+        builder, is_strided = self.builder, self.access[slot] is Access.STRIDED
+        is_regular = is_full if is_strided else builder.and_(is_full, self._are_adjacent(slot, row))
+        with builder.if_else(is_regular) as (regular, scattered):
+            with regular:
+                if is_strided:
+                    for lane, address in enumerate(self._addresses(slot, row)):
+                        self._put(slot, address, builder.extract_element(result.value, INDEX(lane)))
+                else:
+                    place = self._address(slot, row)
+                    total = memory.load(builder, self.kind, place) + result if self.adds(slot) else result
+                    memory.store(total, place)
             with scattered:
                 memory.store(result, self.spill)
                 with cgutils.for_range(builder, own[1], own[0], WORD) as lane:

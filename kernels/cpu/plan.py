@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from batchnlp.kernels.cpu import memory, records as at, task
 from batchnlp.kernels.cpu.copy_kernel import copy_kernel
 from batchnlp.kernels.cpu.native import native
+from batchnlp.kernels.cpu.packing import packed
 from batchnlp.kernels.cpu.routes import Layout, choose_access, choose_route
 from batchnlp.kernels.cpu.steps import Steps
 from batchnlp.kernels.cpu.threads import run_tasks
@@ -34,7 +35,13 @@ class Plan:
     ) -> None:
         self.dtype, self.layout = dtype, layout
         self._route = route = choose_route(programs(True), dtype, layout)
-        cut = choose_tiling(programs, dtype, route, layout.columns, layout.threads)
+        cut = choose_tiling(
+            lambda ordered: packed(programs(ordered), route.packed),
+            dtype,
+            route,
+            layout.columns,
+            layout.threads,
+        )
         self.program = cut.program
         shift, access = choose_access(cut.program, dtype, layout, route)
         self._steps, self._vectors = steps_for(cut.program, access), route.vectors(layout.columns)

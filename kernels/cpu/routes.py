@@ -1,10 +1,12 @@
 """How kernels reach a call's arrays: what fills a vector's lanes, what is copied first, what is streamed."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from batchnlp.kernels.cpu.native import lane_count, vector_bytes
+from batchnlp.kernels.cpu.packing import packed
 from batchnlp.kernels.cpu.tracing import Access
 from batchnlp.kernels.device import Strides
 from batchnlp.kernels.program import Program, Term
@@ -13,6 +15,7 @@ from batchnlp.kernels.program import Program, Term
 _STREAMED_BYTES = 12 << 20
 _PREFETCHED_BYTES = 32 << 20
 _ALIGNED_COLUMNS = 256
+_PACKED_BYTES = 2 << 20
 
 # Rough cycles, as in `Body.cost`: to transpose a row of one vector, to call a kernel, and for one element
 # that is loaded, stored or added to a running sum on its own.
@@ -34,16 +37,18 @@ class Route(NamedTuple):
     """The lanes of a vector are `width` adjacent columns or, if that is 1, adjacent rows of one column.
 
     Attributes:
-        cost: Rough cycles for `width` columns.
+        cost_of: A program's rough cycles for `width` columns.
+        packed: The arrays of one column that terms copy; see `packing`.
         staged: The arrays that pass through the scratch, which take `copied` rows of it.
-        is_direct: Whether most traffic is with arrays whose columns are adjacent.
+        is_by_rows: Whether most traffic is with arrays that keep each row together.
     """
 
     width: int
-    cost: float
+    cost_of: Callable[[Program], float]
+    packed: tuple[int, ...] = ()
     staged: tuple[int, ...] = ()
     copied: int = 0
-    is_direct: bool = False
+    is_by_rows: bool = False
 
     def vectors(self, columns: int) -> int:
         return -(-columns // self.width)
@@ -71,7 +76,7 @@ def choose_route(program: Program, dtype: np.dtype, layout: Layout) -> Route:
         return route
 
     def time(way: Route) -> float:
-        return way.cost * -(-way.vectors(layout.columns) // layout.threads)
+        return way.cost_of(packed(program, way.packed)) * -(-way.vectors(layout.columns) // layout.threads)
 
     return min(route, _across_rows(program, dtype, layout), key=time)
 
@@ -80,15 +85,27 @@ def _across_columns(program: Program, dtype: np.dtype, layout: Layout) -> Route:
     size, rows = dtype.itemsize, [len(span) for span in program.spans]
     staged = tuple(i for i, (_, step) in enumerate(layout.strides) if step not in (0, size) and rows[i])
     copied = sum(rows[i] for i in staged)
-    direct = [count * (step == size) for count, (_, step) in zip(rows, layout.strides, strict=True)]
-    is_direct = copied < sum(direct) + 8 * sum(direct[len(program.inputs) :])  # stores weigh more
-    cost = program.cost + copied * (_COPY if copied < _CACHED_ROWS else _UNCACHED_COPY)
-    return Route(lane_count(dtype), cost, staged, copied, is_direct)
+    sign = [0 if step == 0 else 1 if abs(step) < abs(row) else -1 for row, step in layout.strides]
+    votes = np.multiply(rows, sign)
+    is_by_rows = votes.sum() + 8 * votes[len(program.inputs) :].clip(0).sum() > 0  # stores weigh more
+    copying = copied * (_COPY if copied < _CACHED_ROWS else _UNCACHED_COPY)
+    return Route(lane_count(dtype), lambda of: of.cost + copying, (), staged, copied, bool(is_by_rows))
 
 
 def _across_rows(program: Program, dtype: np.dtype, layout: Layout) -> Route:
-    is_dense = [row == dtype.itemsize for row, _ in layout.strides] + [True]
-    return Route(1, sum(_cost_across_rows(term, is_dense, lane_count(dtype)) for term in program.terms))
+    is_dense, lanes = [row == dtype.itemsize for row, _ in layout.strides] + [True], lane_count(dtype)
+    apart = tuple(
+        i
+        for i, (span, (row, _)) in enumerate(zip(program.spans, layout.strides, strict=True))
+        if not is_dense[i] and len(span) * abs(row) > _PACKED_BYTES and 4 * _jumps(program, i) > len(span)
+    )
+    return Route(1, lambda of: sum(_cost_across_rows(term, is_dense, lanes) for term in of.terms), apart)
+
+
+def _jumps(program: Program, buffer: int) -> int:
+    return sum(
+        n for term in program.terms for b, n in zip(term.buffers, term.jumps, strict=True) if b == buffer
+    )
 
 
 def _cost_across_rows(term: Term, is_dense: list[bool], lanes: int) -> float:

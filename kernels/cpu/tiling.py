@@ -11,6 +11,7 @@ from batchnlp.kernels.cpu.shares import shared_out
 from batchnlp.kernels.program import Program
 
 _CACHED_BYTES = 768 << 10
+_UNCACHED_BYTES, _UNCACHED_LOSS = 4 << 20, 1.5
 _MOST_SCRATCH_BYTES = 32 << 20
 # Of each row: shorter stretches waste the prefetchers, and make threads fight over neighbouring lines.
 _STRETCH_BYTES = 1024
@@ -34,13 +35,29 @@ class Tiling(NamedTuple):
     per_worker: bool
 
 
+class _Work(NamedTuple):
+    """A call. `narrowest` is the fewest columns that are worth a thread, and `size` an element's bytes."""
+
+    route: Route
+    columns: int
+    threads: int
+    narrowest: int
+    size: int
+
+    def cycles(self, program: Program) -> float:
+        return self.route.vectors(self.columns) * self.route.cost_of(program)
+
+    def has_scratch(self, program: Program) -> bool:
+        return bool(program.scratch_rows or program.is_ordered or self.route.copied)
+
+
 def choose_tiling(
     programs: Callable[[bool], Program], dtype: np.dtype, route: Route, columns: int, threads: int
 ) -> Tiling:
     size, lanes, vectors = dtype.itemsize, route.width, route.vectors(columns)
-    threads = min(threads, 1 + int(vectors * route.cost // _CYCLES_PER_THREAD))
-    narrowest = _narrowest(programs(True), route, size)
-    program, threads, per_worker = _divide(programs, route, columns, threads, narrowest, size)
+    threads = min(threads, 1 + int(vectors * route.cost_of(programs(True)) // _CYCLES_PER_THREAD))
+    work = _Work(route, columns, threads, _narrowest(programs(True), route, size), size)
+    program, threads, per_worker = _divide(programs, work)
     if program.products:  # they take the scratch as one matrix
         return Tiling(program, columns, 1, 1 if threads == 1 else 2 * threads, threads, False)
 
@@ -48,7 +65,7 @@ def choose_tiling(
     kept_rows = program.scratch_rows + program.summed_rows // (program.shares or 1) + route.copied
     row_bytes = max(1, kept_rows * size)
     widest = min(
-        max(_CACHED_BYTES // row_bytes, narrowest, 2 * lanes),
+        max(_CACHED_BYTES // row_bytes, work.narrowest, 2 * lanes),
         _MOST_SCRATCH_BYTES // row_bytes,
         at.WIDEST_TILE if lanes > 1 else 1,
     )
@@ -57,49 +74,63 @@ def choose_tiling(
         tiles = -(-tiles // threads) * threads
     tile = -(-vectors // tiles) * lanes
     tiles = -(-columns // tile)
-    per_worker |= _has_scratch(program, route) and tiles >= threads  # only then is the scratch bounded
+    per_worker |= work.has_scratch(program) and tiles >= threads  # only then is the scratch bounded
     pieces = (program.shares or 1) if per_worker else -(-threads * _TASKS_PER_THREAD // tiles)
     return Tiling(program, tile, tiles, pieces, min(threads, tiles * pieces), per_worker)
 
 
-def _has_scratch(program: Program, route: Route) -> bool:
-    return bool(program.scratch_rows or program.is_ordered or route.copied)
-
-
 def _narrowest(program: Program, route: Route, size: int) -> int:
-    """The fewest columns that are worth a thread: a single vector, if arithmetic outweighs the arrays."""
+    """A single vector will do if the arithmetic outweighs the arrays."""
     read = sum(len(span) for span in program.spans[: len(program.inputs)])
     traffic = _CYCLES_FOR_A_SHORT_INPUT * read + _CYCLES_FOR_A_SHORT_OUTPUT * sum(program.output_rows)
-    return _STRETCH_BYTES // size if route.is_direct and traffic > route.cost else route.width
+    return _STRETCH_BYTES // size if route.is_by_rows and traffic > route.cost_of(program) else route.width
 
 
-def _divide(
-    programs: Callable[[bool], Program], route: Route, columns: int, threads: int, narrowest: int, size: int
-) -> tuple[Program, int, bool]:
+def _divide(programs: Callable[[bool], Program], work: _Work) -> tuple[Program, int, bool]:
     """The program, threads and `per_worker` of the first way to divide the work that suits."""
-    program, cycles = programs(True), route.vectors(columns) * route.cost
-    has_scratch, has_columns = _has_scratch(program, route), columns >= threads * narrowest
-    if threads == 1:
-        return program, threads, True
-    # Threads that take columns of their own still meet in each row of the outputs.
-    fought_over = 3 * program.summed_rows + sum(program.output_rows) * (
-        not is_streamed(program, size, columns)
-    )
-    meeting = _CYCLES_FOR_A_SPLIT_ROW * fought_over * (narrowest > route.width)
-    by_columns = cycles / threads + meeting if has_columns else 0.8 * cycles
-    is_simple = (
-        route.copied or not (has_scratch or len(program.terms) > 1) or by_columns < 1.1 * cycles / threads
-    )
-    if not is_simple and (shares := shared_out(program, threads, cycles, by_columns)):
+    program, (route, columns, threads, narrowest, size) = programs(True), work
+    if not route.copied and (
+        shares := _shares_for_the_cache(program, work) or _shares_for_threads(program, work)
+    ):
         return shares, threads, True
-    if not has_scratch or (has_columns and not program.products):
-        return program, threads, has_scratch
+    if threads == 1 or not work.has_scratch(program):
+        return program, threads, threads == 1
+    if columns >= threads * narrowest and not program.products:
+        return program, threads, True
 
     # Threads can take rows of each stage in turn, but what one stores, another must fetch from its cache.
     common = programs(False)
-    crossing = _CYCLES_FOR_A_COMMON_ROW * (common.scratch_rows + route.copied)
-    if route.cost >= crossing or (threads > 2 and cycles >= _CYCLES_FOR_A_COMMON_SCRATCH):
+    is_heavy = route.cost_of(program) >= _CYCLES_FOR_A_COMMON_ROW * (common.scratch_rows + route.copied)
+    if is_heavy or (threads > 2 and work.cycles(program) >= _CYCLES_FOR_A_COMMON_SCRATCH):
         return common, threads, False
     if sum(program.output_rows) * columns * size < _MANY_OUTPUT_BYTES or program.products:
         return program, max(1, 1 if program.products else columns // narrowest), True
     return program, threads, False  # one thread does the sums, while the others help to write the rest
+
+
+def _shares_for_the_cache(program: Program, work: _Work) -> Program | None:
+    """Where even a narrow tile's scratch and sums would not stay in it."""
+    route, columns, threads, narrowest, size = work
+    column_bytes = (program.scratch_rows + program.summed_rows) * size
+    if column_bytes * min(narrowest, columns) <= _UNCACHED_BYTES:
+        return None
+    tile_bytes = column_bytes * (min(columns, at.WIDEST_TILE) if route.width > 1 else 1)
+    count = threads << (tile_bytes // threads // _CACHED_BYTES).bit_length()
+    return shared_out(program, count, threads, work.cycles, _UNCACHED_LOSS * work.cycles(program) / threads)
+
+
+def _shares_for_threads(program: Program, work: _Work) -> Program | None:
+    """Where there are too few columns to divide, or threads that divide them would meet in each row."""
+    route, columns, threads, narrowest, size = work
+    if threads == 1 or not (work.has_scratch(program) or len(program.terms) > 1):
+        return None
+    if columns < threads * narrowest:
+        return shared_out(program, threads, threads, work.cycles, 0.8 * work.cycles(program))
+    rows = 3 * program.summed_rows + sum(program.output_rows) * (not is_streamed(program, size, columns))
+    meeting, ideal = (
+        _CYCLES_FOR_A_SPLIT_ROW * rows * (narrowest > route.width),
+        work.cycles(program) / threads,
+    )
+    return (
+        shared_out(program, threads, threads, work.cycles, ideal + meeting) if meeting > ideal / 10 else None
+    )

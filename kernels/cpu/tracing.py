@@ -21,6 +21,8 @@ from batchnlp.kernels.operators import OPERATORS
 from batchnlp.kernels.program import INTO, Body
 
 INDEX = ir.IntType(32)
+# Testing each vector would slow a light body, so the partial ones at the edges get their own copy of it.
+MOST_REPEATED_COST = 40
 
 
 def trace(op: str, *operands: Vector) -> Vector:

@@ -97,11 +97,14 @@ def test_short_instances_that_follow_each_other(size, dtype):
         assert (products[[0, -1]] == 7).all()
 
 
-@pytest.mark.parametrize("mode", ["interpret", "compile"])
+@pytest.mark.parametrize(("mode", "is_packed"), [("interpret", False), ("compile", False), ("compile", True)])
 @pytest.mark.parametrize(("formulas", "shape"), [(stencil, (700,)), (grid, (21, 23))])
-def test_one_instance_at_a_time(formulas, shape, mode, monkeypatch, restore_threads):
+def test_one_instance_at_a_time(formulas, shape, mode, is_packed, monkeypatch, restore_threads):
     monkeypatch.setattr("batchnlp.kernels.cpu.routes._COPY", 10**6)
     monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", mode)
+    if is_packed:
+        monkeypatch.setattr("batchnlp.kernels.cpu.routes._PACKED_BYTES", 0)
+        monkeypatch.setattr("batchnlp.kernels.cpu.routes._jumps", lambda program, buffer: np.inf)
     m = bn.Model()
     f, c = formulas(bn, m.variable("x", shape))
     m.minimize(f)
@@ -109,7 +112,7 @@ def test_one_instance_at_a_time(formulas, shape, mode, monkeypatch, restore_thre
     bm, rng = bn.BatchModel(m), np.random.default_rng(2)
     arrays = [rng.uniform(-1, 1, (rows, 41)) for rows in (bm.nvar, bm.ncon, bm.nvar)]
     results = expected(formulas, shape, *arrays)
-    for columns, threads, gap in itertools.product((1, 3, 41), (1, 2, 5), (1, 2)):
+    for columns, threads, gap in itertools.product((1, 3, 41), (1, 2, 5), (1, 3)):
         bn.set_num_threads(threads)
         x, y, v, out = (np.repeat(a.T[:columns], gap, axis=1)[:, ::gap].T for a in (*arrays, arrays[0]))
         gradient, jtprod, hprod = (result[:, :columns] for result in results)

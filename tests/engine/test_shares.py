@@ -33,8 +33,8 @@ def staged_sums():
 def test_shares_give_the_same_results(make, mode, monkeypatch, restore_threads):
     used = []
 
-    def always(program, threads, cycles, to_beat):
-        used.append(shares.shared_out(program, threads, cycles, np.inf))
+    def always(program, count, threads, cycles, to_beat):
+        used.append(shares.shared_out(program, 2 * count + 1, threads, cycles, np.inf))
         return used[-1]
 
     monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", mode)
@@ -50,7 +50,7 @@ def test_shares_give_the_same_results(make, mode, monkeypatch, restore_threads):
             out = {name: np.full_like(values, np.nan) for name, values in expected.items()}
             for name, values in bm.evaluate(x, outputs=OUTPUTS, y=y, out=out).items():
                 np.testing.assert_allclose(values, expected[name], rtol=1e-10, atol=1e-9)
-    assert {program.shares for program in used} == {2, 3}
+    assert {program.shares for program in used} >= {5, 7}
 
 
 def program_of(problem, method):
@@ -58,10 +58,26 @@ def program_of(problem, method):
     return Compilation(nodes, is_host=True).program(True)
 
 
+def long_call(program):
+    return 1000 * program.cost
+
+
 def test_a_chain_repeats_almost_nothing():
     whole = program_of("luksan-vlcek:2000", "lagrangian_hessian")
-    assert shares.shared_out(whole, 8, 1e9, to_beat=1e9 / 7.5).cost < 1.02 * whole.cost
+    assert shares.shared_out(whole, 8, 8, long_call, to_beat=long_call(whole) / 7.5).cost < 1.02 * whole.cost
 
 
 def test_a_single_sum_is_not_shared_out():
-    assert shares.shared_out(program_of("luksan-vlcek:2000", "objective"), 2, 1e9, np.inf) is None
+    whole = program_of("luksan-vlcek:2000", "objective")
+    assert shares.shared_out(whole, 2, 2, long_call, to_beat=0.9 * long_call(whole)) is None
+
+
+def test_a_large_model_is_shared_out_even_on_one_thread(monkeypatch, restore_threads):
+    bn.set_num_threads(1)
+    model, rng = load("luksan-vlcek:3000"), np.random.default_rng(0)
+    x, v = rng.normal(size=(3000, 40)), rng.normal(size=(2998, 40))
+    expected, bm = bn.BatchModel(model).constraints_jtprod(x, v=v), bn.BatchModel(model)
+    monkeypatch.setattr("batchnlp.kernels.cpu.tiling._UNCACHED_BYTES", 0)
+    monkeypatch.setattr("batchnlp.kernels.cpu.tiling._CACHED_BYTES", 50_000)
+    np.testing.assert_allclose(bm.constraints_jtprod(x, v=v), expected, atol=1e-9)
+    assert [program.shares for program, _ in bm._call("constraints_jtprod").executor._steps] == [32]
