@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 
 from batchnlp.bridges.operation import Operation, Positions
 from batchnlp.kernels.device import Strides
+from batchnlp.kernels.host_arrays import aligned_empty
 from batchnlp.torch.tensors import DTYPES, current_stream
 
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -40,15 +41,19 @@ def _allocate(operation: Operation, like: Tensor) -> list[Tensor]:
 
 def _launch(operation: Operation, inputs: Sequence[Tensor]) -> list[Tensor]:
     first = inputs[0]
-    dtype, outputs = DTYPES[first.dtype], _allocate(operation, first)
+    dtype, batch = DTYPES[first.dtype], first.shape[0]
+    if first.is_cpu:  # torch would fault in a large array's pages at every call
+        outputs = [torch.from_numpy(aligned_empty((batch, *shape), dtype)) for shape in operation.shapes]
+    else:
+        outputs = _allocate(operation, first)
     tensors = (*inputs, *outputs)
     strides = _in_bytes(dtype.itemsize, *map(Tensor.stride, tensors))
     addresses = list(map(Tensor.data_ptr, tensors))
     if first.is_cpu:
-        operation.compiled("cpu", dtype).run(first.shape[0], addresses, strides)
+        operation.compiled("cpu", dtype).run(batch, addresses, strides)
     else:
         with current_stream(first):
-            operation.compiled(str(first.device), dtype).run(first.shape[0], addresses, strides)
+            operation.compiled(str(first.device), dtype).run(batch, addresses, strides)
     return outputs
 
 

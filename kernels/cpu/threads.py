@@ -21,6 +21,7 @@ from batchnlp.kernels.cpu.words import atomic_add, atomic_exchange, atomic_load,
 _pack_order, _ORDER_BYTES = struct.Struct("7q").pack, 56
 
 _SPINS = 4000
+_PATIENCE = 600
 _NAP_MICROSECONDS = 50
 
 # Byte offsets in the pool. Words that different threads write are a pair of cache lines apart.
@@ -42,9 +43,14 @@ def _drain(pool: int, worker: int) -> None:
     """Run the worker's own share, whose data it may still have in cache, and then help the others."""
     task, job, phase = atomic_load(pool + _TASK), atomic_load(pool + _JOB), atomic_load(pool + _PHASE)
     count, threads = atomic_load(pool + _COUNT), atomic_load(pool + _THREADS)
+    patience = _PATIENCE
     for step in range(threads if worker < threads else 0):
         owner = (worker + step) % threads
         counter, end = pool + _SEATS + owner * _LINE + _NEXT, count * (owner + 1) // threads
+        # An owner that is at work gets a moment to finish: a stolen task's data must change caches, twice.
+        while step and patience and count * owner // threads < atomic_load(counter) < end:
+            patience -= 1
+            pause()
         while atomic_load(counter) < end:
             index = atomic_add(counter, 1)
             if index < end:
