@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 import batchnlp as bn
+from batchnlp.kernels import host_arrays
 from batchnlp.problems import load
 from benchmarks.calls import FIRST_ORDER, USUAL_CALLS, bind, draw_inputs, relative_difference
 from benchmarks.report import SMALL_NOTE, milliseconds, table
@@ -163,7 +164,8 @@ def scratch(small: bool) -> Rows:
 
 
 def _peak_bytes(run: Callable[[], object]) -> int:
-    # A thread keeps its scratch memory from call to call, so only a new one shows all of it.
+    # A thread keeps its scratch memory from call to call, and then passes it on; a new one must find none.
+    host_arrays._spares.clear()
     with ThreadPoolExecutor(1) as thread:
         tracemalloc.start()
         try:

@@ -189,13 +189,13 @@ class _Planner:
     def _dissolved_regions(self, node: Scatter) -> Recipe:
         """A scatter that stays one. Where only a few of its parts meet, as in a stencil, they dissolve."""
         parts, dissolved = [], []
+        costly = Counter(part.size for part in node.args if part.cost > _SHARED_COST)
         for region in _regions(node):
             groups = (
                 [Groups(target, node.size) for _, target in region] if 1 < len(region) <= _MOST_SLOTS else []
             )
             rows = np.flatnonzero(sum(group.counts for group in groups))
-            costly = [part.size for part, _ in node.parts if part.cost > _SHARED_COST]
-            shares_work = any(part.cost > _SHARED_COST and costly.count(part.size) > 1 for part, _ in region)
+            shares_work = any(part.cost > _SHARED_COST and costly[part.size] > 1 for part, _ in region)
             args = [part for part, _ in region]
             if groups and not shares_work and _fills_its_slots(args, groups, rows):
                 dissolved += [

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from batchnlp.kernels.program import CARRY, FOLD_START, INTO, Program, Stage, Term
 
-_MOST_SHARES = 1024
+_MOST_PARTS = 4096  # shares times terms, each of which takes Python 0.1 ms to plan
 _FEWEST_ROWS = 4  # of an average term in each share
 _NEARBY_ROWS = 8
 _LIGHT_COST = 4
@@ -45,7 +45,9 @@ def shared_out(
     `cycles` tells how many a call of a program takes on one thread.
     """
     terms, known = program.terms, _known.setdefault(program, {})
-    count = min(count, _MOST_SHARES, sum(term.rows for term in terms) // (_FEWEST_ROWS * len(terms)))
+    count = min(
+        count, min(_MOST_PARTS, sum(term.rows for term in terms) // _FEWEST_ROWS) // max(1, len(terms))
+    )
     if count < 2 or program.products:
         return None
     sharing = known[count] if count in known else known.setdefault(count, _share_out(program, count))
