@@ -7,10 +7,13 @@ from numba.core import cgutils
 
 from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.memory import element
-from batchnlp.kernels.cpu.tracing import INDEX, MOST_REPEATED_COST, Access, Wrapper, trace
+from batchnlp.kernels.cpu.tracing import INDEX, Access, Wrapper, trace
 from batchnlp.kernels.cpu.vector import Mask, Vector, either_way, splat
 from batchnlp.kernels.cpu.words import WORD, typed
 from batchnlp.kernels.program import CARRY, FOLD_START
+
+# Testing each vector would slow a light body, so the last, partial one gets its own copy of it.
+_MOST_REPEATED_COST = 40
 
 
 class AcrossRows(Wrapper):
@@ -23,7 +26,7 @@ class AcrossRows(Wrapper):
         for i, total in sums.items():
             memory.store(self.zero.constant(FOLD_START[str(body.results[i][1])]), total)
         self.firsts = [self.buffer_row(slot, WORD(0)) for slot in range(len(self.access))]
-        if body.cost <= MOST_REPEATED_COST:
+        if body.cost <= _MOST_REPEATED_COST:
             stop = builder.add(first, builder.and_(builder.sub(last, first), WORD(-self.lanes)))
             with cgutils.for_range_slice(builder, first, stop, WORD(self.lanes)) as (row, _):
                 self._vector(row, (WORD(0), WORD(self.lanes)), sums)
@@ -43,7 +46,9 @@ class AcrossRows(Wrapper):
         for slot in range(body.data):
             offset = builder.mul(self.position(slot, row), WORD(self.itemsize))
             operands.append(memory.load(builder, self.kind, builder.add(self.data, offset)))
-        for i, (result, (_, fold)) in enumerate(zip(self.results(operands), body.results, strict=True)):
+        for i, (result, (_, fold)) in enumerate(
+            zip(self.results(operands, self.zero), body.results, strict=True)
+        ):
             if fold and fold in FOLD_START:
                 self._fold(body.loads + i, row, own, is_full, result, fold, sums[i])
             else:

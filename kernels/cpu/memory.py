@@ -6,6 +6,7 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
+from batchnlp.kernels.cpu.native import vector_bytes
 from batchnlp.kernels.cpu.vector import Mask, Vector
 from batchnlp.kernels.cpu.words import WORD, typed
 from batchnlp.kernels.host_arrays import aligned_empty
@@ -76,11 +77,10 @@ def store(vector: Vector, address: ir.Value, mask: Mask | None = None) -> None:
 
 
 def stream(vector: Vector, address: ir.Value) -> None:
-    """Store past the caches, to an address that is a multiple of the vector's size."""
+    """Store past the caches, to an address that is a multiple of the vector's or a register's size."""
     builder, kind = vector.builder, vector.value.type
-    instruction = builder.store(
-        vector.value, typed(builder, address, kind), kind.count * _element_bytes(kind)
-    )
+    alignment = min(kind.count * _element_bytes(kind), vector_bytes())
+    instruction = builder.store(vector.value, typed(builder, address, kind), alignment)
     instruction.set_metadata("nontemporal", builder.module.add_metadata([_INT(1)]))
 
 

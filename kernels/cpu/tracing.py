@@ -21,8 +21,6 @@ from batchnlp.kernels.operators import OPERATORS
 from batchnlp.kernels.program import INTO, Body
 
 INDEX = ir.IntType(32)
-# Testing each vector would slow a light body, so the partial ones at the edges get their own copy of it.
-MOST_REPEATED_COST = 40
 
 
 def trace(op: str, *operands: Vector) -> Vector:
@@ -84,9 +82,9 @@ class Wrapper:
     def emit(self, first: ir.Value, last: ir.Value) -> None:
         raise NotImplementedError
 
-    def results(self, operands: list[Vector]) -> list[Vector]:
+    def results(self, operands: list[Vector], like: Vector) -> list[Vector]:
         """Run the body's generated source on vectors, which emits its arithmetic."""
-        names = _namespace(self.zero)
+        names = _namespace(like)
         exec(self.body.source(), names)
         return list(names["body"](*operands))
 
