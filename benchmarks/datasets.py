@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -35,6 +36,7 @@ TARGETS = {"of `bn.solve`": 0.9, "times Ipopt": 8, "workers, of in-process": 0.8
 RUNS = range(3)  # the fastest counts, since a term is compiled only once it has had enough work
 ROUND_TRIPS = 12
 TOL = 1e-6
+SECONDS = attrgetter("seconds")
 
 
 @contextmanager
@@ -70,20 +72,21 @@ def measure(case: str, samples: int, client: Client, folder: Path) -> tuple[dict
     bm, names = bn.BatchModel(model), itertools.count()
 
     def generate(**where: Any) -> Any:
-        runs = [bn.generate_dataset(bm, folder / str(next(names)), samples, tol=TOL, **where) for _ in RUNS]
-        return min(runs, key=lambda summary: summary.seconds)
+        return bn.generate_dataset(bm, folder / str(next(names)), samples, tol=TOL, **where)
 
-    with timing(Journal, "append") as appends, timing(generation, "write_splits") as writes:
-        here = generate()
-    splits = [bn.load_dataset(here.folder, split) for split in here.splits]
+    first = generate()
+    splits = [bn.load_dataset(first.folder, split) for split in first.splits]
     theta = np.hstack([split.theta for split in splits]).astype(float)
-    solving = min(Cpu().seconds(lambda: bn.solve(bm, theta, tol=TOL)) for _ in RUNS)
+    # In turns, so that both meet the same kernels and the same load on the machine.
+    with timing(Journal, "append") as appends, timing(generation, "write_splits") as writes:
+        turns = [(generate(), Cpu().seconds(lambda: bn.solve(bm, theta, tol=TOL))) for _ in RUNS]
+    here, solving = min((run for run, _ in turns), key=SECONDS), min(seconds for _, seconds in turns)
 
     few = theta[:, np.argsort(np.hstack([split.index for split in splits]))[: CASES[case][1] * CORES]]
     with processes(Ipopt(model, TOL), bm.theta, CORES) as solve_all:
         ipopt_rate = few.shape[1] / Cpu().seconds(lambda: solve_all(few))
 
-    there = generate(client=client)
+    there = min((generate(client=client) for _ in RUNS), key=SECONDS)
     ratios = (solving / here.seconds, samples / here.seconds / ipopt_rate, here.seconds / there.seconds)
     rates = {
         "case": case,
