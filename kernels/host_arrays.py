@@ -12,7 +12,7 @@ import numpy as np
 CACHE_LINE = 64
 
 _SMALL_BYTES = 16 << 10
-_RECYCLED_BYTES = 1 << 20  # from here the allocator returns memory to the system, to be faulted in again
+RECYCLED_BYTES = 1 << 20  # from here the allocator returns memory to the system, to be faulted in again
 _MOST_SPARE_BYTES = 1 << 30
 _MOST_SPARES = 8
 
@@ -76,12 +76,12 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize + CACHE_LINE
     if size < _SMALL_BYTES:
         return np.empty(shape, dtype)
-    memory = _spare(size) if size >= _RECYCLED_BYTES else None
+    memory = _spare(size) if size >= RECYCLED_BYTES else None
     if memory is None:
         try:
             memory = np.empty(size, np.uint8)
         except MemoryError:
             raise MemoryError(f"an array of shape {shape} needs {size / 2**30:,.1f} GiB of memory") from None
-    if size >= _RECYCLED_BYTES:
+    if size >= RECYCLED_BYTES:
         return np.asarray(_Lease(memory, shape, dtype))
     return np.ndarray(shape, dtype, memory, -address_of(memory) % CACHE_LINE)

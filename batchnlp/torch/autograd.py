@@ -5,16 +5,18 @@ kernels; only tracing pays for the dispatcher.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
 from batchnlp.bridges.operation import Operation, Positions
 from batchnlp.kernels.device import Strides
-from batchnlp.kernels.host_arrays import aligned_empty
+from batchnlp.kernels.host_arrays import RECYCLED_BYTES, aligned_empty
 from batchnlp.torch.tensors import DTYPES, current_stream
 
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -35,17 +37,17 @@ def _apply(operation: Operation, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]
     return tuple(_launch(operation, inputs))
 
 
-def _allocate(operation: Operation, like: Tensor) -> list[Tensor]:
-    return [like.new_empty((like.shape[0], *shape)) for shape in operation.shapes]
+def _result(like: Tensor, shape: tuple[int, ...], dtype: np.dtype) -> Tensor:
+    """Torch would fault in a large tensor's pages at every call, but can resize only its own memory."""
+    if math.prod(shape) * dtype.itemsize >= RECYCLED_BYTES and like.is_cpu:
+        return torch.from_numpy(aligned_empty(shape, dtype))
+    return like.new_empty(shape)
 
 
 def _launch(operation: Operation, inputs: Sequence[Tensor]) -> list[Tensor]:
     first = inputs[0]
     dtype, batch = DTYPES[first.dtype], first.shape[0]
-    if first.is_cpu:  # torch would fault in a large array's pages at every call
-        outputs = [torch.from_numpy(aligned_empty((batch, *shape), dtype)) for shape in operation.shapes]
-    else:
-        outputs = _allocate(operation, first)
+    outputs = [_result(first, (batch, *shape), dtype) for shape in operation.shapes]
     tensors = (*inputs, *outputs)
     strides = _in_bytes(dtype.itemsize, *map(Tensor.stride, tensors))
     addresses = list(map(Tensor.data_ptr, tensors))
@@ -69,17 +71,17 @@ def _dispatched(key: str, inputs: list[Tensor]) -> list[Tensor]:
 
 @_dispatched.register_fake
 def _shapes_only(key: str, inputs: list[Tensor]) -> list[Tensor]:
-    return _allocate(Operation.find(key), inputs[0])
+    return [inputs[0].new_empty((inputs[0].shape[0], *shape)) for shape in Operation.find(key).shapes]
 
 
 def _are_plain(tensors: Sequence[Tensor]) -> bool:
-    """Whether their values lie in their memory: not so for a traced, a meta, a lazily zero or negated one."""
+    """Whether nothing is tracing, and their values lie in their memory: not meta, lazily zero or negated."""
     for tensor in tensors:
         if type(tensor) not in _PLAIN or not torch._C._has_storage(tensor):
             return False
         if tensor.data_ptr() == 0 or tensor.is_neg():
             return False
-    return not torch._C._len_torch_dispatch_stack()
+    return not (torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
 
 
 def _evaluate(operation: Operation, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -106,6 +108,7 @@ class _Eager(torch.autograd.Function):
         return _evaluate(operation, *inputs)
 
     @staticmethod
+    @torch.compiler.disable  # or `backward()` in a compiled function would trace the engine's own Python
     def backward(ctx: Any, *weights: Tensor | None) -> tuple[Tensor | None, ...]:
         needed, weighted = ctx.needs_input_grad, _present(weights)
         if not weighted:

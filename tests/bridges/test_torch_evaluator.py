@@ -172,3 +172,32 @@ def test_mistakes_are_named(evaluator):
         Evaluator(twins.model(), ["loss"])
     with pytest.raises(TypeError, match="got str"):
         Evaluator("dc3")
+
+
+@pytest.mark.filterwarnings("ignore")  # that tracing is deprecated, and that shapes are checked in Python
+@pytest.mark.parametrize("batch", [1, 4])
+def test_a_trace_holds_the_evaluation_and_not_its_values(evaluator, batch):
+    first, second = ([tensor.detach() for tensor in points(batch, seed=seed)] for seed in (0, 1))
+    traced = torch.jit.trace(evaluator, tuple(first), check_trace=False)
+    assert_close(traced(*second), evaluator(*second))
+
+
+def test_backward_inside_a_compiled_function():
+    inputs, fresh = points(4), Evaluator(twins.model(), ["objective"])
+    torch.compile(lambda total: total.backward(), backend="eager")(loss(fresh(*inputs)))
+    assert_close(tuple(tensor.grad for tensor in inputs), torch.autograd.grad(loss(fresh(*inputs)), inputs))
+
+
+@pytest.mark.parametrize("batch", [0, 4])
+def test_results_can_be_resized_and_have_torchs_strides(evaluator, batch):
+    for result in evaluator(points(batch)[0].detach()):
+        assert result.stride() == torch.empty(result.shape).stride()
+        assert result.resize_(1000).shape == (1000,)
+
+
+def test_large_results_take_in_place_operations_and_gradients(evaluator):
+    inputs = points(40_000)
+    ours, theirs = [output.mul_(2) for output in evaluator(*inputs)], vmap(by_hand)(*inputs)
+    assert_close(
+        torch.autograd.grad(loss(ours), inputs), torch.autograd.grad(loss(2 * t for t in theirs), inputs)
+    )
