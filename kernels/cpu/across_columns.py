@@ -50,10 +50,9 @@ class AcrossColumns(Wrapper):
                 pairs = start, builder.add(start, paired), WORD(2 * self.lanes)
                 with cgutils.for_range_slice(builder, *pairs) as (column, _):
                     self._vector(row, column, 2 * self.lanes)
-            with cgutils.for_range_slice(builder, early, builder.sub(self.width, paired), lanes) as (
-                other,
-                _,
-            ):
+            # The vectors before and after the pairs share one loop, and so one copy of the body.
+            singles = early, builder.sub(self.width, paired), lanes
+            with cgutils.for_range_slice(builder, *singles) as (other, _):
                 is_before = builder.icmp_signed("<", other, start)
                 self._vector(row, builder.select(is_before, other, builder.add(other, paired)), self.lanes)
 

@@ -62,8 +62,11 @@ def _make_addresses() -> Callable[..., int]:
 
 @functools.cache
 def _definition(make: Callable[..., Any]) -> ctypes.Array[ctypes.c_void_p]:
-    """A PyMethodDef: the name, the code, the flags and no docstring. It must outlive its function."""
-    return (ctypes.c_void_p * 4)(ctypes.addressof(_NAME), native(make), _METH_FASTCALL, None)
+    """A PyMethodDef: the name, the code, the flags and no docstring."""
+    definition = (ctypes.c_void_p * 4)(ctypes.addressof(_NAME), native(make), _METH_FASTCALL, None)
+    # Never freed: CPython reads it when it frees a function, which at exit may outlast this module.
+    ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))((definition, _NAME))
+    return definition
 
 
 def _built_in(make: Callable[..., Any]) -> Callable[..., Any]:
