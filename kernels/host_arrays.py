@@ -71,6 +71,17 @@ def _spare(size: int) -> np.ndarray | None:
     return None
 
 
+def check_room(size: int) -> None:
+    """Refuse results of more bytes than there are. The system may grant each array, and kill the process."""
+    if size > _MOST_SPARE_BYTES:
+        import psutil  # slow to import
+
+        if size > (total := psutil.virtual_memory().total + psutil.swap_memory().total):
+            raise MemoryError(
+                f"the results need {size / 2**30:,.1f} GiB, and this machine has {total / 2**30:,.1f}"
+            )
+
+
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An uninitialised array that starts on a cache line, unless it is too small for that to matter."""
     size = math.prod(shape) * dtype.itemsize + CACHE_LINE

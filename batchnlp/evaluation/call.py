@@ -1,5 +1,6 @@
 """One compiled set of outputs: checks a call's arrays, finds its batch size, and runs the program."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from batchnlp.compiler.pipeline import Compilation
 from batchnlp.graph.nodes import Node
 from batchnlp.kernels.device import Array, HostDevice, Runner, Strides
+from batchnlp.kernels.host_arrays import check_room
 
 _REMEMBERED_LAYOUTS = 256
 
@@ -147,6 +149,8 @@ class Call:
             if j < i and i >= len(self._read)
         ]
         new = [(i, shape) for i, shape in enumerate(shapes) if outs[i] is None]
+        if self._is_host:
+            check_room(size * sum(math.prod(shape) for _, shape in new))
         if columns == 0 or self._is_empty:
             return _Layout(new, [], lambda addresses: None)
         return _Layout(new, clashes, self.executor.prepare(columns or 1, strides))

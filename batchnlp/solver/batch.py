@@ -8,6 +8,7 @@ from batchnlp.adapters.instance import require_float64
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.evaluation.call import Slot, check_rows
 from batchnlp.kernels.device import Array, HostDevice, open_device
+from batchnlp.kernels.host_arrays import check_room
 from batchnlp.solver.solution import Solution, Status
 from batchnlp.solver.start import DUALS
 
@@ -78,6 +79,8 @@ def read_inputs(bm: BatchModel, theta: Array, x0: Array | Solution) -> tuple[Col
 
 def unstarted(bm: BatchModel, inputs: Columns) -> Solution:
     """The result for instances whose turn never comes, to be overwritten column by column."""
+    if inputs.home.xp is np:
+        check_room(inputs.count * (3 * bm.nvar + bm.ncon + bm.npar) * _REAL.itemsize)
     count, x = inputs.count, inputs.zeros(bm.nvar)
     x[...] = inputs.arrays["x0"]
     return Solution(

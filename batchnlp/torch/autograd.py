@@ -81,7 +81,8 @@ def _are_plain(tensors: Sequence[Tensor]) -> bool:
             return False
         if tensor.data_ptr() == 0 or tensor.is_neg():
             return False
-    return not (torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
+    has_modes = torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack()
+    return not (has_modes or torch._C._is_tracing())
 
 
 def _evaluate(operation: Operation, *inputs: Tensor) -> tuple[Tensor, ...]:

@@ -182,6 +182,14 @@ def test_a_trace_holds_the_evaluation_and_not_its_values(evaluator, batch):
     assert_close(traced(*second), evaluator(*second))
 
 
+def test_a_graph_made_before_dispatch_holds_the_evaluation(evaluator):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    first, second = ([tensor.detach() for tensor in points(4, seed=seed)] for seed in (0, 1))
+    graph = make_fx(lambda x, theta: evaluator(x, theta), pre_dispatch=True)(*first)
+    assert_close(tuple(graph(*second)), evaluator(*second))
+
+
 def test_backward_inside_a_compiled_function():
     inputs, fresh = points(4), Evaluator(twins.model(), ["objective"])
     torch.compile(lambda total: total.backward(), backend="eager")(loss(fresh(*inputs)))

@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -249,6 +250,16 @@ def test_a_huge_batch_is_refused_with_its_size(dtype):
     x = np.broadcast_to(np.ones((N, 1), dtype), (N, 10**12))
     with pytest.raises(MemoryError, match="iB"):
         bn.BatchModel(chain()).constraints(x)
+
+
+def test_results_that_fit_only_one_by_one_are_refused(monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=3 << 30))
+    monkeypatch.setattr("psutil.swap_memory", lambda: SimpleNamespace(total=0))
+    bm, x = bn.BatchModel(chain()), np.broadcast_to(np.ones((N, 1)), (N, 7_000_000))
+    with pytest.raises(MemoryError, match=r"need 4\.1 GiB, and this machine has 3\.0"):
+        bm.evaluate(x, outputs=["constraints", "objective_gradient"])
+    with pytest.raises(MemoryError, match=r"need 8\.4 GiB"):
+        bn.solve(bm, x0=x)
 
 
 def test_long_float32_sums_stay_accurate():
