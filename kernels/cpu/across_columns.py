@@ -18,6 +18,9 @@ from batchnlp.kernels.program import CARRY, FOLD_START, INTO, START
 # Up to here a body has a second copy, for two whole vectors at once. That has no edges to test, and
 # the processor works on one vector while the other waits for a result.
 _MOST_PAIRED_COST = 400
+# A body that mostly moves data, in more rows than there are registers for addresses, only loses by it.
+_FEW_SLOTS, _CYCLES_FOR_A_SLOT = 12, 6
+_MOST_PREFETCHED_SLOTS = 20  # beyond this, prefetching slows a term
 
 
 class _Row(NamedTuple):
@@ -33,7 +36,10 @@ class AcrossColumns(Wrapper):
     def emit(self, first: ir.Value, last: ir.Value) -> None:
         builder, lanes = self.builder, WORD(self.lanes)
         self.width, self.shift = element(builder, self.tile, at.WIDTH), element(builder, self.tile, at.SHIFT)
-        early, is_paired = builder.neg(self.shift), self.body.cost <= _MOST_PAIRED_COST
+        early, cost = builder.neg(self.shift), self.body.cost
+        is_paired = cost <= _MOST_PAIRED_COST and len(self.access) <= max(
+            _FEW_SLOTS, cost / _CYCLES_FOR_A_SLOT
+        )
         folds = {i: fold for i, (_, fold) in enumerate(self.body.results) if fold in FOLD_START}
         self.sums = {i: (fold, self._row_on_stack()) for i, fold in folds.items()}
         with cgutils.for_range_slice(builder, early, self.width, lanes) as (column, _):
@@ -72,7 +78,7 @@ class AcrossColumns(Wrapper):
         }
         places |= {body.loads + i: (self.data, self.position(i, row)) for i in range(body.data)}
         known = {number: element(builder, *place, self.kind.element) for number, place in places.items()}
-        return _Row(targets, starts, coming, known)
+        return _Row(targets, starts, coming if len(coming) <= _MOST_PREFETCHED_SLOTS else [], known)
 
     def _is_prefetched(self, slot: int) -> bool:
         """An output too large for the cache is also read, if it is added into."""
