@@ -15,6 +15,7 @@ _SMALL_BYTES = 16 << 10
 RECYCLED_BYTES = 1 << 20  # from here the allocator returns memory to the system, to be faulted in again
 _MOST_SPARE_BYTES = 1 << 30
 _MOST_SPARES = 8
+_ALWAYS_FITTING_BYTES = 1 << 30
 
 # Only atomic operations touch this, as a lease may end in any thread, and in the middle of anything.
 _spares: collections.deque[np.ndarray] = collections.deque(maxlen=_MOST_SPARES)
@@ -73,7 +74,7 @@ def _spare(size: int) -> np.ndarray | None:
 
 def check_room(size: int) -> None:
     """Refuse results of more bytes than there are. The system may grant each array, and kill the process."""
-    if size > _MOST_SPARE_BYTES:
+    if size > _ALWAYS_FITTING_BYTES:
         import psutil  # slow to import
 
         if size > (total := psutil.virtual_memory().total + psutil.swap_memory().total):

@@ -4,6 +4,7 @@ A call to BLAS would make all threads meet, and take the data out of their cache
 """
 
 import functools
+import math
 
 import numpy as np
 
@@ -19,8 +20,11 @@ def unroll_small_products(roots: list[Node]) -> list[Node]:
     new: dict[Node, Node] = {}
     for node in ordered(roots):
         args = [new[arg] for arg in node.args]
-        is_small = type(node) is Product and node.size * node.dims[1] <= _MOST_MULTIPLICATIONS
-        if is_small and isinstance(node, Product) and isinstance(args[0], Constant):
+        if (
+            type(node) is Product
+            and isinstance(args[0], Constant)
+            and math.prod(node.dims) <= _MOST_MULTIPLICATIONS
+        ):
             new[node] = _by_blocks(args[0].values.reshape(node.dims[:2]), args[1], node.dims[2])
         else:
             new[node] = build.rebuild(node, args)

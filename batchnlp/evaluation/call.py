@@ -116,8 +116,7 @@ class Call:
         """Turn the `values` into arrays of the device, and check them and the `outs`."""
         device, dtype = self.device, self.dtype
         for i, slot in enumerate(self.arguments):
-            if type(values[i]) is not np.ndarray or values[i].dtype is not dtype or not self._is_host:
-                values[i] = device.adopt(values[i], dtype, slot.label)
+            values[i] = device.adopt(values[i], dtype, slot.label)
         for out, slot in zip(outs, self.results, strict=True):
             if out is not None:
                 self._check_type(out, device.xp.ndarray, slot)
