@@ -26,6 +26,7 @@ nav:
       - problems.md
       - nl-files.md
       - command.md
+      - files.md
       - datasets.md
       - clusters.md
   - Learning:
