@@ -1,20 +1,15 @@
 """From a MATPOWER case file to a `Grid`, following the conventions of MATPOWER's `caseformat`."""
 
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from batchnlp.problems.power.costs import read_costs
 from batchnlp.problems.power.grid import Branches, Buses, Costs, Couplings, DcLines, Generators, Grid
 from batchnlp.problems.power.tables import Table, read_tables
 
-MAX_COST_DEGREE = 20
 _REFERENCE, _ISOLATED = 3, 4
-_PIECEWISE_LINEAR, _POLYNOMIAL = 1, 2
-_FIRST_COST_COLUMN = 4
-# Published curves have rounded points, which bend straight stretches slightly the wrong way.
-_CONVEXITY_TOLERANCE = 1e-4
 
 
 def read_matpower(path: str | Path) -> Grid:
@@ -112,6 +107,9 @@ def _generators(
     live = np.flatnonzero(numbering.in_service(gen, "GEN_STATUS", "GEN_BUS"))
     if not live.size:
         raise gen.error("has no generator in service")
+    gen = gen.rows(live)
+    pmin, pmax = gen.interval("PMIN", "PMAX")
+    qmin, qmax = gen.interval("QMIN", "QMAX")
     p_cost = q_cost = Costs()
     if gencost is not None:
         if len(gencost) not in (count, 2 * count):
@@ -119,12 +117,9 @@ def _generators(
                 f"has {len(gencost)} rows for {count} generator(s); it needs {count}, "
                 f"or {2 * count} with reactive costs"
             )
-        p_cost = _costs(gencost.rows(live), base)
+        p_cost = read_costs(gencost.rows(live), pmin, pmax, base)
         if len(gencost) > count:
-            q_cost = _costs(gencost.rows(count + live), base)
-    gen = gen.rows(live)
-    pmin, pmax = gen.interval("PMIN", "PMAX")
-    qmin, qmax = gen.interval("QMIN", "QMAX")
+            q_cost = read_costs(gencost.rows(count + live), qmin, qmax, base)
     return Generators(
         bus=numbering.positions(gen, "GEN_BUS"),
         pmin=pmin / base,
@@ -162,40 +157,6 @@ def _load_power_factors(gen: Table) -> Couplings:
     return Couplings(loads, q / np.hypot(p, q), -p / np.hypot(p, q), np.zeros(len(gen)))
 
 
-def _costs(cost: Table, base: float) -> Costs:
-    kind, count, data = cost["MODEL"], cost["NCOST"], cost.values[:, _FIRST_COST_COLUMN:]
-    piecewise = kind == _PIECEWISE_LINEAR
-    cost.require(piecewise | (kind == _POLYNOMIAL), "the cost model is {}, but must be 1 or 2", kind)
-    cost.require((count == np.floor(count)) & (count >= 2 * piecewise), "NCOST cannot be {}", count)
-    cost.require(
-        count <= data.shape[1] / (1 + piecewise),
-        f"NCOST is {{}}, but only {data.shape[1]} numbers follow",
-        count,
-    )
-    count = count.astype(int)
-    used = np.arange(data.shape[1]) < (count * (1 + piecewise))[:, None]
-    cost.require((np.isfinite(data) | ~used).all(axis=1), "a cost is not finite")
-    cost.require(piecewise | (count <= MAX_COST_DEGREE + 1), f"the degree is above {MAX_COST_DEGREE}")
-
-    row, column = np.nonzero(used & ~piecewise[:, None])
-    degree = count[row] - 1 - column
-    polynomial = np.zeros((len(cost), degree.max(initial=0) + 1))
-    polynomial[row, degree] = data[row, column] * base**degree
-
-    owner, point = np.nonzero(used[:, 2::2] & piecewise[:, None])
-    p0, cost0, p1, cost1 = (data[owner, 2 * point + offset] for offset in range(4))
-    segments = replace(cost, row_lines=cost.row_lines[owner])  # only to place errors
-    segments.require(
-        p1 > p0, "the points of a piecewise-linear cost must increase, but {} follows {}", p1, p0
-    )
-    slope = (cost1 - cost0) / (p1 - p0)
-    # The model takes the largest segment, which is the curve itself only if that is convex.
-    overshoot = np.where(point > 0, np.roll(slope, 1) - slope, 0) * (p1 - p0)
-    convex = overshoot <= _CONVEXITY_TOLERANCE * np.maximum(abs(cost0), abs(cost1))
-    segments.require(convex, "a piecewise-linear cost must be convex, but its slope falls at {} MW", p0)
-    return Costs(polynomial, owner, slope * base, cost0 - slope * p0)
-
-
 def _dc_lines(line: Table | None, cost: Table | None, numbering: _Numbering, base: float) -> DcLines | None:
     if line is None:
         return None
@@ -223,5 +184,5 @@ def _dc_lines(line: Table | None, cost: Table | None, numbering: _Numbering, bas
         qmax_to=qmax_to / base,
         loss0=loss0 / base,
         loss1=loss1,
-        cost=Costs() if cost is None else _costs(cost.rows(live), base),
+        cost=Costs() if cost is None else read_costs(cost.rows(live), pmin, pmax, base),
     )

@@ -96,8 +96,11 @@ class Table:
         """Refuse the first row that fails a test. Its entries in `columns` fill the message's `{}`."""
         if not holds.all():
             row = np.argmin(holds)
-            message = message.format(*(f"{column[row]:.12g}" for column in columns))
-            raise error_at(self.path, self.row_lines[row], f"in the {self.name} table, {message}")
+            raise self.row_error(message.format(*(f"{column[row]:.12g}" for column in columns)), int(row))
+
+    def row_error(self, message: str, row: int = 0) -> ValueError:
+        """The error for a fault of one row."""
+        return error_at(self.path, self.row_lines[row], f"in the {self.name} table, {message}")
 
     def error(self, message: str) -> ValueError:
         """The error for a fault of the whole table."""
