@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.kernels.masks import unmasked
 
 
 def one_instance(values: ArrayLike | None, default: np.ndarray, name: str) -> NDArray[np.float64]:
     """A float64 copy on the host of `values`, a vector or one column, or else of their `default`."""
-    given: Any = default if values is None else values
+    given: Any = default if values is None else unmasked(values, name)
     array = np.array(given.get() if hasattr(given, "__cuda_array_interface__") else given, np.float64)
     if array.shape not in (default.shape, (*default.shape, 1)):
         raise ValueError(f"{name} must be one instance, of shape {default.shape}, got {array.shape}")

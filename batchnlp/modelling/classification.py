@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from batchnlp.kernels.margin import formula
+from batchnlp.kernels.masks import unmasked
 from batchnlp.modelling.expression import Expr, as_expr
 from batchnlp.modelling.functions import logsumexp, norm, segment_sum
 
@@ -39,6 +40,6 @@ def cross_entropy(logits: Any, labels: ArrayLike, reduction: str = "mean") -> Ex
 
 
 def _labels(labels: ArrayLike, logits: tuple[int, ...]) -> np.ndarray:
-    array = np.asarray(labels)
+    array = np.asarray(unmasked(labels, "labels"))
     formula.check_labels(array, logits)
     return array.astype(np.int64)

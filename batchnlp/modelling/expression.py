@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from batchnlp.graph import build
 from batchnlp.graph.nodes import Integers, Node, Packed
 from batchnlp.kernels.lazy import cached_property
+from batchnlp.kernels.masks import unmasked
 from batchnlp.modelling.blocks import Block, newest
 from batchnlp.modelling.printing import describe
 from batchnlp.modelling.stable import stable_apply
@@ -23,8 +24,21 @@ Shape = tuple[int, ...]
 _MOST_SEPARATE_ELEMENTS = 10_000
 
 
+def no_matrix(value: Any) -> Any:
+    """An operand of NumPy's arithmetic. With a `numpy.matrix`, the result would have to be one too."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            no_matrix(item)
+    elif isinstance(value, np.matrix):
+        raise TypeError(
+            "a numpy.matrix changes what *, ** and indexing mean, and expressions act as arrays; "
+            "convert it with numpy.asarray(), or use toarray() for todense(), and write products with @"
+        )
+    return value
+
+
 def _arithmetic(op: str) -> tuple[Callable[..., "Expr"], Callable[..., "Expr"]]:
-    return (lambda a, b: elementwise(op, a, b)), (lambda a, b: elementwise(op, b, a))
+    return (lambda a, b: elementwise(op, a, no_matrix(b))), (lambda a, b: elementwise(op, no_matrix(b), a))
 
 
 def _methods(*functions: Any) -> list[Callable[..., "Expr"]]:
@@ -74,7 +88,7 @@ class Expr:
         if any(isinstance(item, Expr) for item in (key if isinstance(key, tuple) else [key])):
             raise TypeError(f"an index of {self.brief} must be constant; to choose by value, use where()")
         try:
-            return self.rearranged(np.asarray(self.positions[key]))
+            return self.rearranged(np.asarray(self.positions[unmasked(key, "an index")]))
         except IndexError as error:
             raise IndexError(f"{self.brief} has shape {self.shape}: {error}") from None
 
@@ -183,12 +197,12 @@ class Expr:
     def __matmul__(self, other: Any) -> "Expr":
         from batchnlp.modelling.products import matmul
 
-        return matmul(self, other)
+        return matmul(self, no_matrix(other))
 
     def __rmatmul__(self, other: Any) -> "Expr":
         from batchnlp.modelling.products import matmul
 
-        return matmul(other, self)
+        return matmul(no_matrix(other), self)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -257,6 +271,10 @@ class _DeclinedBySciPy(np.ndarray):
 
     ndim = 0
 
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """Results tell their true `ndim`, which masked arrays go by."""
+        return array[()] if return_scalar else array.view(np.ndarray)
+
 
 def _restore(nodes: tuple[Node], *rest: Any) -> Expr:
     return Expr(nodes[0], *rest)
@@ -266,7 +284,7 @@ def real_array(value: ArrayLike, what: str) -> NDArray[np.float64]:
     """A float64 copy of `value`, or an error that names `what`."""
     if _holds_expression(value):
         raise TypeError(f"{what} must hold numbers, not variables or parameters")
-    array = np.asarray(value)
+    array = np.asarray(unmasked(value, what))
     if array.dtype.kind not in "biuf":
         is_array = array.ndim or array.dtype.kind != "O"
         got = f"values of type {array.dtype}" if is_array else type(value).__name__
@@ -286,7 +304,7 @@ def as_expr(value: Any, what: str = "an operand") -> Expr:
         return Expr(build.filled(value, 1), (), None)
     if _holds_expression(value):
         if isinstance(value, np.ndarray):
-            return join(np.stack, value.flat).reshape(value.shape)
+            return join(np.stack, np.asarray(unmasked(value, what)).flat).reshape(value.shape)
         return join(np.stack, value)
     array = real_array(value, what)
     return Expr(build.constant(array), array.shape, None)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from batchnlp.graph import build
+from batchnlp.kernels.masks import unmasked
 from batchnlp.kernels.operators import OPERATORS
 from batchnlp.modelling.expression import Axis, Expr, as_count, as_expr, elementwise, join
 from batchnlp.modelling.stable import log_sum_exp
@@ -113,7 +114,7 @@ def stack(values: Iterable[Any], axis: int = 0) -> Expr:
 
 def segment_sum(values: Any, ids: ArrayLike, count: int) -> Expr:
     """Add row i of `values` into row `ids[i]` of a result with `count` rows; the others are zero."""
-    rows, segments = as_expr(values), np.asarray(ids)
+    rows, segments = as_expr(values), np.asarray(unmasked(ids, "ids"))
     count = as_count(count, "segment_sum's count")
     if segments.size and segments.dtype.kind not in "iu":
         raise TypeError(f"segment_sum's ids must be constant integers, got {segments.dtype}")

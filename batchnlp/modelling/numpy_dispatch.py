@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from batchnlp.kernels.masks import unmasked
 from batchnlp.kernels.operators import OPERATORS
 from batchnlp.modelling import array_functions, contractions, functions
-from batchnlp.modelling.expression import Expr, as_expr, elementwise, join
+from batchnlp.modelling.expression import Expr, as_expr, elementwise, join, no_matrix
 from batchnlp.modelling.products import matmul
 
 # fmt: off
@@ -98,6 +99,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], options: dic
     if method not in ("__call__", "outer") or options or ufunc.__name__ not in _UFUNCS:
         call = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
         raise TypeError(f"{call}({', '.join(['…', *options])}) {_SEE_MANUAL}")
+    no_matrix(args)
     if method == "outer":
         left, right = map(as_expr, args)
         args = left.reshape(left.shape + (1,) * right.ndim), right
@@ -112,4 +114,5 @@ def call_function(function: Callable[..., Any], args: tuple[Any, ...], options: 
         _signature(_FUNCTIONS[function]).bind(*args, **options)
     except TypeError as error:
         raise TypeError(f"{name} on expressions: {error}") from None
+    unmasked(no_matrix([*args, *options.values()]), f"an argument of {name}")
     return _FUNCTIONS[function](*args, **options)

@@ -10,6 +10,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
+from batchnlp.kernels.masks import unmasked
+
 
 class Array(Protocol):
     """An array, perhaps on disk, that gives a range of its first axis or, for `...`, everything."""
@@ -201,7 +203,7 @@ def table_of_arrays(arrays: Mapping[str, Array], layout: Layout, source: str) ->
 
 def table_of_columns(values: ArrayLike, layout: Layout) -> Table:
     """A table over an array in the Python interface's orientation: `(size, B)`, or one vector."""
-    array = np.asarray(values)
+    array = np.asarray(unmasked(values, layout.name))
     if layout.size == 1 and array.ndim < 2:
         array = array.reshape(1, -1)
     if array.ndim not in (1, 2) or array.shape[0] != layout.size:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from batchnlp.kernels.device import Array, HostDevice
+from batchnlp.kernels.masks import unmasked
 
 REAL = np.dtype(np.float64)
 MOST_INDICES = 2**31 - 1  # tables hold 32-bit integers
@@ -30,7 +31,7 @@ def checked_pattern(rows: ArrayLike, cols: ArrayLike, size: int) -> Pattern:
 
 
 def _indices(given: ArrayLike, size: int, what: str) -> np.ndarray:
-    indices = np.asarray(given)
+    indices = np.asarray(unmasked(given, what))
     if indices.size and indices.dtype.kind not in "iu":
         raise TypeError(f"{what} must hold integers, got values of type {indices.dtype}")
     if indices.ndim != 1:

@@ -17,6 +17,7 @@ from batchnlp.kernels.margin.formula import (
     loss_weight,
 )
 from batchnlp.kernels.margin.teams import for_each_row, team_count
+from batchnlp.kernels.masks import unmasked
 
 # A run of samples has a copy of dW, which must stay small beside the run itself.
 _SAMPLES_PER_CLASS_IN_A_RUN = 4
@@ -34,7 +35,7 @@ class _Operands:
         return self.device.xp.asarray(self.device.adopt(value, self.dtype, what), order="C")
 
     def labels(self, value: Any, logits: tuple[int, ...]) -> Array:
-        labels = (self.device.xp if self.device.is_resident(value) else np).asarray(value)
+        labels = (self.device.xp if self.device.is_resident(value) else np).asarray(unmasked(value, "labels"))
         check_labels(labels, logits)
         return self.device.xp.asarray(self.device.adopt(labels, np.dtype(np.int64), "labels"), order="C")
 
