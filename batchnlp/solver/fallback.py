@@ -27,11 +27,11 @@ def retry_with_ipopt(bm: BatchModel, inputs: Columns, solution: Solution, limits
     """Overwrite the columns that Ipopt solves from the same start, within its own iteration limit."""
     tol = _MARGIN * limits.tol
     for column in np.flatnonzero(~solution.solved):
-        if (seconds := min(limits.deadline - time.monotonic(), 1e20)) <= 0:
+        if (seconds := limits.deadline - time.monotonic()) <= 0:
             return
         theta, x0 = (inputs.home.to_host(inputs.arrays[name][:, column]) for name in ("theta", "x0"))
         tolerances = dict.fromkeys(("tol", "constr_viol_tol", "compl_inf_tol"), tol)
-        found = solve_with_ipopt(bm, theta, x0, max_cpu_time=seconds, **tolerances)
+        found = solve_with_ipopt(bm, theta, x0, max_wall_time=seconds, **tolerances)
         residuals = _residuals(bm, theta, found)
         if found.status in (0, 1) and all(residual <= limits.tol for residual in residuals):
             for name in ("x", "y", "z_lower", "z_upper", "objective"):

@@ -1,3 +1,6 @@
+import itertools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -33,6 +36,18 @@ def test_ipopt_s_duals_follow_our_convention(sense):
     assert result.objective == pytest.approx(sense * 17.0140173)
     slope = bm.lagrangian_gradient(result.x, [25], y=result.y, obj_weight=sense)
     np.testing.assert_allclose(slope - result.z_lower + result.z_upper, 0, atol=1e-6)
+
+
+def test_ipopt_s_time_limit_is_on_the_wall_clock(monkeypatch):
+    """An iteration here takes a minute, and next to no processor time."""
+    pytest.importorskip("ipyopt")
+    clock = SimpleNamespace(monotonic=itertools.count(0, 60).__next__)
+    monkeypatch.setattr("batchnlp.adapters.ipopt.time", clock)
+    bm = hock_schittkowski_71(1)
+    result = solve_with_ipopt(bm, [25], max_wall_time=150)
+    assert (result.message, result.iterations) == ("wall time limit", 2)
+    assert not bn.solve(bm, [25], max_iter=1, fallback="ipopt", time_limit=150).solved
+    assert bn.solve(bm, [25], max_iter=1, fallback="ipopt", time_limit=3600).used_fallback
 
 
 @pytest.mark.parametrize(
