@@ -42,10 +42,20 @@ class _InstalledJob(WorkerPlugin):
             return self._job
 
 
-def _call(name: str, pickled_item: bytes) -> Any:
+def _call(name: str, item: Any) -> Any:
     worker = get_worker()
     plugin: Any = worker.plugins[name]
-    return plugin.job(worker)(pickle.loads(pickled_item))
+    return plugin.job(worker)(item)
+
+
+class _Task:
+    """Unpickles as the result of the installed job `name` on `item`."""
+
+    def __init__(self, name: str, item: Any) -> None:
+        self._name, self._item = name, item
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _call, (self._name, self._item)
 
 
 class _DaskPool:
@@ -66,8 +76,10 @@ class _DaskPool:
         with warnings.catch_warnings():
             # Dask's advice is to scatter large items, but then they would not outlive a worker.
             warnings.filterwarnings("ignore", "Sending large graph")
-            # As bytes, so that Dask does not search the item for keys and tasks of its own.
-            return self._client.submit(_call, self._name, cloudpickle.dumps(item), pure=False)
+            # The scheduler unpickles what is submitted, and may lack batchnlp, so it gets only bytes.
+            # Nor can Dask then search the item for keys and tasks of its own.
+            task = cloudpickle.dumps(_Task(self._name, item))
+            return self._client.submit(pickle.loads, task, key=f"batchnlp-{uuid.uuid4().hex}")
 
     @property
     def width(self) -> int:

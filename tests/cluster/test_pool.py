@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +86,44 @@ def test_results_are_ordered_work_is_bounded_and_each_worker_unpickles_once(clie
 def test_a_job_s_error_reaches_the_caller(client):
     with open_pool(int, client=client) as pool, pytest.raises(ValueError, match="invalid literal"):
         list(pool.map(["1", "x"]))
+
+
+SCHEDULER = """
+import asyncio, sys
+sys.modules.update(batchnlp=None, numba=None)
+from distributed import Scheduler
+
+async def serve():
+    local = {"host": "127.0.0.1", "port": 0, "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    async with Scheduler(**local) as scheduler:
+        print(scheduler.address, flush=True)
+        await scheduler.finished()
+
+asyncio.run(serve())
+"""
+
+
+def test_the_scheduler_needs_no_batchnlp():
+    def job(item):
+        if item is None:
+            raise bn.TooLargeError("an error of our own")
+        return item
+
+    with ExitStack() as stack:
+
+        def start(*arguments):
+            process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE, text=True)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        address = start("-c", SCHEDULER).stdout.readline().strip()
+        local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        start("-m", "distributed.cli.dask_worker", address, "--no-nanny", "--nthreads", "1", *local)
+        pool = stack.enter_context(open_pool(job, scheduler=address))
+        assert next(pool.map([bn.Status.INFEASIBLE])) is bn.Status.INFEASIBLE
+        with pytest.raises(bn.TooLargeError, match="of our own"):
+            next(pool.map([None]))
 
 
 def test_scoring_on_a_cluster_equals_scoring_here(client, tmp_path, monkeypatch):
