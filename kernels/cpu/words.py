@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 WORD = ir.IntType(64)
+_FULL_SYSTEM = 15  # the only option of ARM's `isb`
 
 
 def typed(builder: ir.IRBuilder, address: ir.Value, kind: ir.Type) -> ir.Value:
@@ -86,13 +87,23 @@ atomic_add = _atomic("add")
 atomic_exchange = _atomic("xchg")
 
 
+def emit_pause(builder: ir.IRBuilder) -> None:
+    """The instruction that idles the module's processor for some tens of cycles."""
+    module, option = builder.module, ir.IntType(32)
+    if module.triple.startswith("x86_64"):
+        kind = ir.FunctionType(ir.VoidType(), [])
+        builder.call(module.declare_intrinsic("llvm.x86.sse2.pause", fnty=kind), [])
+    elif module.triple.startswith(("aarch64", "arm64")):
+        # Not `yield`, which takes no time on a core with one hardware thread, as nearly all of ARM's are.
+        kind = ir.FunctionType(ir.VoidType(), [option])
+        builder.call(module.declare_intrinsic("llvm.aarch64.isb", fnty=kind), [option(_FULL_SYSTEM)])
+
+
 @intrinsic
 def pause(_: Any) -> Any:
     """Tell the processor that this is a waiting loop."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        if binding.get_process_triple().startswith("x86_64"):
-            kind = ir.FunctionType(ir.VoidType(), [])
-            builder.call(builder.module.declare_intrinsic("llvm.x86.sse2.pause", fnty=kind), [])
+        emit_pause(builder)
 
     return types.void(), emit
