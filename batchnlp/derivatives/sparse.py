@@ -4,16 +4,18 @@ One reverse sweep carries all rows at once, as blocks of entries whose places ar
 A Hessian is the Jacobian of a gradient.
 """
 
-from collections import Counter, defaultdict
+import math
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from batchnlp.derivatives import slopes
+from batchnlp.derivatives.forecast import Entries, Forecast
+from batchnlp.derivatives.leaves import Leaves
 from batchnlp.derivatives.matrix_free import moving
-from batchnlp.derivatives.slopes import Slope, local_slopes
-from batchnlp.derivatives.support import Support
+from batchnlp.derivatives.slopes import Slope
 from batchnlp.graph import build
 from batchnlp.graph.grouping import Groups, fill_gaps
 from batchnlp.graph.nodes import (
@@ -28,14 +30,12 @@ from batchnlp.graph.nodes import (
     Product,
     Scatter,
     SparseProduct,
-    ordered,
 )
 
 MOST_ENTRIES = 2**26
 _MOST_LOOSE_BLOCKS = 16
 _SMALL_EXPANSION = 2**16
-_DEEP = 500  # in `Node.cost`
-_MOST_WALKS = 4
+_ENTRIES_BEFORE_A_FORECAST = 2**20
 
 
 class TooManyEntries(Exception):
@@ -58,23 +58,47 @@ class _Block(NamedTuple):
     slope: Slope
 
 
+class _SizeCheck:
+    """Called with the number of entries of each block, before a sweep forms it."""
+
+    def __init__(
+        self, order: list[Node], leaves: Leaves, rows: int, pending: dict[Node, list[_Block]]
+    ) -> None:
+        self._order, self._leaves, self._rows, self._pending = order, leaves, rows, pending
+        # Forming entries up to the limit takes many seconds, so we look ahead once they outgrow the graph.
+        self._until_forecast: float = _ENTRIES_BEFORE_A_FORECAST + 2 * sum(node.size for node in order)
+
+    def __call__(self, entries: int) -> None:
+        if entries > MOST_ENTRIES:
+            raise TooManyEntries(int(entries))
+        self._until_forecast -= entries
+        if self._until_forecast < 0:
+            self._until_forecast = math.inf
+            pending = {
+                node: [Entries(block.rows, block.places) for block in blocks]
+                for node, blocks in self._pending.items()
+            }
+            if excess := Forecast(self._order, self._leaves, self._rows, pending).excess(MOST_ENTRIES):
+                raise TooManyEntries(excess)
+
+
 def jacobian(root: Node, wrt: str, size: int, *, lower_triangle: bool = False) -> SparseMatrix:
     """The derivative of `root` by the `size` rows of input `wrt`; `lower_triangle` needs it symmetric."""
     pending: dict[Node, list[_Block]] = defaultdict(list)
     pending[root].append(
         _Block(np.arange(root.size), np.arange(root.size), Slope(build.filled(1, root.size)))
     )
-    support = Support()
-    order = moving([root], wrt)
-    # Every step of a simulation would otherwise be differentiated through all the steps before it.
-    walks = Counter({arg: _MOST_WALKS for node in order if not isinstance(node, Apply) for arg in node.args})
-    for node in reversed(order):
-        if isinstance(node, Input) or not (blocks := _tidy(pending.pop(node, []), node.size)):
+    order = moving([root], wrt)[::-1]
+    leaves = Leaves(order, wrt)
+    check = _SizeCheck(order, leaves, root.size, pending)
+    for node in order:
+        if isinstance(node, Input):
             continue
-        if isinstance(node, Apply):
-            for leaf, partial in _slopes_of_leaves(node, wrt, walks).items():
-                nonzero = support.of(partial.value)
+        blocks = pending[node] = _tidy(pending[node], node.size, check)
+        if isinstance(node, Apply) and blocks:
+            for leaf, partial, nonzero in leaves.of(node):
                 for rows, places, slope in blocks:
+                    check(len(rows))
                     kept = rows if nonzero is None else np.where(nonzero[places], rows, DROPPED)
                     pending[leaf].append(_Block(kept, places, partial.gather(places).times(slope)))
         elif isinstance(node, Gather):
@@ -86,43 +110,20 @@ def jacobian(root: Node, wrt: str, size: int, *, lower_triangle: bool = False) -
                 groups = Groups(np.where(block.rows >= 0, block.places, DROPPED), node.size)
                 for part, target in node.parts:
                     if wrt in part.slopes:
-                        pending[part] += _through_scatter(block, groups, target)
+                        pending[part] += _through_scatter(block, groups, target, check)
         elif isinstance(node, SparseProduct):
-            pending[node.args[1]] += [_through_sparse_product(block, node) for block in blocks]
+            pending[node.args[1]] += [_through_sparse_product(block, node, check) for block in blocks]
         elif isinstance(node, Product):
             for side in (0, 1):
                 if wrt in node.args[side].slopes:
-                    pending[node.args[side]] += [_through_product(block, node, side) for block in blocks]
-    return _assemble(pending[Input(0, (), wrt)], size, lower_triangle)
+                    pending[node.args[side]] += [
+                        _through_product(block, node, side, check) for block in blocks
+                    ]
+        del pending[node]  # only now, so that a forecast on the way sees its entries
+    return _assemble(pending[Input(0, (), wrt)], size, lower_triangle, check)
 
 
-def _check_size(entries: int) -> None:
-    if entries > MOST_ENTRIES:
-        raise TooManyEntries(int(entries))
-
-
-def _slopes_of_leaves(top: Apply, wrt: str, walks: Counter[Node]) -> dict[Node, Slope]:
-    """The derivative of `top` by each node at which its elementwise expression ends.
-
-    It also ends at a deep node that has had its share of `walks`, which then gets blocks of its own.
-    """
-
-    def is_inner(node: Node) -> bool:
-        is_cut = node is not top and node.cost > _DEEP and walks[node] >= _MOST_WALKS
-        return isinstance(node, Apply) and wrt in node.slopes and not is_cut
-
-    adjoints: dict[Node, Slope] = {top: Slope(build.filled(1, top.size))}
-    for node in reversed(ordered([top], is_inner)):
-        if isinstance(node, Apply) and is_inner(node) and node in adjoints:
-            adjoint = adjoints.pop(node)
-            walks[node] += 1
-            for arg, partial in local_slopes(node, wrt):
-                term = partial.times(adjoint)
-                adjoints[arg] = adjoints[arg].plus(term) if arg in adjoints else term
-    return adjoints
-
-
-def _tidy(blocks: list[_Block], size: int) -> list[_Block]:
+def _tidy(blocks: list[_Block], size: int, check: _SizeCheck) -> list[_Block]:
     """Add up entries that coincide, before the next stage multiplies their number."""
     if len(blocks) > 1:
         same: dict[tuple[Data, Data], _Block] = {}
@@ -133,7 +134,7 @@ def _tidy(blocks: list[_Block], size: int) -> list[_Block]:
     blocks = [block for block in blocks if (block.rows >= 0).any()]
     if not blocks or (len(blocks) == 1 and (np.diff(blocks[0].places) > 0).all()):
         return blocks
-    keys, targets = _distinct([block.rows * size + block.places for block in blocks])
+    keys, targets = _distinct([block.rows * size + block.places for block in blocks], check)
     if len(blocks) <= _MOST_LOOSE_BLOCKS and len(keys) > 0.75 * sum(
         (target >= 0).sum() for target in targets
     ):
@@ -142,9 +143,9 @@ def _tidy(blocks: list[_Block], size: int) -> list[_Block]:
     return [_Block(keys // size, keys % size, slopes.scatter(len(keys), parts))]
 
 
-def _distinct(keys: list[Integers]) -> tuple[Integers, list[Integers]]:
+def _distinct(keys: list[Integers], check: _SizeCheck) -> tuple[Integers, list[Integers]]:
     """The distinct non-negative keys in order, and the place among them of each one given."""
-    _check_size(sum(map(len, keys)))
+    check(sum(map(len, keys)))
     joined = np.maximum(np.concatenate([[DROPPED], *keys]), DROPPED)
     order = np.argsort(joined, kind="stable")  # mostly sorted runs, which the stable sort merges quickly
     is_new = np.diff(joined[order], prepend=DROPPED) > 0
@@ -153,9 +154,9 @@ def _distinct(keys: list[Integers]) -> tuple[Integers, list[Integers]]:
     return joined[order[is_new]], np.split(places[1:], np.cumsum([len(part) for part in keys[:-1]]))
 
 
-def _through_scatter(block: _Block, groups: Groups, target: Integers) -> list[_Block]:
+def _through_scatter(block: _Block, groups: Groups, target: Integers, check: _SizeCheck) -> list[_Block]:
     counts = groups.count(target)
-    _check_size(total := counts.sum())
+    check(total := counts.sum())
     if total == 0:
         return []
     element, entry = groups.join(target)
@@ -168,16 +169,16 @@ def _through_scatter(block: _Block, groups: Groups, target: Integers) -> list[_B
     return [_Block(block.rows[entry], element, block.slope.gather(entry))]
 
 
-def _through_sparse_product(block: _Block, node: SparseProduct) -> _Block:
+def _through_sparse_product(block: _Block, node: SparseProduct, check: _SizeCheck) -> _Block:
     m, _, n = node.dims
     by_row, lines = Groups(node.rows, m), np.where(block.rows >= 0, block.places // n, DROPPED)
-    _check_size(by_row.count(lines).sum())
+    check(by_row.count(lines).sum())
     entry, stored = by_row.join(lines)
     slope = Slope(build.gather(node.args[0], stored)).times(block.slope.gather(entry))
     return _Block(block.rows[entry], node.columns[stored] * n + block.places[entry] % n, slope)
 
 
-def _through_product(block: _Block, node: Product, side: int) -> _Block:
+def _through_product(block: _Block, node: Product, side: int, check: _SizeCheck) -> _Block:
     """From the product to its factor `side`, seen as `other (outer, inner) @ factor (inner, width)`."""
     m, k, n = node.dims
     entries = np.flatnonzero(block.rows >= 0)
@@ -189,10 +190,10 @@ def _through_product(block: _Block, node: Product, side: int) -> _Block:
     pattern: NDArray[np.bool_] = np.ones((outer, k), bool)
     if isinstance(other, Constant):
         pattern = other.values.reshape(outer, k) != 0
-    vectors, (vector,) = _distinct([rows * width + column])
+    vectors, (vector,) = _distinct([rows * width + column], check)
     if len(entries) * k > _SMALL_EXPANSION and len(entries) >= outer * len(vectors) / 8:
         # The entries fill a dense matrix, so one dense product takes them all through.
-        _check_size(max(k, outer) * len(vectors))
+        check(max(k, outer) * len(vectors))
         target = np.full(len(block.rows), DROPPED)
         target[entries] = line * len(vectors) + vector
         dense = slopes.scatter(outer * len(vectors), [(block.slope, target)])
@@ -203,21 +204,23 @@ def _through_product(block: _Block, node: Product, side: int) -> _Block:
         inner, vector = np.divmod(np.arange(k * len(vectors)), len(vectors))
         rows, column = np.where(is_reached, vectors[vector] // width, DROPPED), vectors[vector] % width
     else:
-        _check_size(pattern.sum(axis=1)[line].sum())
+        check(pattern.sum(axis=1)[line].sum())
         entry, inner = np.nonzero(pattern[line])
         slope = Slope(build.gather(other, line[entry] * k + inner)).times(block.slope.gather(entries[entry]))
         rows, column = rows[entry], column[entry]
     return _Block(rows, inner * n + column if side == 1 else column * k + inner, slope)
 
 
-def _assemble(blocks: list[_Block], size: int, lower_triangle: bool) -> SparseMatrix:
+def _assemble(blocks: list[_Block], size: int, lower_triangle: bool, check: _SizeCheck) -> SparseMatrix:
     if not blocks:
         return SparseMatrix(np.zeros(0, np.int64), np.zeros(0, np.int64), build.filled(0, 0))
     if lower_triangle:
-        keys, targets = _distinct([np.minimum(b.rows, b.places) + _triangle_row(b) * size for b in blocks])
+        keys, targets = _distinct(
+            [np.minimum(b.rows, b.places) + _triangle_row(b) * size for b in blocks], check
+        )
         _keep_one_side(blocks, targets, len(keys))
     else:
-        keys, targets = _distinct([block.rows * size + block.places for block in blocks])
+        keys, targets = _distinct([block.rows * size + block.places for block in blocks], check)
     parts = [(block.slope.value, target) for block, target in zip(blocks, targets, strict=True)]
     return SparseMatrix(keys // size, keys % size, build.scatter(len(keys), parts))
 

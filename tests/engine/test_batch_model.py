@@ -227,7 +227,7 @@ def test_the_code_for_a_simulation_grows_linearly_with_its_steps(is_stencil, ste
         bn.BatchModel(build(simulation(n), 17, 1)).source("constraints_jacobian") for n in (steps, 2 * steps)
     )
     assert len(long) < 3 * len(short)
-    monkeypatch.setattr("batchnlp.derivatives.sparse._DEEP", 0)
+    monkeypatch.setattr("batchnlp.derivatives.leaves._DEEP", 0)
     assert_matches_jax(simulation(4), 3, 1, "cpu", blocks=("x",))
 
 
