@@ -4,8 +4,8 @@ import collections
 import contextlib
 import ctypes
 import math
+import weakref
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
@@ -53,13 +53,16 @@ class _Lease:
             "typestr": dtype.str,
             "data": (start, False),
         }
+        # Unlike `__del__`, this is not called while the interpreter takes its modules apart.
+        weakref.finalize(self, _keep, memory).atexit = False
 
-    def __del__(self, spares: Any = _spares, most: int = _MOST_SPARE_BYTES) -> None:
-        if len(self.memory) <= most:
-            spares.append(self.memory)
-            with contextlib.suppress(IndexError):
-                while sum(map(len, spares.copy())) > most:
-                    spares.popleft()
+
+def _keep(memory: np.ndarray) -> None:
+    if len(memory) <= _MOST_SPARE_BYTES:
+        _spares.append(memory)
+        with contextlib.suppress(IndexError):
+            while sum(map(len, _spares.copy())) > _MOST_SPARE_BYTES:
+                _spares.popleft()
 
 
 def _spare(size: int) -> np.ndarray | None:
