@@ -4,14 +4,17 @@ import functools
 import hashlib
 import os
 import stat
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import platformdirs
 
 _CHECKSUM_BYTES = 32
+_PACKAGE = Path(__file__).parent
 
 
 def content_key(*parts: object) -> str:
@@ -20,18 +23,16 @@ def content_key(*parts: object) -> str:
 
 
 @functools.cache
-def source_key(*patterns: str) -> str:
-    """A hash of the files of this package that match `patterns`."""
-    package = Path(__file__).parent
-    return content_key(*(path.read_bytes() for pattern in patterns for path in sorted(package.glob(pattern))))
+def _source_key() -> str:
+    """Kernels take helpers and constants from all over this package, so every file of it counts."""
+    digests = [hashlib.sha256(path.read_bytes()).digest() for path in sorted(_PACKAGE.rglob("*.py"))]
+    # Numba compiles Python's bytecode, and NumPy works out the kernels' constants.
+    return content_key(digests, sys.implementation.cache_tag, np.__version__)
 
 
 def maker_key(make: Callable[..., object]) -> str:
-    """A hash of a function that makes kernels, with all the source of its subpackage."""
-    subpackage = make.__module__.removeprefix("batchnlp.kernels.").split(".")[0]
-    return content_key(
-        source_key(f"{subpackage}/**/*.py", f"{subpackage}.py"), make.__module__, make.__name__
-    )
+    """A hash of a function of this package that makes kernels, with all the source that it can reach."""
+    return content_key(_source_key(), make.__module__, make.__name__)
 
 
 def cache_folder() -> Path:

@@ -12,12 +12,15 @@ import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from batchnlp.kernels.cache import cached, content_key, is_cached, maker_key, source_key
+from batchnlp.kernels.cache import cached, content_key, is_cached, maker_key
 
 # For helpers of native functions: NumPy's arithmetic errors, and no reference counting.
 helper = functools.partial(
     numba.njit, error_model="numpy", _nrt=False, no_cpython_wrapper=True, forceinline=True
 )
+
+# Those of Numba's settings that change the machine code.
+_CODE_SETTINGS = ("OPT", "BOUNDSCHECK", "DEBUGINFO_DEFAULT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "USING_SVML")
 
 _loaded: dict[str, tuple[int, Any]] = {}
 
@@ -46,9 +49,8 @@ def lane_count(dtype: np.dtype) -> int:
 
 @functools.cache
 def _toolchain_key() -> str:
-    sources = source_key("operators.py", "program.py", "cpu/**/*.py")
-    options = (numba.config.OPT, numba.config.BOUNDSCHECK, numba.config.DEBUGINFO_DEFAULT)
-    return content_key(sources, numba.__version__, llvmlite.__version__, _codegen().magic_tuple(), options)
+    settings = [getattr(numba.config, name) for name in _CODE_SETTINGS]
+    return content_key(numba.__version__, llvmlite.__version__, _codegen().magic_tuple(), settings)
 
 
 def _key(make: Callable[..., Any], args: tuple[Any, ...]) -> str:

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from numba import cuda
 
-from batchnlp.kernels.cache import cached, content_key, maker_key, source_key
+from batchnlp.kernels.cache import cached, content_key, maker_key
 from batchnlp.kernels.operators import NUMPY_FUNCTIONS, numpy_namespace
 
 IS_SIMULATED = bool(numba.config.ENABLE_CUDASIM)
@@ -108,7 +108,7 @@ def _toolchain_key() -> str:
     from numba.cuda.cudadrv.nvvm import NVVM
 
     versions = [importlib.metadata.version(name) for name in ("numba", "numba-cuda", "llvmlite")]
-    return content_key(source_key("cuda/adapter.py", "cuda/grids.py"), versions, NVVM().get_version())
+    return content_key(versions, NVVM().get_version())
 
 
 def compile_ptx(kernel: Kernel, capability: tuple[int, int]) -> str:

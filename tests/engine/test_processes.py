@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -14,6 +15,8 @@ import batchnlp as bn
 from batchnlp.graph.nodes import Input
 from batchnlp.kernels import cache
 from batchnlp.kernels.cpu import steps
+from batchnlp.kernels.cpu.interpreter import make_interpreter
+from batchnlp.kernels.host_arrays import address_of, aligned_empty
 from batchnlp.kernels.lazy import cached_property
 from batchnlp.problems import load
 from tests.engine.test_batch_model import chain, expected
@@ -152,6 +155,39 @@ def test_the_cache_survives_races_and_damage_and_is_never_stale(tmp_path):
         assert path.stat().st_mode & 0o077 == path.parent.stat().st_mode & 0o077 == 0
     (path.parent / ".draft-of-a-killed-process").write_bytes(b"half")
     assert gradients(tmp_path, 2) == [4]
+
+
+def test_every_file_of_the_kernels_is_in_the_cache_s_key(tmp_path, monkeypatch):
+    package = shutil.copytree(cache._PACKAGE, tmp_path / "kernels", ignore=shutil.ignore_patterns("*.pyc"))
+    monkeypatch.setattr(cache, "_PACKAGE", package)
+    monkeypatch.setattr(cache, "_source_key", cache._source_key.__wrapped__)
+    keys, files = {cache.maker_key(make_interpreter)}, list(package.rglob("*.py"))
+    for path in files:
+        path.write_bytes(path.read_bytes() + b"#")
+        keys.add(cache.maker_key(make_interpreter))
+    assert package / "bytecode.py" in files and len(keys) == 1 + len(files)
+
+
+@pytest.mark.parametrize("holder", ["os", "numpy"])
+def test_a_large_array_that_outlives_the_modules_ends_quietly(holder):
+    script = (
+        "import os, sys, numpy; from batchnlp.kernels import host_arrays\n"
+        f"{holder}.kept = host_arrays.aligned_empty((1 << 20,), numpy.dtype(float))\n"
+        "sys.kept = host_arrays, numpy"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_large_array_s_memory_is_used_again_only_after_its_last_view():
+    def new():
+        return aligned_empty((1 << 17, 3), np.dtype(float))
+
+    view = new()[0]
+    address, other = address_of(view), new()
+    assert address_of(other) != address
+    del view
+    assert address_of(new()) == address
 
 
 def test_an_unusable_or_exposed_cache_is_not_used(tmp_path, monkeypatch):
