@@ -5,32 +5,48 @@ from pathlib import Path
 import pytest
 
 import batchnlp as bn
+from tests import emulator as emulated_cards
 
 os.environ.setdefault("BATCHNLP_CACHE_DIR", str(Path(tempfile.gettempdir()) / "batchnlp-tests"))
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
-IS_SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
+# For the whole process, since CuPy can be redirected only before anything imports it.
+_IS_EMULATED = emulated_cards.install()
 
 
-def _has_gpu():
+def _need_cuda():
     from batchnlp.kernels.device import open_device
 
     try:
-        return bool(open_device("cuda"))
-    except RuntimeError:
-        return False
+        open_device("cuda")
+    except RuntimeError as error:
+        pytest.skip(str(error))
 
 
-@pytest.fixture(params=["cuda"] if IS_SIMULATED else ["interpreted", "compiled", "cuda"])
+@pytest.fixture(params=["interpreted", "compiled", "cuda"])
 def device(request, monkeypatch):
-    """Each way to run a model. With NUMBA_ENABLE_CUDASIM=1, "cuda" is the simulator and the only one."""
+    """Each way to run a model. "cuda" is the GPU, or else the emulator."""
     if request.param == "cuda":
-        if not _has_gpu():
-            pytest.skip("needs an NVIDIA GPU; tests/cuda runs this in the simulator")
+        _need_cuda()
         return "cuda"
     forced = {"interpreted": "interpret", "compiled": "compile"}[request.param]
     monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", forced)
     return "cpu"
+
+
+@pytest.fixture(params=["cuda"])  # so that `-k cuda` finds its tests
+def cupy():
+    """CuPy, on the GPU or else on the emulator."""
+    _need_cuda()
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def emulator():
+    """`tests.emulator`, for a test that records or expects a fault."""
+    if not _IS_EMULATED:
+        pytest.skip("needs the emulator, which needs CuPy and gives way to a real GPU")
+    return emulated_cards
 
 
 @pytest.fixture
@@ -42,5 +58,5 @@ def restore_threads():
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "device" in getattr(item, "fixturenames", ()):
+        if {"device", "cupy"} & set(getattr(item, "fixturenames", ())):
             item.add_marker("every_device")

@@ -1,4 +1,4 @@
-"""CuPy in and out: on a GPU with CuPy itself, and in the simulator with a stand-in for it."""
+"""CuPy in and out: on a GPU or on the emulator."""
 
 import functools
 
@@ -12,30 +12,12 @@ from batchnlp.kernels import SparseMatrix
 from batchnlp.kernels.device import open_device
 from batchnlp.solver import Sensitivity
 from benchmarks import gpu_checks
-from tests.conftest import IS_SIMULATED
-from tests.cuda import cupy_stand_in
+from tests.emulator import install
 from tests.engine.reference import assert_matches_jax
 from tests.engine.test_batch_model import chain, expected
 from tests.engine.test_random_compositions import random_formula
 
 X = np.random.default_rng(0).normal(size=(5, 3))
-
-
-@pytest.fixture
-def cupy(device, monkeypatch):
-    if device != "cuda":
-        pytest.skip("needs CUDA")
-    if not IS_SIMULATED:
-        return pytest.importorskip("cupy")
-    cupy_stand_in.install(monkeypatch)
-    return cupy_stand_in
-
-
-@pytest.fixture
-def real_cupy(cupy):
-    if IS_SIMULATED:
-        pytest.skip("needs an NVIDIA GPU")
-    return cupy
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -72,7 +54,7 @@ def test_matrices_on_a_card_that_is_not_the_current_one(cupy):
         x = cupy.asarray(X)
     matrix = bm.hessian_csr(bm.lagrangian_hessian(x, y=np.ones(4), obj_weight=2.0))
     wanted = cpu.hessian_csr(cpu.lagrangian_hessian(X, y=np.ones(4), obj_weight=2.0))
-    np.testing.assert_allclose((matrix if IS_SIMULATED else matrix.get()).toarray(), wanted.toarray())
+    np.testing.assert_allclose(matrix.get().toarray(), wanted.toarray())
     if last:
         with pytest.raises(ValueError, match="cuda:0"):
             bm.objective(cupy.asarray(X))
@@ -87,28 +69,26 @@ def test_dense_products(cupy):
     np.testing.assert_allclose(square(cupy.asarray(S.ravel())).get(), (S @ S).ravel())
 
 
-def test_a_call_is_nothing_but_launches(cupy):
-    if not IS_SIMULATED:
-        pytest.skip("only the stand-in keeps a record")
+def test_a_call_is_nothing_but_launches(cupy, emulator):
     bm, x, y = bn.BatchModel(chain(5), "cuda"), cupy.asarray(X), cupy.asarray(np.ones((4, 3)))
     out = bm.bound_violations(x)
-    cupy.events.clear()
-    bm.bound_violations(x, out=out)  # it needs no scratch
-    assert cupy.events == ["launch"]
+    with emulator.recording() as record:
+        bm.bound_violations(x, out=out)  # it needs no scratch
+    assert record.kinds == ["launch"]
     out = bm.lagrangian_hessian(x, y=y)
-    cupy.events.clear()
-    bm.lagrangian_hessian(x, y=y, out=out)
-    assert set(cupy.events) <= {"launch", "allocate"}
+    with emulator.recording() as record:
+        bm.lagrangian_hessian(x, y=y, out=out)
+    assert set(record.kinds) <= {"launch", "allocation"}
+    assert not any(launch.is_cupy for launch in record.launches)
 
 
-def test_a_kept_transpose_is_finished_and_a_passing_one_is_not_waited_for(cupy):
-    if not IS_SIMULATED:
-        pytest.skip("only the stand-in keeps a record")
+def test_a_kept_transpose_is_finished_and_a_passing_one_is_not_waited_for(cupy, emulator):
     S = SparseMatrix(scipy.sparse.csr_array(X), "cuda")
     assert S.with_values(cupy.ones(S.nnz)).T.shape == (3, 5)  # plans the transposed pattern
     for matrix, waits in ((S.with_values(cupy.ones(S.nnz)), 0), (S, 1)):
-        cupy.events.clear()
-        assert matrix.T.shape == (3, 5) and cupy.events.count("wait") == waits
+        with emulator.recording() as record:
+            assert matrix.T.shape == (3, 5)
+        assert record.waits == waits
 
 
 def test_a_captured_call_owns_its_scratch(cupy):
@@ -126,7 +106,6 @@ def test_a_captured_call_owns_its_scratch(cupy):
         graph.launch()
         np.testing.assert_allclose(out.get(), second / (second**2).sum(0))
         assert all((array.get() == 5).all() for array in bystanders)
-    assert not IS_SIMULATED or graph.memory
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -184,20 +163,20 @@ def test_the_check_of_small_calls_runs(cupy, capsys, monkeypatch):
     assert "| lagrangian_hessian |" in capsys.readouterr().out
 
 
-def test_work_is_ordered_on_the_current_stream(real_cupy):
+def test_work_is_ordered_on_the_current_stream(cupy):
     bm = bn.BatchModel(chain(5), "cuda")
     bm.constraints(X)
-    with real_cupy.cuda.Stream(non_blocking=True):
-        x, busy = real_cupy.zeros(X.shape), real_cupy.ones((4096, 4096))
-        late = real_cupy.asarray(X)
+    with cupy.cuda.Stream(non_blocking=True):
+        x, busy = cupy.zeros(X.shape), cupy.ones((64, 64) if install() else (4096, 4096))
+        late = cupy.asarray(X)
         x += late + 0 * (busy @ busy)[0, 0]
         np.testing.assert_allclose(bm.constraints(x).get(), expected(X, bm.theta)[1])
 
 
-def test_arrays_of_more_than_two_billion_elements(real_cupy):
-    if real_cupy.cuda.Device().mem_info[0] < 24 << 30:
+def test_arrays_of_more_than_two_billion_elements(cupy):
+    if cupy.cuda.Device().mem_info[0] < 24 << 30:
         pytest.skip("needs 24 GiB of free GPU memory")
-    x = real_cupy.zeros((2100, 1 << 20), np.float32)
+    x = cupy.zeros((2100, 1 << 20), np.float32)
     x[-1, -1] = 3
     doubled = bn.BatchFunction(lambda x: 2 * x + 1, {"x": 2100}, "cuda", np.float32)(x)
     assert (float(doubled[-1, -1]), float(doubled.min())) == (7, 1)

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import batchnlp as bn
-from tests.conftest import IS_SIMULATED
 from tests.engine.reference import assert_matches_jax, build, densify
 
 N = 40
@@ -42,7 +41,7 @@ def layouts(array):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("columns", [1, 5] if IS_SIMULATED else [1, 2, 7, 8, 9, 33, 600, 5003])
+@pytest.mark.parametrize("columns", [1, 2, 7, 8, 9, 33, 600, 5003])
 def test_any_batch_size_and_strides(device, dtype, columns):
     bm = bn.BatchModel(chain(), device, dtype)
     rng = np.random.default_rng(columns)
@@ -192,7 +191,7 @@ def test_products_that_go_to_blas(dtype, monkeypatch):
 def test_a_blas_product_on_every_device(device):
     m, matrix = bn.Model(), np.random.default_rng(0).normal(size=(600, 64))
     m.constraint("c", matrix @ m.variable("x", 64), lower=0)
-    x = np.random.default_rng(1).normal(size=(3 if IS_SIMULATED else 1100, 64)).T
+    x = np.random.default_rng(1).normal(size=(1100, 64)).T
     np.testing.assert_allclose(bn.BatchModel(m, device).constraints(x), matrix @ x, atol=1e-12)
 
 

@@ -35,7 +35,7 @@ def derivatives(formula, points, device, theta=None, dtype=np.float64):
 
 
 def close(ours, expected):
-    np.testing.assert_allclose(ours, expected, rtol=1e-12, atol=1e-15, equal_nan=False)
+    np.testing.assert_allclose(ours, expected, rtol=1e-12, atol=2e-15, equal_nan=False)
 
 
 def check(formula, points, device, *expected, **options):

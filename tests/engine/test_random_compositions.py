@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import batchnlp as bn
-from tests.conftest import IS_SIMULATED
 from tests.engine.reference import assert_matches_jax, build
 
 UNARY = [
@@ -129,5 +128,4 @@ def test_a_single_instance_runs_across_rows(seed, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(1000, 1003))
 def test_random_composition_on_every_device(seed, device):
-    columns = 2 if IS_SIMULATED else 19
-    assert_matches_jax(random_formula(seed, 8, 6), 5, 2, device, columns, seed, blocks=("x",))
+    assert_matches_jax(random_formula(seed, 8, 6), 5, 2, device, 19, seed, blocks=("x",))

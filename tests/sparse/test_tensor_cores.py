@@ -1,12 +1,9 @@
-import threading
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 from batchnlp.kernels import SparseMatrix, gin, spmm
 from batchnlp.kernels.sparse.windows import plan_windows
-from tests.conftest import IS_SIMULATED
 from tests.cuda.ptx import assemble
 
 
@@ -20,31 +17,13 @@ def mixed(rng):
     return sp.csr_array(dense)
 
 
-def emulated_tile_product(operations, precision):
-    """The fragments of the PTX manual's m16n8k4, exchanged between the simulator's threads."""
-    warps = [(np.zeros((16, 4)), np.zeros((4, 8)), threading.Barrier(32, timeout=30)) for _ in range(4)]
-
-    def multiply(a0, a1, b0):
-        a, b, barrier = warps[operations.cuda.threadIdx.y]
-        group, member = divmod(operations.cuda.threadIdx.x, 4)
-        a[group, member], a[group + 8, member], b[member, group] = a0, a1, b0
-        barrier.wait()
-        results = [a[group + 8 * (i >= 2)] @ b[:, 2 * member + (i & 1)] for i in range(4)]
-        barrier.wait()
-        return results
-
-    return multiply
-
-
 @pytest.mark.parametrize(
     ("dtype", "precision", "tolerance"),
     [(np.float64, "full", 1e-13), (np.float32, "full", 1e-5), (np.float32, "tf32", 2e-2)],
 )
-def test_the_hybrid_product(device, dtype, precision, tolerance, monkeypatch):
+def test_the_hybrid_product(device, dtype, precision, tolerance):
     if device != "cuda":
         pytest.skip("tensor cores are CUDA's")
-    if IS_SIMULATED:
-        monkeypatch.setattr("batchnlp.kernels.sparse.mma.tile_product", emulated_tile_product)
     rng = np.random.default_rng(0)
     A, X = mixed(rng), rng.normal(size=(44, 35))
     S = SparseMatrix(A, device, dtype, tensor_cores=precision)

@@ -6,7 +6,6 @@ import scipy.sparse as sp
 
 import batchnlp as bn
 from batchnlp.kernels import SparseMatrix
-from tests.conftest import IS_SIMULATED
 from tests.engine.reference import assert_matches_jax
 
 
@@ -51,7 +50,7 @@ def test_spmm_in_a_model_on_every_device(device, always_spmm):
     m, A = bn.Model(), graph(4, 5)
     m.constraint("c", A @ m.variable("x", (5, 2)), lower=0)
     bm = bn.BatchModel(pickle.loads(pickle.dumps(m)), device)
-    x = np.random.default_rng(0).normal(size=(10, 3 if IS_SIMULATED else 700))
+    x = np.random.default_rng(0).normal(size=(10, 700))
     whole = sp.kron(A, sp.eye_array(2))
     np.testing.assert_allclose(bm.constraints(x), whole @ x, atol=1e-12)
     np.testing.assert_allclose(bm.constraints_jtprod(x, v=x[:8]), whole.T @ x[:8], atol=1e-12)
