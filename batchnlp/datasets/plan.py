@@ -20,7 +20,7 @@ from batchnlp.datasets.sampling import Chunk, Sampling
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.kernels.device import real_dtype
 from batchnlp.modelling.model import Model
-from batchnlp.tables import Layout, Table, open_source
+from batchnlp.tables import Table, layout_of, open_source
 
 MOST_SAMPLES = 10**12
 _PROBED_SAMPLES = 8
@@ -72,7 +72,7 @@ def make_plan(
     bm, solved = BatchModel(model), solver is not None
     if solved and not bm.npar:
         raise ValueError("the model has no parameters, so all samples would be the same; declare some")
-    vector = Layout("theta", bm.npar, model.parameters, bm.theta)
+    vector = layout_of(model, "theta", bm.theta)
     table = None if theta is None else open_source(stack, theta, vector)
     samples = _sample_count(samples, table)
 

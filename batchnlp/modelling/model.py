@@ -1,7 +1,7 @@
 """`Model`: the variables, parameters, objective and constraints of one instance."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -24,6 +24,9 @@ class Model:
 
     Variables, parameters and constraints are stacked in the order declared, each flattened in C order.
     """
+
+    # Replaced, never changed, so copies share it and a model pickled without it has this one.
+    _subscripts: Mapping[str, Mapping[str, Sequence[Any]]] = MappingProxyType({})
 
     def __init__(self) -> None:
         self._blocks: list[Block] = []
@@ -129,6 +132,7 @@ class Model:
         twin._spans = {kind: dict(spans) for kind, spans in self._spans.items()}
         twin._constraint_shapes = dict(self._constraint_shapes)
         twin._stacks = {name: list(nodes) for name, nodes in self._stacks.items()}
+        twin._subscripts = dict(self._subscripts)
         return twin
 
     __copy__ = copy
@@ -150,6 +154,16 @@ class Model:
         shape = self._constraint_shapes[name] if kind == "constraints" else self._declared[name].shape
         entry = ", ".join(map(str, np.unravel_index(row - span.start, shape)))
         return f"{name}[{entry}]" if shape else name
+
+    def subscripts(self, kind: str) -> Mapping[str, Sequence[Any]]:
+        """For blocks of "x", "theta" or "constraints": what the problem's file calls their entries."""
+        if kind not in self._spans:
+            raise ValueError(f"kind must be one of {', '.join(self._spans)}, got {kind!r}")
+        return MappingProxyType(self._subscripts.get(kind, {}))
+
+    def name_entries(self, kind: str, subscripts: Mapping[str, Sequence[Any]]) -> None:
+        """For readers: give some blocks `subscripts`, by which a table's header can then call them."""
+        self._subscripts = {**self._subscripts, kind: {**self.subscripts(kind), **subscripts}}
 
     def _size(self, kind: str) -> int:
         return next(reversed(self._spans[kind].values()), slice(0)).stop

@@ -11,7 +11,7 @@ import numpy as np
 from rich.progress import Progress
 
 from batchnlp.scorecard import splits
-from batchnlp.tables import Layout, Source, Table, open_source
+from batchnlp.tables import Layout, Source, Table, layout_of, open_source
 
 if TYPE_CHECKING:
     from batchnlp import BatchModel
@@ -88,8 +88,8 @@ def open_inputs(
 
     if batch is not None and batch < 1:
         raise ValueError(f"batch must be at least 1, not {batch}")
-    x_layout = Layout("x", bm.nvar, bm.model.variables)
-    theta_layout = Layout("theta", bm.npar, bm.model.parameters, bm.theta)
+    x_layout = layout_of(bm.model, "x")
+    theta_layout = layout_of(bm.model, "theta", bm.theta)
     if split is not None:
         if any(given is not None for given in (theta, reference, batch)):
             raise ValueError(

@@ -1,6 +1,7 @@
-"""Files with one instance per row (.npy, .npz, HDF5, CSV), read and written a few rows at a time."""
+"""Files with one instance per row (arrays, text, sheets), read and written a few rows at a time."""
 
-from batchnlp.tables.layout import Layout, Table, table_of_columns
+from batchnlp.tables.arrays import table_of_columns
+from batchnlp.tables.layout import Layout, Table, layout_of
 from batchnlp.tables.reading import Source, locate, open_source, open_table, refuse_overwriting
 from batchnlp.tables.writing import Field, open_writer, replacing
 
@@ -9,6 +10,7 @@ __all__ = [
     "Layout",
     "Source",
     "Table",
+    "layout_of",
     "locate",
     "open_source",
     "open_table",

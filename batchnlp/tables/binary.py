@@ -49,6 +49,18 @@ class StoredArray:
             raise ValueError(f"the archive is damaged ({error})") from error
 
 
+@dataclass(frozen=True)
+class Unreadable:
+    """Something under a name that may hold numbers but cannot be read, which matters only if it is needed."""
+
+    reason: str
+    shape = ()
+    dtype = np.dtype(np.float64)
+
+    def __getitem__(self, rows: slice | EllipsisType) -> np.ndarray:
+        raise ValueError(self.reason)
+
+
 def _stored_array(stream: IO[bytes], length: int) -> StoredArray:
     """Read the header only: the values are taken as raw numbers, so nothing is ever unpickled."""
     try:
@@ -96,12 +108,15 @@ def hdf5_arrays(path: Path, stack: ExitStack) -> dict[str, Array]:
 
     arrays: dict[str, Array] = {}
 
-    def collect(key: str, item: object) -> None:
-        if isinstance(item, h5py.Dataset):
+    def collect(key: str, link: object) -> None:
+        if not isinstance(link, h5py.HardLink):
+            arrays[key] = Unreadable("is a link, which is not followed: store the array itself")
+        elif isinstance(item := file[key], h5py.Dataset):
             arrays[key] = item
 
     try:
-        stack.enter_context(h5py.File(path, "r")).visititems(collect)
+        file = stack.enter_context(h5py.File(path, "r"))
+        file.visititems_links(collect)
     except (OSError, RuntimeError, KeyError) as error:
         raise ValueError(f"not a readable HDF5 file ({error})") from error
     return arrays

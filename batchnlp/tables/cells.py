@@ -5,7 +5,11 @@ import re
 
 from batchnlp.tables.layout import listing
 
-_GROUPED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_GROUPED_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+_DRESSED_NUMBER = re.compile(
+    r"[-+−(]?[$€£]? ?[-+−]?(\d{1,3}([.,'\s]\d{3})+|\d+)([.,]\d+)?\)?(\s*[%$€£]|\s+[^\W\d]+)?"
+)
+_MISSING = re.compile(r"n/?a|<na>|null|none|missing|error|failed|[-–?.]+|#[\w/]+[!?]?|=.+", re.IGNORECASE)
 
 
 def split(line: str, separator: str) -> list[str]:
@@ -21,6 +25,8 @@ def split(line: str, separator: str) -> list[str]:
 
 
 def _number(cell: str) -> float:
+    if "_" in cell:  # Python reads the label 1_2 as twelve
+        raise ValueError(cell)
     return float(cell.replace(",", ".").replace("−", "-"))
 
 
@@ -31,6 +37,14 @@ def is_number(cell: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def is_spoilt_instance(cells: list[str]) -> bool:
+    """Whether cells that could pass for labels are values such as `5 %`, or marks such as `NA`."""
+    filled = [cell for cell in cells if cell]
+    return bool(filled) and all(
+        is_number(cell) or _DRESSED_NUMBER.fullmatch(cell) or _MISSING.fullmatch(cell) for cell in filled
+    )
 
 
 def numeric_separator(line: str) -> str | None:
@@ -50,14 +64,15 @@ class NumberReader:
 
     def __init__(self, separator: str) -> None:
         self._first_use: dict[str, str] = {}
-        self._comma_is_decimal = separator == ";"
+        # Semicolons separate cells where the comma marks decimals and the point groups thousands.
+        self._doubtful: str | None = "." if separator == ";" else ","
 
     def convert(self, cells: list[str], positions: list[int], line: int) -> list[float]:
         """The numbers in the given columns of one line."""
         chosen = [cells[position] for position in positions]
         text = "".join(chosen)
         try:
-            values = list(map(_number if "," in text or "−" in text else float, chosen))
+            values = list(map(_number if "," in text or "−" in text or "_" in text else float, chosen))
         except ValueError:
             position = next(position for position in positions if not is_number(cells[position]))
             raise ValueError(f"line {line}, column {position + 1}: {_complaint(cells[position])}") from None
@@ -70,22 +85,25 @@ class NumberReader:
                 f"{self._first_use['.']} has a point and {self._first_use[',']} a comma: "
                 "use one decimal mark and no thousands separator"
             )
-        if "," in text and not self._comma_is_decimal:
-            self._comma_is_decimal = any("," in c and not _GROUPED_THOUSANDS.fullmatch(c) for c in chosen)
+        if (doubtful := self._doubtful) and doubtful in text:
+            is_decimal = any(doubtful in cell and not _GROUPED_THOUSANDS.fullmatch(cell) for cell in chosen)
+            self._doubtful = None if is_decimal else doubtful
         return values
 
     def finish(self) -> None:
-        """Refuse the file if nothing in it showed what its commas mean."""
-        if "," in self._first_use and not self._comma_is_decimal:
+        """Refuse the file if nothing in it showed what its commas or points mean."""
+        if self._doubtful in self._first_use:
             raise ValueError(
-                f"the comma in {self._first_use[',']} may mark decimals or thousands: "
-                "write decimal points and no thousands separator"
+                f"the {'comma' if self._doubtful == ',' else 'point'} in {self._first_use[self._doubtful]} "
+                "may mark decimals or thousands: write no thousands separator, and one more decimal"
             )
 
 
 def _complaint(cell: str) -> str:
     if not cell:
         return "the cell is empty; write nan for a missing value"
+    if cell.startswith("="):
+        return f"the formula {listing([cell])} has no value yet; open and save the file in a spreadsheet"
     grouped = is_number(re.sub(r"[.,'\s]", "", cell))
     return f"{listing([cell])} is not a number" + (
         "; write it without thousands separators" if grouped else ""

@@ -1,16 +1,27 @@
-"""What a row must hold, and how a file's arrays are put together into such rows."""
+"""What a row must hold, and the table that gives such rows."""
 
+import difflib
+import itertools
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from batchnlp.kernels.masks import unmasked
+from batchnlp.modelling.subscripts import Subscript
+
+if TYPE_CHECKING:
+    from batchnlp import Model
+
+Shape = tuple[int, ...]
+
+# Headers under which data frames and spreadsheets number or name their rows.
+ROW_LABELS = {"", "#", "index", "id", "instance", "sample", "row", "unnamed: 0"}
+# What a file of instances holds beside a vector's blocks.
+COMPANIONS = {"x", "theta", "objective", "seed", *ROW_LABELS} - {""}
 
 
 class Array(Protocol):
@@ -25,10 +36,16 @@ class Array(Protocol):
 
 @dataclass(frozen=True)
 class Layout:
-    """The vector of one instance: its name, its blocks and, if blocks may be left out, its defaults.
+    """The vector of one instance.
 
-    `optional` blocks may be left out even without defaults. `orders` gives, for a block whose values come
-    in an order of their own when it is given by name, the entry of the vector that each one fills.
+    Attributes:
+        defaults: Its values where blocks may be left out.
+        optional: Blocks that may be left out even without defaults.
+        orders: For a block whose values come in an order of their own when it is given by name, the entry
+            of the vector that each one fills.
+        shapes: Those of the blocks that are not flat.
+        subscripts: What the problem's own files call the entries of a block, such as bus numbers.
+        others: The blocks of the model's other vector, which the same file may hold.
     """
 
     name: str
@@ -37,6 +54,9 @@ class Layout:
     defaults: np.ndarray | None = None
     optional: Collection[str] = ()
     orders: Mapping[str, np.ndarray] = field(default_factory=dict)
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    subscripts: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    others: Collection[str] = ()
 
     @cached_property
     def _spellings(self) -> dict[str, str]:
@@ -45,12 +65,27 @@ class Layout:
         for name in names:
             folded.setdefault(name.casefold(), set()).add(name)
         unique = {spelling: min(meant) for spelling, meant in folded.items() if len(meant) == 1}
-        as_written = {f"{self.name}.{plain_name(name)}": name for name in self.blocks}  # in our CSV files
-        return unique | as_written | {name: name for name in names}
+        return unique | {name: name for name in names}
+
+    @cached_property
+    def written(self) -> dict[str, str]:
+        """The block that each name in our CSV files, such as `x.unit_cost`, stands for."""
+        return {f"{self.name}.{plain}": name for name, plain in plain_names(self.blocks).items()}
+
+    @cached_property
+    def _foreign(self) -> set[str]:
+        return {name.casefold() for name in (*self.others, *COMPANIONS)} - {self.name}
 
     def resolve(self, label: str) -> str | None:
         """The block, or the whole vector, that a label names. Case counts only where names differ by it."""
-        return self._spellings.get(label) or self._spellings.get(label.casefold())
+        if label in self.others:
+            return label if label == self.name else None
+        return self._spellings.get(label) or self.written.get(label) or self._spellings.get(label.casefold())
+
+    def is_foreign(self, label: str) -> bool:
+        """Whether a label is known to name something else than a part of this vector."""
+        vector = re.split("[./]", label)[0]
+        return label.casefold() in self._foreign or vector in {"x", "theta"} - {self.name}
 
     def block_size(self, name: str) -> int:
         """The number of entries in a block."""
@@ -60,16 +95,54 @@ class Layout:
         """The entries that a block fills when it is given by name."""
         return self.orders.get(name, self.blocks[name])
 
-    def check_blocks(self, found: Iterable[str], unused: list[str]) -> list[str]:
-        """Refuse a file that lacks a block without defaults; otherwise say which defaults it relies on."""
+    def members(self, name: str | None) -> list[Subscript] | None:
+        """The subscripts of a block's entries or, for None, of a vector that is one block, if it has any."""
+        if name is None and len(self.blocks) == 1:
+            (name,) = self.blocks
+        if name is None or name not in self.subscripts or name in self.orders:
+            return None
+        return [item if isinstance(item, tuple) else (item,) for item in self.subscripts[name]]
+
+    def shape(self, name: str | None) -> Shape:
+        """That of a block or, for None, of the vector, in which blocks of one shape are stacked."""
+        if name is None:
+            shapes = {self.shape(block) for block in self.blocks}
+            return (len(self.blocks), *shapes.pop()) if len(shapes) == 1 else (self.size,)
+        grid = grid_of(self.members(name) or [])
+        return grid or self.shapes.get(name, (self.block_size(name),))
+
+    def missing(self, found: Iterable[str]) -> list[str]:
+        """The blocks that a file with these ones leaves to their defaults."""
         present = {*found, *self.optional}
-        missing = [name for name in self.blocks if name not in present and self.block_size(name)]
-        if not missing:
+        return [name for name in self.blocks if name not in present and self.block_size(name)]
+
+    def check_blocks(self, found: Iterable[str], unused: list[str], doubtful: list[str]) -> list[str]:
+        """Say which defaults a file relies on, or refuse it if they may be wrong or there are none.
+
+        `doubtful` are those of the `unused` names that may have been meant as a block.
+        """
+        if not (missing := self.missing(found)):
             return []
         others = f" (not used: {listing(unused)})" if unused else ""
         if self.defaults is None:
             raise ValueError(f"{self.name} also needs {listing(missing)}{others}")
+        if doubtful:
+            raise ValueError(
+                f"there is no {listing(missing)}, and {listing(doubtful)} matches no block of {self.name}: "
+                "rename it after its block, or remove it to use the defaults"
+            )
         return [f"The {self.name} file has no {listing(missing)}: the defaults are used{others}."]
+
+
+def layout_of(model: "Model", name: str, defaults: np.ndarray | None = None) -> Layout:
+    """The layout of a model's "x" or "theta"."""
+    blocks, others = (
+        (model.variables, model.parameters) if name == "x" else (model.parameters, model.variables)
+    )
+    size, shapes = model.nvar if name == "x" else model.npar, {block: model[block].shape for block in blocks}
+    return Layout(
+        name, size, blocks, defaults, shapes=shapes, subscripts=model.subscripts(name), others=others
+    )
 
 
 @dataclass(frozen=True)
@@ -122,92 +195,39 @@ class Table:
         return rows
 
 
-def plain_name(block: str) -> str:
-    """A block's name in a CSV header: with no separator or operator, so no spreadsheet sees a formula."""
-    return re.sub(r"[^\w.\[\]]", "_", block)
+def plain_names(blocks: Collection[str]) -> dict[str, str]:
+    """A distinct name for each block in a CSV header, with nothing that a spreadsheet could act on."""
+    plain = {block: re.sub(r"[^\w.\[\]]", "_", block) for block in blocks}
+    taken, given = set(plain.values()), {block for block in blocks if plain[block] == block}
+    numbers = itertools.count(2)
+    for block, name in plain.items():
+        if name != block and name in given:
+            plain[block] = next(free for number in numbers if (free := f"{name}_{number}") not in taken)
+        given.add(plain[block])
+    return plain
+
+
+def grid_of(subscripts: Sequence[Subscript]) -> Shape | None:
+    """The shape that distinct subscripts fill, if they have several axes and leave no hole."""
+    if len(set(map(len, subscripts))) != 1 or len(subscripts[0]) < 2:
+        return None
+    shape = tuple(len(set(axis)) for axis in zip(*subscripts, strict=True))
+    return shape if math.prod(shape) == len(subscripts) else None
+
+
+def is_laid_out_as(shape: Shape, wanted: Shape) -> bool:
+    """Whether values of this shape are flat, or have the wanted shape but for axes of length 1."""
+    axes, wanted_axes = ([length for length in lengths if length != 1] for lengths in (shape, wanted))
+    return axes == wanted_axes or axes == [math.prod(wanted)]
+
+
+def resembles(label: str, block: str) -> bool:
+    """Whether a label has a block's name among its words, or is a misspelling of it."""
+    words, name = (" ".join(re.findall(r"[^\W\d_]+|\d+", text[:200].casefold())) for text in (label, block))
+    return f" {name} " in f" {words} " or difflib.SequenceMatcher(None, words, name).ratio() >= 0.8
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:
     """Quoted names for a message, cut short where they are many or long."""
     quoted = [repr(name[:60]) for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
-
-
-def count_instances(shape: tuple[int, ...], size: int, name: str) -> int:
-    """How many instances of `size` values an array of this shape holds; a ValueError if it does not fit."""
-    if shape and shape[0] == 0:
-        raise ValueError(f"there are no instances of {name}")
-    if shape and math.prod(shape[1:]) == size:
-        return shape[0]
-    if shape in ((size,), (size, 1)) or (shape == () and size == 1):
-        return 1
-    found = f"{shape[0]} rows of {shape[1]} columns" if len(shape) == 2 else f"shape {shape}"
-    needed = f"{name} needs {size} value{'s' * (size != 1)} per row, but found {found}"
-    if len(shape) == 2 and shape[0] == size:
-        raise ValueError(f"{needed}: the table looks transposed; save one instance per row")
-    if len(shape) == 2:
-        raise ValueError(f"{needed}: {abs(shape[1] - size)} too {'few' if shape[1] < size else 'many'}")
-    raise ValueError(needed)
-
-
-def _part(array: Array, name: str, entries: slice | np.ndarray) -> Part:
-    if array.shape is None:  # an HDF5 dataset may have no shape
-        raise ValueError(f"{name} is empty")
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
-    size = entries.stop - entries.start if isinstance(entries, slice) else len(entries)
-    return Part(array, count_instances(array.shape, size, name), entries)
-
-
-def _whole(array: Array, layout: Layout, source: str) -> Table:
-    return Table(layout, source, [_part(array, layout.name, slice(0, layout.size))])
-
-
-def table_of_arrays(arrays: Mapping[str, Array], layout: Layout, source: str) -> Table:
-    """Take the whole vector, or its blocks, from arrays whose keys may be paths such as `train/pd`."""
-    keys: dict[str, str] = {}
-    for key in arrays:
-        name = layout.resolve(key) or layout.resolve(key.rpartition("/")[2])
-        if name is not None and keys.setdefault(name, key) != key:
-            own = {key: array for key, array in arrays.items() if key.startswith(f"{layout.name}/")}
-            if 0 < len(own) < len(arrays):  # as in a dataset, whose multipliers have the same blocks as x
-                return table_of_arrays(own, layout, source)
-            group = (key.rpartition("/")[0] or keys[name].rpartition("/")[0]) or None
-            advice = f"name one group, as in {source}/{group}" if group else "keep one of them"
-            raise ValueError(f"both {listing([keys[name]])} and {listing([key])} could be {name}: {advice}")
-    if not keys:
-        if len(arrays) != 1:
-            raise ValueError(
-                f"expected an array named {layout.name!r}, or arrays named {listing(layout.blocks)}, "
-                f"but found {listing(arrays) or 'none'}"
-            )
-        return _whole(next(iter(arrays.values())), layout, source)
-
-    if layout.name in keys:
-        array = arrays[keys[layout.name]]
-        # A block may share the vector's name: then the width says which of the two is meant.
-        shape = array.shape or ()
-        is_whole = math.prod(shape[1:]) == layout.size or shape == (layout.size,)
-        if is_whole or layout.name not in layout.blocks:
-            return _whole(array, layout, source)
-
-    blocks = {name: key for name, key in keys.items() if name in layout.blocks}
-    parts = {name: _part(arrays[key], repr(key), layout.entries(name)) for name, key in blocks.items()}
-    counts = {part.count: name for name, part in parts.items() if part.count != 1}
-    if len(counts) > 1:
-        found = ", ".join(f"{name!r} has {count}" for count, name in counts.items())
-        raise ValueError(f"the blocks differ in their number of rows: {found}")
-    notes = layout.check_blocks(blocks, sorted(set(arrays) - set(blocks.values())))
-    return Table(layout, source, list(parts.values()), notes)
-
-
-def table_of_columns(values: ArrayLike, layout: Layout) -> Table:
-    """A table over an array in the Python interface's orientation: `(size, B)`, or one vector."""
-    array = np.asarray(unmasked(values, layout.name))
-    if layout.size == 1 and array.ndim < 2:
-        array = array.reshape(1, -1)
-    if array.ndim not in (1, 2) or array.shape[0] != layout.size:
-        raise ValueError(
-            f"{layout.name} has shape {array.shape} but needs ({layout.size}, B), one instance per column"
-        )
-    return _whole(array.T, layout, layout.name)

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
-from batchnlp.tables.layout import plain_name
+from batchnlp.tables.layout import plain_names
 
 Append = Callable[[Mapping[str, np.ndarray]], None]
 
@@ -120,8 +120,7 @@ def _labels(name: str, item: Field) -> Iterable[str]:
     elif item.structure:
         yield from (f"{name}[{row},{column}]" for row, column in item.structure[1].T.tolist())
     else:
-        for block, entries in item.blocks.items():
-            plain = plain_name(block)
+        for plain, entries in zip(plain_names(item.blocks).values(), item.blocks.values(), strict=True):
             yield from (f"{name}.{plain}[{index}]" for index in range(entries.stop - entries.start))
 
 

@@ -53,6 +53,7 @@ def ac_opf(grid: Grid, *, outages: bool = False) -> GridModel:
 
     dispatch.add_cost(model, "pg", pg, generators.p_cost, running)
     dispatch.add_cost(model, "qg", qg, generators.q_cost, running)
+    dispatch.name_buses(model, grid)
     return model
 
 

@@ -27,4 +27,5 @@ def dc_opf(grid: Grid, *, outages: bool = False) -> bn.Model:
     model.constraint("ohm_pf", dispatch.switched(closed, flow) - pf, lower=0, upper=0)
     dispatch.limit_angle_differences(model, grid, difference, closed)
     dispatch.add_cost(model, "pg", pg, generators.p_cost, running)
+    dispatch.name_buses(model, grid)
     return model

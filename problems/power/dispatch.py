@@ -71,6 +71,13 @@ def angles(model: bn.Model, grid: Grid) -> Term:
     return va
 
 
+def name_buses(model: bn.Model, grid: Grid) -> None:
+    """Let a table's header call the entries of each block over the buses by their numbers."""
+    ids = grid.buses.id.tolist()
+    model.name_entries("x", {name: ids for name in ("va", "vm") if name in model.variables})
+    model.name_entries("theta", {name: ids for name in ("pd", "qd") if name in model.parameters})
+
+
 def limit_angle_differences(model: bn.Model, grid: Grid, difference: Term, status: Term) -> None:
     """One row for each branch that has a limit."""
     branches = grid.branches

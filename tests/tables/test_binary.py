@@ -8,7 +8,7 @@ import pytest
 from batchnlp.tables import Field, Layout, open_table, open_writer
 
 BLOCKS = {"u": slice(0, 6), "t": slice(6, 7)}
-X = Layout("x", 7, BLOCKS)
+X = Layout("x", 7, BLOCKS, shapes={"u": (2, 3)})
 VALUES = np.arange(70.0).reshape(10, 7)
 
 
@@ -57,6 +57,50 @@ def test_a_single_row_serves_every_instance(save):
     np.testing.assert_array_equal(read(save(u=VALUES[:1, :6], t=6.0)), VALUES[:1])
 
 
+def test_one_instance_of_a_block_needs_no_batch_axis(save):
+    np.testing.assert_array_equal(read(save(u=VALUES[0, :6].reshape(2, 3), t=6.0)), VALUES[:1])
+
+
+def test_blocks_of_one_shape_may_be_stacked_but_not_interleaved(save):
+    layout, stacked = Layout("x", 6, {"p": slice(0, 3), "q": slice(3, 6)}), VALUES[:, :6].reshape(10, 2, 3)
+    np.testing.assert_array_equal(read(save(x=stacked), layout), VALUES[:, :6])
+    with pytest.raises(ValueError, match=r"needs instances of shape \(2, 3\)"):
+        read(save(x=stacked.transpose(0, 2, 1)), layout)
+
+
+THETA = Layout("theta", 3, {"pd": slice(0, 2), "price": slice(2, 3)}, np.array([7.0, 8, 9]), others=["pg"])
+
+
+def test_an_array_that_may_be_a_missing_block_is_refused(save):
+    loads, column = VALUES[:3, :2], VALUES[:3, 2]
+    known = {"pg": column, "x": VALUES[:3], "objective": column, "seed": 1, "title": np.array([b"May"])}
+    np.testing.assert_array_equal(read(save(pd=loads, **known), THETA), np.column_stack([loads, [9] * 3]))
+    with pytest.raises(ValueError, match="no 'price', and 'cost' matches no block"):
+        read(save(pd=loads, cost=column), THETA)
+    with pytest.raises(ValueError, match="'prices' may be 'price' or all of theta"):
+        read(save(prices=column), THETA)
+
+
+def test_a_block_of_the_other_vector_is_not_taken_for_this_one(save):
+    angles = Layout("theta", 2, {"pd": slice(0, 2)}, np.zeros(2), others=["theta", "PD"])
+    np.testing.assert_array_equal(
+        read(save(theta=VALUES, pd=VALUES[:, :2], PD=VALUES), angles), VALUES[:, :2]
+    )
+    with pytest.raises(ValueError, match="also a block of the model"):
+        read(save(theta=-VALUES[:, :2], pd=VALUES[:, :2]), angles)
+
+
+def test_a_linked_block_does_not_fall_back_on_its_default(tmp_path):
+    with h5py.File(tmp_path / "t.h5", "w") as file:
+        file.update({"pd": VALUES[:, :2], "id": VALUES[:, 2], "price": h5py.SoftLink("/id")})
+    with pytest.raises(ValueError, match="'price' is a link"):
+        read(tmp_path / "t.h5", THETA)
+    with h5py.File(tmp_path / "t.h5", "a") as file:
+        del file["price"]
+        file["price"] = file["id"]
+    np.testing.assert_array_equal(read(tmp_path / "t.h5", THETA), VALUES[:, :3])
+
+
 def test_the_group_of_the_vector_is_taken_among_groups_with_its_blocks(save):
     arrays = {"x/u": VALUES[:, :6], "x/t": VALUES[:, 6], "z_lower/u": -VALUES[:, :6]}
     np.testing.assert_array_equal(read(save(**arrays)), VALUES)
@@ -77,6 +121,8 @@ def test_a_group_or_an_array_can_be_named(save):
     [
         ({"x": VALUES.T}, "transposed"),
         ({"x": VALUES[:, :6]}, "1 too few"),
+        ({"u": VALUES[:, :6].reshape(10, 3, 2), "t": 1}, r"shape \(2, 3\), but they have shape \(3, 2\)"),
+        ({"u": VALUES[:, :6].reshape(2, 3, 10), "t": 1}, "transposed"),
         ({"x": VALUES[:0]}, "no instances"),
         ({"x": VALUES * 1j}, "real numbers, not complex128"),
         ({"u": VALUES[:, :6]}, "also needs 't'"),
