@@ -3,7 +3,7 @@ BIN := .venv/bin
 OUT ?= build/$@
 GPU_PYTHON ?= 3.12
 
-.PHONY: demo test lint docs bench gpu gpu-wheels ptxas
+.PHONY: demo test lint docs bench emulate gpu gpu-wheels ptxas
 
 demo: .venv/base
 	$(BIN)/batchnlp eval ac-opf:1354 --batch 1024
@@ -21,6 +21,10 @@ docs: .venv/dev
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks.cpu --out $(OUT) $(if $(STEPS),--step $(STEPS))
+
+# A power grid evaluated and solved on its compiled PTX, with no GPU. PROBLEM= names another model.
+emulate: .venv/dev
+	$(BIN)/python -m tests.emulator $(PROBLEM)
 
 # With the host's own Python, since a GPU host may have no way to install anything.
 # WITHIN=9.5 stops before a step that may end later than so many minutes, and FROM= goes on from there.

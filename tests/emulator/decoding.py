@@ -215,6 +215,8 @@ def _access(statement: Statement, names: ChainMap) -> _Row | None:
     found, operands = _ACCESS.fullmatch(statement.mnemonic), statement.operands
     if found is None or len(operands) != 1 + int(found["count"] or 1):
         return None
+    if int(found["bits"]) * int(found["count"] or 1) > 128:  # only later cards have those
+        return None
     is_load = found["verb"] == "ld"
     address, values = (operands[-1], operands[:-1]) if is_load else (operands[0], operands[1:])
     base, _, offset = address.strip("[]").replace(" ", "").partition("+")

@@ -44,6 +44,7 @@ class Function:
 
     kernel: Kernel
     card: int
+    ptx: str  # of its module
     is_cupy: bool = True
     most_dynamic_shared: int | None = None  # if cuFuncSetAttribute has set it
 

@@ -85,7 +85,7 @@ class Event:
     clock: Mapping[tuple[int, int], int] = field(default_factory=dict, repr=False)
 
     def follows(self, earlier: "Event") -> bool:
-        """Whether a card would be sure to finish `earlier` first, by streams, events and waits."""
+        """Whether a card would be sure to finish `earlier`, which is on a stream, before this."""
         queue = earlier.card, earlier.stream
         return self is not earlier and self.clock.get(queue, 0) >= earlier.clock[queue]
 

@@ -269,8 +269,9 @@ class Driver:
     def moduleLoadData(self, image):
         if image.startswith(b"\x7fELF"):
             raise Fault("the emulator runs PTX, not a cubin")
-        kernels, card = self._machine.processor.load(image.decode()), self._machine.current.card
-        return self._machine.keep({name: Function(kernel, card) for name, kernel in kernels.items()})
+        ptx, card = image.decode(), self._machine.current.card
+        kernels = self._machine.processor.load(ptx)
+        return self._machine.keep({name: Function(kernel, card, ptx) for name, kernel in kernels.items()})
 
     def moduleUnload(self, module):
         del self._objects[module]
