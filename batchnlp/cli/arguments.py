@@ -20,6 +20,7 @@ class Precision(StrEnum):
     float32 = "float32"
 
 
+UNSOLVED_EXIT = 3
 PROBLEM_HELP = "A .m, .nl or .py file, or a name that 'batchnlp info' lists."
 
 Problem = Annotated[str, typer.Argument(metavar="PROBLEM", help=PROBLEM_HELP)]

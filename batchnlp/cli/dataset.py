@@ -86,7 +86,8 @@ def run(
 ) -> None:
     """Sample parameters, solve, and write a dataset.
 
-    The same command resumes a run that was interrupted in any way.
+    The same command resumes a run that was interrupted in any way. The exit status is 3 if no sample is
+    solved.
     """
     from batchnlp.cli.terminal import show, show_json
     from batchnlp.datasets import generate_dataset
@@ -137,6 +138,9 @@ def run(
         show_json(summary.to_dict())
     else:
         show(summary)
+    if summary.splits["infeasible"] == summary.samples:
+        print("Error: every sample is infeasible or failed, so train and test are empty", file=sys.stderr)
+        raise Exit(arguments.UNSOLVED_EXIT)
 
 
 def _interval(text: str, option: str) -> tuple[float, float]:

@@ -19,7 +19,12 @@ def run(
         int | None, Option(min=1, metavar="N", help="The number of instances to make up without --x.")
     ] = None,
     seed: Annotated[int, Option(min=0, metavar="S", help="The seed of their perturbations.")] = 0,
-    tol: Annotated[float, Option(metavar="T", help="The largest violation that counts as feasible.")] = 1e-6,
+    tol: Annotated[
+        float | None,
+        Option(
+            metavar="T", help="The largest feasible violation.  [default: 1e-6, beyond float32's rounding]"
+        ),
+    ] = None,
     reference: Annotated[str | None, Option(metavar="FILE", help="Objectives to measure the gap to.")] = None,
     dataset: Annotated[
         Path | None, Option(metavar="DIR", help="Take θ and the reference from this dataset.")

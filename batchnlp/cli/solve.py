@@ -15,7 +15,6 @@ from batchnlp.cli import arguments
 if TYPE_CHECKING:
     from batchnlp import BatchModel, Solution
 
-UNSOLVED_EXIT = 3
 _LISTED = 10
 _WRITTEN = (
     *("x", "y", "z_lower", "z_upper", "theta", "objective", "status", "solved", "iterations"),
@@ -61,16 +60,14 @@ def run(
     from batchnlp.cli.terminal import show_json
     from batchnlp.cluster.solving import solve
     from batchnlp.scorecard.inputs import open_inputs
-    from batchnlp.scorecard.scoring import result_field
-    from batchnlp.tables import open_writer, refuse_overwriting
+    from batchnlp.scorecard.results import open_results, result_field
 
     bm = arguments.build(problem, option, device)
     with ExitStack() as stack:
         inputs = open_inputs(stack, bm, x or bm.start, theta)
         if out:
-            refuse_overwriting(out, {"x": x, "theta": theta})
             fields = {name: result_field(bm, name, inputs.count) for name in _WRITTEN}
-            append = stack.enter_context(open_writer(out, fields))
+            append = stack.enter_context(open_results(out, fields, {"x": x, "theta": theta}))
         starts = np.broadcast_to(inputs.x.read(0, inputs.x.count), (inputs.count, bm.nvar)).T
         parameters = inputs.theta.read(0, inputs.count).T if inputs.theta else None
         began = time.perf_counter()
@@ -97,7 +94,7 @@ def run(
     else:
         _show(bm, summary)
     if not solution.solved.all():
-        raise Exit(UNSOLVED_EXIT)
+        raise Exit(arguments.UNSOLVED_EXIT)
 
 
 def _summary(solution: Solution) -> dict[str, Any]:

@@ -51,15 +51,11 @@ def run(
     """Optimise the mean objective over scenarios, with one x for all of them."""
     from batchnlp.cli.terminal import show, show_json
     from batchnlp.display import facts, progress_bar, sizes
-    from batchnlp.scorecard.scoring import result_field
-    from batchnlp.tables import locate, open_writer
+    from batchnlp.scorecard.results import open_results, result_field
     from batchnlp.training import SGD, Adam, train
 
     if momentum is not None and optimizer is not Method.sgd:
         raise ValueError("--momentum needs --optimizer sgd")
-    kept = [locate(path)[0].resolve() for path in (theta, checkpoint) if path]
-    if out and out.resolve() in kept:
-        raise ValueError(f"--out would overwrite {out}, which is the scenarios or the checkpoint")
     rates: dict[str, Any] = {"lr": lr, "lr_decay": lr_decay, "weight_decay": weight_decay}
     rule = SGD(momentum=momentum or 0.0, **rates) if optimizer is Method.sgd else Adam(**rates)
     devices = arguments.comma_separated(device.lower()) or [device]
@@ -67,7 +63,8 @@ def run(
 
     with progress_bar(True) as bar, ExitStack() as stack:
         if out:
-            append = stack.enter_context(open_writer(out, {"x": result_field(bm, "x", 1)}))
+            sources = {"x": x, "theta": theta, "checkpoint": checkpoint}
+            append = stack.enter_context(open_results(out, {"x": result_field(bm, "x", 1)}, sources))
         task = bar.add_task("Training", total=steps)
         result = train(
             bm,

@@ -4,19 +4,27 @@ HDF5 files do not survive a crash while open, so samples first go to a journal o
 checkpoint counts is trusted. The manifest is written last, and only it marks a dataset as finished.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batchnlp.tables import replacing
+from batchnlp.datasets.differences import UNNAMED, joined, problem_differences, setting_differences
+from batchnlp.datasets.fingerprints import part_hashes
+from batchnlp.files.claims import claimed
+from batchnlp.files.drafts import followed, naming, replacing
 from batchnlp.tables.layout import listing
+
+if TYPE_CHECKING:
+    from batchnlp import Model
 
 FORMAT, FORMAT_VERSION = "batchnlp dataset", 1
 MANIFEST = "dataset.json"
@@ -25,10 +33,9 @@ _CHECKPOINT, _RECORDS = "checkpoint.json", "records"
 _READ_BYTES = 2**24
 
 
-def write_json(path: Path, document: Any) -> None:
-    """Replace `path` in one step, with contents that have reached the disk."""
-    with replacing(path) as draft:
-        draft.write_text(json.dumps(document, allow_nan=False) + "\n", encoding="utf-8")
+def json_bytes(document: Any) -> bytes:
+    """The contents of a JSON file."""
+    return (json.dumps(document, allow_nan=False) + "\n").encode()
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -43,11 +50,6 @@ def _read_json(path: Path) -> dict[str, Any]:
     return document
 
 
-def header(recipe: Mapping[str, Any]) -> dict[str, Any]:
-    """What a checkpoint and a manifest begin with."""
-    return {"format": FORMAT, "format_version": FORMAT_VERSION, "recipe": recipe}
-
-
 def read_manifest(folder: Path) -> dict[str, Any]:
     """The manifest of a finished dataset."""
     if (folder / MANIFEST).is_file():
@@ -59,24 +61,27 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     )
 
 
-def _require_same(folder: Path, theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
-    differences = [
-        f"{key} is {theirs.get(key)} there and {ours[key]} here"
-        if len(str(ours[key])) < 40
-        else f"{key} differs"
-        for key in ours
-        if theirs.get(key) != ours[key]
-    ]
-    if differences:
-        found = "; ".join(differences[:3])
-        raise ValueError(f"{folder} holds another dataset ({found}): choose another folder, or delete it")
+def another_dataset(folder: Path, differences: Sequence[str]) -> ValueError:
+    """The refusal of a folder."""
+    return ValueError(
+        f"{folder} holds another dataset ({joined(differences)}): choose another folder, or delete it"
+    )
 
 
-def finished_manifest(folder: Path, recipe: Mapping[str, Any]) -> dict[str, Any] | None:
+def _require_same(folder: Path, stored: Mapping[str, Any], recipe: Mapping[str, Any], model: Model) -> None:
+    theirs = stored["recipe"]
+    if theirs["problem_hash"] != recipe["problem_hash"]:
+        found = problem_differences(model, theirs["blocks"], stored.get("problem_parts"))
+        raise another_dataset(folder, [f"of another problem: {joined(found or [UNNAMED])}"])
+    if found := list(setting_differences({key: theirs.get(key) for key in recipe}, recipe)):
+        raise another_dataset(folder, found)
+
+
+def finished_manifest(folder: Path, recipe: Mapping[str, Any], model: Model) -> dict[str, Any] | None:
     """The manifest if this dataset is finished, None if it can be begun or resumed, and else an error."""
     if (folder / MANIFEST).exists():
         manifest = read_manifest(folder)
-        _require_same(folder, manifest["recipe"], recipe)
+        _require_same(folder, manifest, recipe, model)
         return manifest
     if folder.exists() and not (folder / UNFINISHED / _CHECKPOINT).exists():
         if not folder.is_dir():
@@ -88,17 +93,13 @@ def finished_manifest(folder: Path, recipe: Mapping[str, Any]) -> dict[str, Any]
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Be the folder's only writer. The system lifts the lock of a process that dies."""
-    import filelock
-
-    (folder / UNFINISHED).mkdir(parents=True, exist_ok=True)
+def locked(folder: Path) -> Iterator[Callable[[], None]]:
+    """Be the folder's only writer. The result confirms that this run still is."""
     with ExitStack() as stack:
-        try:
-            stack.enter_context(filelock.FileLock(folder / UNFINISHED / "lock", timeout=0))
-        except filelock.Timeout:
-            raise ValueError(f"{folder} is in use by another run") from None
-        yield
+        with naming(folder):
+            (followed(folder) / UNFINISHED).mkdir(parents=True, exist_ok=True)
+            confirm = stack.enter_context(claimed(folder / UNFINISHED / "lease", folder))
+        yield confirm
 
 
 def remove_journal(folder: Path) -> None:
@@ -107,17 +108,30 @@ def remove_journal(folder: Path) -> None:
 
 
 class Journal:
-    """The samples so far, in order: `done` of them, with `statuses` counting each status."""
+    """The samples so far, in order: `done` of them, with `statuses` counting each status.
 
-    def __init__(self, folder: Path, recipe: Mapping[str, Any], record: np.dtype) -> None:
+    `confirm` is that of `locked`.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        recipe: Mapping[str, Any],
+        model: Model,
+        record: np.dtype,
+        confirm: Callable[[], None],
+    ) -> None:
         self._records, self._checkpoint = folder / UNFINISHED / _RECORDS, folder / UNFINISHED / _CHECKPOINT
-        self._recipe, self.record = {**recipe, "record": str(record)}, record
+        recipe = {**recipe, "record": str(record)}
+        self.record, self.confirm = record, confirm
+        self.header: dict[str, Any] = {"format": FORMAT, "format_version": FORMAT_VERSION, "recipe": recipe}
+        self.header["problem_parts"] = part_hashes(model)
         self.statuses: dict[str, int] = {}
         if self._checkpoint.exists():
             checkpoint = _read_json(self._checkpoint)
-            _require_same(folder, checkpoint["recipe"], self._recipe)
+            _require_same(folder, checkpoint, recipe, model)
             self.statuses = checkpoint["statuses"]
-        with self._records.open("ab") as stream:
+        with naming(self._records), self._records.open("ab") as stream:
             if stream.tell() < self.done * record.itemsize:
                 raise ValueError(f"{self._records} has been cut short: delete {folder} and start again")
             stream.truncate(self.done * record.itemsize)
@@ -128,12 +142,14 @@ class Journal:
 
     def append(self, records: np.ndarray) -> None:
         """Add the next samples for good."""
-        with self._records.open("ab") as stream:
+        self.confirm()
+        with naming(self._records), self._records.open("ab") as stream:
             stream.write(records.view(np.uint8).data)
             stream.flush()
             os.fsync(stream.fileno())
         statuses = dict(Counter(self.statuses) + Counter(map(bytes.decode, records["status"].tolist())))
-        write_json(self._checkpoint, header(self._recipe) | {"statuses": statuses})
+        with replacing(self._checkpoint, self._checkpoint.parent) as draft:
+            draft.write(json_bytes(self.header | {"statuses": statuses}))
         self.statuses = statuses
 
     def read(self) -> Iterator[np.ndarray]:

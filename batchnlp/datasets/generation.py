@@ -17,21 +17,16 @@ from rich.progress import Progress
 from batchnlp.cluster import Pool, open_pool
 from batchnlp.cluster.pool import chunk_size
 from batchnlp.datasets.chunks import ChunkJob
-from batchnlp.datasets.folder import (
-    MANIFEST,
-    Journal,
-    finished_manifest,
-    header,
-    locked,
-    remove_journal,
-    write_json,
-)
+from batchnlp.datasets.folder import MANIFEST, Journal, finished_manifest, json_bytes, locked, remove_journal
+from batchnlp.datasets.ownership import file_hash, move_into_place, require_whole
 from batchnlp.datasets.plan import Plan, make_plan, require_count
+from batchnlp.datasets.redrawing import finished_theta, journal_theta, require_same_samples
 from batchnlp.datasets.sampling import Chunk
 from batchnlp.datasets.summary import Summary, summarise
-from batchnlp.datasets.writing import rows_of, split_sizes, write_splits
+from batchnlp.datasets.writing import DRAFTS, new_file, rows_of, split_sizes, write_splits
 from batchnlp.display import as_json_values, progress_bar
 from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.files.drafts import WriteError
 from batchnlp.modelling.model import Model
 
 
@@ -101,16 +96,22 @@ def generate_dataset(
         resumed = plan.recipe["samples"]
         job = ChunkJob(runner, device, plan.sampling, plan.record, solver)
         pool = open_pool(job, workers=workers, scheduler=scheduler, client=client)
-        if not finished_manifest(folder, plan.recipe):
-            stack.enter_context(locked(folder))
-        # Asked again, since another run may have finished before the lock was taken.
-        if not (manifest := finished_manifest(folder, plan.recipe)):
-            journal = Journal(folder, plan.recipe, plan.record)
+        bar = stack.enter_context(progress_bar(progress))
+        if not (manifest := finished_manifest(folder, plan.recipe, plain)):
+            confirm = stack.enter_context(locked(folder))
+            # Asked again, since another run may have finished before the lock was taken.
+            manifest = finished_manifest(folder, plan.recipe, plain)
+        if manifest:
+            require_whole(folder, manifest)
+            _check_saved(folder, plan, finished_theta(folder), resumed, bar)
+        else:
+            journal = Journal(folder, plan.recipe, plain, plan.record, confirm)
             resumed = journal.done
-            with pool as running, progress_bar(progress) as bar:
+            _check_saved(folder, plan, journal_theta(journal), resumed, bar)
+            with pool as running:
                 size = chunk or chunk_size(running, plan.recipe["samples"], plan.record.itemsize, device)
                 documents = _fill(folder, journal, plan, running, size, bar)
-                manifest = _finish(folder, journal, plan, documents, bar)
+            manifest = _finish(folder, journal, plan, documents, bar)
     remove_journal(folder)
     return summarise(folder, manifest, resumed, time.perf_counter() - began)
 
@@ -125,15 +126,20 @@ def _placed(model: Model | BatchModel, device: str | None) -> tuple[Model, Model
     return model, model, device or "cpu"
 
 
+def _check_saved(folder: Path, plan: Plan, saved: Iterable[np.ndarray], count: int, bar: Progress) -> None:
+    if plan.own_code and count:
+        task = bar.add_task("Checking the saved samples", total=count)
+        require_same_samples(folder, plan, saved, lambda n: bar.advance(task, n))
+
+
 @contextmanager
 def _explaining_failure(folder: Path, journal: Journal) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise OSError(
-            error.errno,
-            f"cannot write to {folder}: {error.strerror or error}. "
-            f"{journal.done:,} samples are saved, and the same command resumes",
+        advice = f"{journal.done:,} samples are saved, and the same command resumes"
+        raise WriteError(
+            error.errno, f"{error.strerror or error}. {advice}", error.filename or folder
         ) from error
 
 
@@ -184,11 +190,15 @@ def _finish(
     """Write the files, and last the manifest, which it returns."""
     layout, recipe = plan.layout, plan.recipe
     task = bar.add_task("Writing", total=recipe["samples"])
+    journal.confirm()
     with _explaining_failure(folder, journal):
         objective = write_splits(
             folder, journal, layout, recipe, plan.constants, lambda n: bar.advance(task, n)
         )
-        manifest = header(recipe) | {
+        for name, document in documents.items():
+            _draft_json(folder, name, document)
+        manifest = journal.header | {
+            "recipe": recipe,
             "written_by": metadata.version("batchnlp"),
             "splits": split_sizes(journal.statuses, recipe["test_share"]),
             "statuses": dict(sorted(journal.statuses.items(), key=lambda item: (-item[1], item[0]))),
@@ -197,7 +207,14 @@ def _finish(
             "notes": plan.notes,
             "implied": dict(layout.implied),
             "arrays": [array.to_json() for array in layout.arrays],
+            "documents": {name: file_hash(folder / DRAFTS / name) for name in documents},
         }
-        for name, document in {**documents, MANIFEST: manifest}.items():
-            write_json(folder / name, document)
+        _draft_json(folder, MANIFEST, manifest)
+        journal.confirm()
+        move_into_place(folder / DRAFTS, folder, [*layout.files, *documents, MANIFEST], recipe)
     return manifest
+
+
+def _draft_json(folder: Path, name: str, document: Any) -> None:
+    with new_file(folder, name) as draft:
+        draft.write(json_bytes(document))

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from batchnlp import Model
 
 SPLITS = ("train", "test", "infeasible")
+MODEL_FILE = "model.h5"
 TEXT = "text"
 ABSENT = -1
 BY_BLOCK = "blocks"
@@ -131,6 +132,12 @@ class FileLayout:
     documents: Documents | None = None
     implied: Mapping[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def files(self) -> list[str]:
+        """The paths of its HDF5 files."""
+        paths = (array.path(split) for split in SPLITS for array in self.arrays)
+        return list(dict.fromkeys([MODEL_FILE, *paths]))
 
     def with_quantities(self, shapes: Mapping[str, tuple[int, ...]]) -> FileLayout:
         """The layout with one more array for each of these quantities."""

@@ -29,8 +29,9 @@ _HASHED_VALUES = 2**20
 
 @dataclass(frozen=True)
 class Plan:
-    """Two runs with the same `recipe` make the same dataset."""
+    """Two runs with the same `recipe` make the same dataset, unless it has `own_code` to sample with."""
 
+    model: Model
     recipe: dict[str, Any]
     layout: FileLayout
     record: np.dtype
@@ -38,6 +39,7 @@ class Plan:
     table: Table | None
     constants: dict[str, np.ndarray]
     notes: list[str]
+    own_code: bool
 
     def chunk(self, start: int, size: int, nominal: bool) -> Chunk:
         """At most `size` samples from `start` on."""
@@ -111,7 +113,10 @@ def make_plan(
     if "constraints_jacobian" in shapes:
         constants["jacobian_structure"] = np.array(bm.jacobian_structure())
     record = record_dtype(model, files, shapes)
-    return Plan(json.loads(json.dumps(recipe)), files, record, sampling, table, constants, notes)
+    own_code = bm.npar > 0 and not all(item.is_fully_described for item in samplers)
+    return Plan(
+        model, json.loads(json.dumps(recipe)), files, record, sampling, table, constants, notes, own_code
+    )
 
 
 def _chunk(table: Table | None, start: int, stop: int, nominal: bool = False) -> Chunk:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from batchnlp.datasets.folder import read_manifest
-from batchnlp.datasets.layout import BLOCKS_OF, SPLITS, TEXT, Array
-from batchnlp.datasets.writing import MODEL_FILE
+from batchnlp.datasets.layout import BLOCKS_OF, MODEL_FILE, SPLITS, TEXT, Array
+from batchnlp.datasets.ownership import require_splits
 from batchnlp.tables.layout import listing
 
 
@@ -20,7 +20,7 @@ def _columns(name: str) -> property:
 
 
 class Split:
-    """The samples of one split. Nothing is read until it is asked for, and no file stays open.
+    """The samples of one split. No sample is read until it is asked for, and no file stays open.
 
     `split[name]` is one of the arrays in `names`, as stored: with one sample in each **row**. The
     attributes are whole vectors in the model's order and convention, with one sample in each **column**,
@@ -33,6 +33,7 @@ class Split:
     def __init__(self, folder: Path, name: str) -> None:
         self.folder, self.name, self.manifest = folder, name, read_manifest(folder)
         self.arrays = {entry["name"]: Array.from_json(entry) for entry in self.manifest["arrays"]}
+        require_splits(folder, self.manifest, [name])
 
     @property
     def names(self) -> list[str]:

@@ -23,7 +23,18 @@ DISTRIBUTIONS = ("uniform", "lognormal")
 
 
 class Sampler(ABC):
-    """The base of samplers."""
+    """The base of samplers.
+
+    Attributes:
+        is_fully_described: Whether equal descriptions mean equal samples. If not, a run that resumes draws
+            the saved samples again to compare them.
+    """
+
+    is_fully_described = False
+
+    def __init_subclass__(cls, is_fully_described: bool = False, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.is_fully_described = is_fully_described  # not inherited, as a subclass may draw differently
 
     @abstractmethod
     def bind(self, model: Model) -> Draw:
@@ -35,7 +46,7 @@ class Sampler(ABC):
 
 
 @dataclass(frozen=True)
-class Scaled(Sampler):
+class Scaled(Sampler, is_fully_described=True):
     """Multiplies `parameters` by one scale from [low, high], and each entry by a factor of its own.
 
     That factor is "uniform" on [1 − noise, 1 + noise], or "lognormal" with mean 1 and `noise` as the
@@ -78,7 +89,7 @@ class Scaled(Sampler):
 
 
 @dataclass(frozen=True)
-class Box(Sampler):
+class Box(Sampler, is_fully_described=True):
     """Draws each entry of the named parameters uniformly between its `(lower, upper)`: numbers or arrays."""
 
     bounds: Mapping[str, tuple[ArrayLike, ArrayLike]]

@@ -1,7 +1,7 @@
 """From a complete journal to the HDF5 files of the three splits."""
 
+import io
 import json
-import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from batchnlp.datasets.folder import FORMAT, FORMAT_VERSION, UNFINISHED, Journal
-from batchnlp.datasets.layout import SPLITS, TEXT, Array, FileLayout
+from batchnlp.datasets.layout import MODEL_FILE, SPLITS, TEXT, Array, FileLayout
+from batchnlp.files.drafts import hdf5_file, naming, open_draft, sync
 from batchnlp.scorecard.report import Statistics
 from batchnlp.scorecard.tally import Moments
 
 SOLVED, EVALUATED = "solved", "evaluated"
 GOOD = (SOLVED, EVALUATED)
-MODEL_FILE = "model.h5"
+DRAFTS = f"{UNFINISHED}/drafts"
 _FINEST_SHARE = 10**6
 
 
@@ -52,16 +53,21 @@ def _dtype(array: Array, record: np.dtype) -> Any:
 
 
 @contextmanager
-def _new_hdf5(path: Path, recipe: Mapping[str, Any]) -> Iterator[Any]:
-    import h5py  # slow to import
+def new_file(folder: Path, name: str) -> Iterator[io.BufferedRandom]:
+    """The draft of one of the dataset's files."""
+    draft = folder / DRAFTS / name
+    with naming(folder / name):
+        draft.parent.mkdir(parents=True, exist_ok=True)
+    with open_draft(draft, folder / name) as stream:
+        yield stream
+        sync(stream, folder / name)
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w+b") as stream:
-        with h5py.File(stream, "w") as file:
-            file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, recipe=json.dumps(recipe))
-            yield file
-        stream.flush()
-        os.fsync(stream.fileno())
+
+@contextmanager
+def _new_hdf5(folder: Path, name: str, recipe: Mapping[str, Any]) -> Iterator[Any]:
+    marks = {"format": FORMAT, "format_version": FORMAT_VERSION, "recipe": json.dumps(recipe), "file": name}
+    with new_file(folder, name) as stream, hdf5_file(stream, marks) as file:
+        yield file
 
 
 def write_splits(
@@ -72,13 +78,11 @@ def write_splits(
     constants: Mapping[str, np.ndarray],
     advance: Callable[[int], None],
 ) -> Statistics:
-    """Write every HDF5 file, and only then move them into place. Returns the objective's statistics."""
-    drafts = folder / UNFINISHED / "drafts"
+    """Write the draft of every HDF5 file. Returns the objective's statistics."""
     sizes = split_sizes(journal.statuses, recipe["test_share"])
-    paths = dict.fromkeys([MODEL_FILE, *(array.path(split) for split in SPLITS for array in layout.arrays)])
     objective, written = Moments(), dict.fromkeys(SPLITS, 0)
     with ExitStack() as stack:
-        files = {path: stack.enter_context(_new_hdf5(drafts / path, recipe)) for path in paths}
+        files = {path: stack.enter_context(_new_hdf5(folder, path, recipe)) for path in layout.files}
         files[MODEL_FILE].update(constants)
         targets = {
             (split, array.name): files[array.path(split)].create_dataset(
@@ -99,9 +103,6 @@ def write_splits(
                 written[split] += len(chosen)
             objective.add(np.delete(records["objective"], members["infeasible"]))
             advance(len(records))
-    for path in paths:
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (drafts / path).replace(folder / path)
     return objective.result()
 
 

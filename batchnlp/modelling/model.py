@@ -144,6 +144,10 @@ class Model:
             return build.scatter(1, [(node, np.zeros(1, np.int64)) for node in nodes])
         return build.concatenate(nodes)
 
+    def parts(self, stack: str) -> list[Node]:
+        """The same before it is joined: a node for each block, or for each term of the objective."""
+        return list(self._stacks[stack])
+
     def describe(self, node: Node) -> str:
         """For messages: `node` as a formula in this model's names."""
         return describe(node, self._blocks)

@@ -59,13 +59,24 @@ def _instances(count: int, first: list[int]) -> str:
     )
 
 
-def _gap(gap: Gap, instances: int) -> str:
+def _gap(gap: Gap, instances: int) -> list[tuple[str, str]]:
+    """First the errors' sizes, since gaps below and above the reference would cancel."""
     if not gap.count:
-        return "no instance has both a finite result and a finite reference"
-    text = f"mean {100 * gap.mean:.4g}%, worst {100 * gap.worst:.4g}% (instance {gap.worst_instance})"
-    if not math.isnan(gap.feasible_mean):
-        text += f", mean of the feasible {100 * gap.feasible_mean:.4g}%"
-    return text + (f", over {gap.count:,} instances" if gap.count < instances else "")
+        return [("Gap", "no instance has both a finite result and a finite reference")]
+    worst, instance = (
+        (gap.best, gap.best_instance) if -gap.best > gap.worst else (gap.worst, gap.worst_instance)
+    )
+    sizes = f"mean {_percent(gap.mean_absolute)}, worst {_percent(abs(worst))} (instance {instance})"
+    if not math.isnan(gap.feasible_mean_absolute):
+        sizes += f", mean of the feasible {_percent(gap.feasible_mean_absolute)}"
+    if gap.count < instances:
+        sizes += f", over {gap.count:,} of {instances:,} instances"
+    signed = f"mean {_percent(gap.mean)}, from {_percent(gap.best)} to {_percent(gap.worst)}"
+    return [("Gap", sizes), ("With signs", f"{signed}; positive is worse than the reference")]
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.4g}%"
 
 
 def _duration(seconds: float) -> str:
@@ -77,14 +88,15 @@ def render(report: Report, heading: Sequence[tuple[str, str]] = ()) -> Renderabl
     objective = report.objective
     # Rounded down, so that 100% means all of them.
     share = report.feasible * 1000 // report.instances / 10
+    tolerance = f"{report.tol:g}" + (", beyond the rounding of float32" if report.allows_rounding else "")
     rows = [
-        ("Feasible", f"{report.feasible:,} of {report.instances:,} ({share:g}%) at tolerance {report.tol:g}")
+        ("Feasible", f"{report.feasible:,} of {report.instances:,} ({share:g}%) at tolerance {tolerance}")
     ]
     rows.append(
         ("Objective", objective.describe() if objective.count > 1 else _figure(objective.mean, ".10g"))
     )
     if report.gap:
-        rows.append(("Gap", _gap(report.gap, report.instances)))
+        rows += _gap(report.gap, report.instances)
     if report.nan_count:
         listed = _instances(report.nan_count, report.nan_instances)
         rows.append(("NaN or inf", f"{listed}: infeasible, and left out of the statistics"))

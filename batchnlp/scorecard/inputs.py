@@ -11,6 +11,7 @@ import numpy as np
 from rich.progress import Progress
 
 from batchnlp.scorecard import splits
+from batchnlp.scorecard.references import OBJECTIVE, open_reference
 from batchnlp.tables import Layout, Source, Table, layout_of, open_source
 
 if TYPE_CHECKING:
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from batchnlp.datasets import Split
 
 PERTURBATION = 0.01
-_REFERENCE = Layout("objective", 1, {})
 
 
 class StartPoints:
@@ -100,7 +100,8 @@ def open_inputs(
         return _against_split(split, predicted, theta_layout, remarks, are_its_own=x is None)
 
     points = table(x, x_layout) or StartPoints(bm, batch or 1, seed)
-    parameters, references = table(theta, theta_layout), table(reference, _REFERENCE)
+    parameters = table(theta, theta_layout)
+    references = None if reference is None else open_reference(stack, reference, progress)
     return Inputs(_common_count(batch, points, parameters, references), points, parameters, references)
 
 
@@ -111,7 +112,7 @@ def _against_split(split: Split, x: Table, theta: Layout, remarks: list[str], ar
         )
     implied = {name: split.manifest["implied"][name] for name in x.absent}
     remarks = remarks + splits.describe_points(split, are_its_own, implied)
-    optimal = splits.table_of(split, _REFERENCE) if split.recipe["solved"] else None
+    optimal = splits.table_of(split, OBJECTIVE) if split.recipe["solved"] else None
     return Inputs(len(split), x, splits.table_of(split, theta), optimal, implied, remarks)
 
 

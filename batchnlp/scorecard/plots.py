@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchnlp.datasets.ownership import refuse_dataset_file
 from batchnlp.display import printable
+from batchnlp.files.drafts import replacing
 from batchnlp.scorecard.display import worst_blocks
 from batchnlp.scorecard.report import HISTOGRAM_DECADES, BlockViolations, Report
-from batchnlp.tables import replacing
 
 try:
     from matplotlib import rc_context
@@ -46,14 +47,23 @@ def open_figure(path: str | os.PathLike[str]) -> Iterator[Figure]:
     path = Path(path)
     if path.suffix.lower() not in _FORMATS:
         raise ValueError(f"cannot plot to {path}: the name must end in one of {', '.join(_FORMATS)}")
+    refuse_dataset_file(path)
     # A block's name is not a formula, whatever dollar signs it has.
     with (
         replacing(path) as draft,
         rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}),
     ):
+        _require_earlier(path)
         figure = Figure(layout="constrained")
         yield figure
-        figure.savefig(draft, dpi=150)
+        figure.savefig(draft, format=path.suffix[1:].lower(), dpi=150)
+        _require_earlier(path)  # a file may have come during a long run
+
+
+def _require_earlier(path: Path) -> None:
+    # Matplotlib signs its files in all three formats. The first release's plots have no other mark.
+    if path.exists() and path.stat().st_size and b"Matplotlib v" not in path.read_bytes():
+        raise ValueError(f"{path} is not an earlier plot: choose another file, or delete it")
 
 
 def _label(name: str) -> str:

@@ -50,7 +50,8 @@ class BlockViolations:
 class Gap:
     """`sense·(objective − reference) / |reference|`: positive is worse, and a reference of 0 divides by 1.
 
-    `count` instances have a finite result and reference. `feasible_mean` is over the feasible ones.
+    `count` instances have a finite result and reference. `best` is the lowest gap and `worst` the highest, so
+    the largest error is one of the two. The `feasible_` means are over the feasible instances.
     """
 
     count: int
@@ -60,6 +61,8 @@ class Gap:
     worst: float
     worst_instance: int | None
     feasible_mean: float
+    best_instance: int | None
+    feasible_mean_absolute: float
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ class Report:
     An instance whose point, objective or violations hold a NaN or an infinity is infeasible, and is left
     out of all other statistics. One whose derivatives alone do is only listed. Both lists stop at 1,000.
     `seconds` is the time spent in evaluating `outputs`, after one call that took `warmup_seconds`.
+    With `allows_rounding`, only the part of a violation that float32 does not account for is held to `tol`.
     """
 
     instances: int
@@ -88,6 +92,7 @@ class Report:
     instances_per_second: float
     warmup_seconds: float
     notes: list[str]
+    allows_rounding: bool
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that make valid JSON: NaN and infinity become None."""

@@ -15,19 +15,23 @@ import numpy as np
 from batchnlp.cluster.pool import Pool, check_choice, open_pool
 from batchnlp.display import progress_bar
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.scorecard.inputs import Inputs, open_inputs
+from batchnlp.scorecard.inputs import Inputs, StartPoints, open_inputs
+from batchnlp.scorecard.references import as_source
 from batchnlp.scorecard.report import Report
+from batchnlp.scorecard.results import open_results, result_field
+from batchnlp.scorecard.rounding import allowances
 from batchnlp.scorecard.tally import GapTally, InstanceList, Moments, ViolationTally
-from batchnlp.tables import Field, Source, open_writer, refuse_overwriting
+from batchnlp.tables import Field, Source, Table
 
 if TYPE_CHECKING:
+    from batchnlp import Solution
     from batchnlp.datasets import Split
 
 SCORED = ("objective", "constraint_violations", "bound_violations")
 DERIVATIVES = ("objective_gradient", "constraints_jacobian")
 METHODS = ("objective", "objective_gradient", "constraints", "constraints_jacobian", *SCORED[1:])
 INPUTS = ("x", "theta")
-_DISCRETE = {"status": np.int8, "solved": np.bool_, "iterations": np.int64}
+_TOL = 1e-6
 _CHUNK_BYTES = 2**27
 _CLUSTER_CHUNK_BYTES = 2**24  # several for each worker are in flight
 _COLUMN_MULTIPLE = 16  # fills the widest vector lanes
@@ -50,18 +54,8 @@ def _choose_outputs(outputs: Sequence[str] | None, generated: bool, out: Path | 
     return list(METHODS if out else SCORED)
 
 
-def result_field(bm: BatchModel, name: str, count: int) -> Field:
-    """How a file holds a method's results, or a field of a `Solution`, for so many instances."""
-    if name == "constraints_jacobian":
-        structure = np.array(bm.jacobian_structure())
-        return Field((count, structure.shape[1]), bm.dtype, structure=("jacobian_structure", structure))
-    if name in ("x", "objective_gradient", "bound_violations", "z_lower", "z_upper"):
-        return Field((count, bm.nvar), bm.dtype, bm.model.variables)
-    if name in ("constraints", "constraint_violations", "y"):
-        return Field((count, bm.ncon), bm.dtype, bm.model.constraints)
-    if name == "theta":
-        return Field((count, bm.npar), bm.dtype, bm.model.parameters)
-    return Field((count,), np.dtype(_DISCRETE.get(name, bm.dtype)))
+def _is_float32(x: Table | StartPoints) -> bool:
+    return isinstance(x, Table) and any(part.array.dtype.name == "float32" for part in x.parts)
 
 
 def _chunk_columns(fields: Mapping[str, Field], most_bytes: int) -> int:
@@ -74,6 +68,7 @@ class _Evaluated(NamedTuple):
     results: dict[str, np.ndarray]
     seconds: float
     warmup_seconds: float
+    allowed: tuple[np.ndarray, np.ndarray] | None  # beyond the tolerance, for the constraints and the bounds
 
 
 class _TimedEvaluator:
@@ -81,10 +76,13 @@ class _TimedEvaluator:
 
     With `reuse`, each call overwrites the results of the one before, which saves the page faults of new
     arrays. `implied` names the constraint `f(others) − block = 0` that gives each block that x lacks.
+    With `rounded`, it also finds how much of each violation float32 accounts for.
     """
 
-    def __init__(self, bm: BatchModel, methods: list[str], implied: Mapping[str, str], reuse: bool) -> None:
-        self._bm, self._methods, self._reuse = bm, methods, reuse
+    def __init__(
+        self, bm: BatchModel, methods: list[str], implied: Mapping[str, str], reuse: bool, rounded: bool
+    ) -> None:
+        self._bm, self._methods, self._reuse, self._rounded = bm, methods, reuse, rounded
         model = bm.model
         self._implied = [(model.variables[name], model.constraints[by]) for name, by in implied.items()]
         self._buffers: dict[str, np.ndarray] = {}
@@ -102,7 +100,8 @@ class _TimedEvaluator:
         out = {name: buffer[..., : x.shape[1]] for name, buffer in self._buffers.items() if self._reuse}
         results = self._bm.evaluate(x, theta, outputs=self._methods, out=out)
         seconds = time.perf_counter() - warm
-        return _Evaluated(results | ({"x": x} if self._implied else {}), seconds, warm - began)
+        allowed = allowances(self._bm, x, theta, self._implied) if self._rounded else None
+        return _Evaluated(results | ({"x": x} if self._implied else {}), seconds, warm - began, allowed)
 
 
 def _each_chunk(inputs: Inputs, pool: Pool, columns: int) -> Iterator[tuple[range, _Evaluated]]:
@@ -135,16 +134,17 @@ class _Scores:
         self.nan, self.nan_derivative = InstanceList(), InstanceList()
 
     @np.errstate(over="ignore", invalid="ignore")  # huge finite values may add up to infinity
-    def add(
-        self, results: Mapping[str, np.ndarray], reference: np.ndarray | None, instances: np.ndarray
-    ) -> None:
+    def add(self, evaluated: _Evaluated, reference: np.ndarray | None, instances: np.ndarray) -> None:
+        results = evaluated.results
         finite = _finite_columns(results, ("x", *SCORED))
         self.nan.add(instances[~finite])
         self.nan_derivative.add(instances[finite & ~_finite_columns(results, DERIVATIVES)])
         kept = slice(None) if finite.all() else finite  # a slice copies nothing
         objective, constraints, bounds = (results[name][..., kept] for name in SCORED)
         instances = instances[kept]
-        feasible = ~(self.constraints.add(constraints, instances) | self.bounds.add(bounds, instances))
+        allowed = [part[:, kept] for part in evaluated.allowed] if evaluated.allowed else [None, None]
+        violated = self.constraints.add(constraints, instances, allowed[0])
+        feasible = ~(violated | self.bounds.add(bounds, instances, allowed[1]))
         self.feasible += int(feasible.sum())
         self.objective.add(objective)
         if reference is not None:
@@ -163,8 +163,8 @@ def score(
     x: Source | None = None,
     theta: Source | None = None,
     *,
-    tol: float = 1e-6,
-    reference: Source | None = None,
+    tol: float | None = None,
+    reference: Source | Solution | None = None,
     dataset: Split | None = None,
     batch: int | None = None,
     seed: int = 0,
@@ -182,11 +182,14 @@ def score(
         x: An `(nvar, B)` array, or a file with one instance per row. None means the start point and
             `batch - 1` small perturbations of it, drawn from `seed`.
         theta: The same for the parameters; None means the defaults. One vector or row serves all instances.
-        tol: An instance is feasible if no constraint or bound is violated by more than this.
-        reference: Objectives to measure the gap to: `(B,)`, one number, or a file.
+        tol: An instance is feasible if no constraint or bound is violated by more than this. By default
+            it is 1e-6, or a dataset's own if that is larger, beyond what rounding to float32 accounts for.
+        reference: Objectives to measure the gap to: `(B,)`, one number, a `Solution` or a file. Instances
+            that a `Solution` or its file leaves unsolved have no gap.
         dataset: A split from `load_dataset`, which gives θ and the reference. x then holds a prediction for
             each of its samples, and None means its own points.
-        out: A .npz, .npy, .h5 or .csv file for the outputs, replaced only if all goes well.
+        out: A .npz, .npy, .h5 or .csv file for the outputs. It replaces only an earlier output, and
+            only if all goes well.
         outputs: Names of the methods to evaluate and write, and "x" or "theta". By default, derivatives
             are computed only with `out` or without `x`.
         workers: A number of local Dask workers. Or give a `scheduler`'s address, or a `client`.
@@ -194,8 +197,9 @@ def score(
     """
     if not isinstance(bm, BatchModel):
         raise TypeError(f"score takes a BatchModel, got {type(bm).__name__}; use bn.BatchModel(model)")
-    if not 0 <= tol < np.inf:
+    if tol is not None and not 0 <= tol < np.inf:
         raise ValueError(f"tol must be a finite number that is not negative, not {tol}")
+    reference = as_source(reference)
     target = None if out is None else Path(out)
     asked = _choose_outputs(outputs, x is None and dataset is None, target)
     methods = [name for name in METHODS if name in asked or name in SCORED]
@@ -207,18 +211,24 @@ def score(
         )
         fields = {name: result_field(bm, name, inputs.count) for name in (*methods, *INPUTS)}
         if target:
-            refuse_overwriting(target, {"x": x, "theta": theta, "reference": reference})
-            append = stack.enter_context(open_writer(target, {name: fields[name] for name in asked}))
+            sources = {"x": x, "theta": theta, "reference": reference}
+            append = stack.enter_context(
+                open_results(target, {name: fields[name] for name in asked}, sources)
+            )
 
         task = bar.add_task("Evaluating", total=inputs.count)
-        evaluator = _TimedEvaluator(bm, methods, inputs.implied, reuse=not on_cluster)
+        rounded = tol is None and (bm.dtype == np.float32 or _is_float32(inputs.x))
+        if tol is None:
+            tol = max(_TOL, dataset.recipe.get("tol", 0)) if dataset is not None else _TOL
+        evaluator = _TimedEvaluator(bm, methods, inputs.implied, reuse=not on_cluster, rounded=rounded)
         pool = stack.enter_context(open_pool(evaluator, workers=workers, scheduler=scheduler, client=client))
         columns = _chunk_columns(fields, _CLUSTER_CHUNK_BYTES if on_cluster else _CHUNK_BYTES)
         scores, seconds, warmup_seconds = _Scores(bm, tol), 0.0, 0.0
-        for span, (results, took, warmup) in _each_chunk(inputs, pool, columns):
-            seconds, warmup_seconds = seconds + took, max(warmup_seconds, warmup)
+        for span, evaluated in _each_chunk(inputs, pool, columns):
+            results, seconds = evaluated.results, seconds + evaluated.seconds
+            warmup_seconds = max(warmup_seconds, evaluated.warmup_seconds)
             references = inputs.reference.read(span.start, span.stop)[:, 0] if inputs.reference else None
-            scores.add(results, references, np.arange(span.start, span.stop))
+            scores.add(evaluated, references, np.arange(span.start, span.stop))
             if target:
                 results.setdefault("theta", np.broadcast_to(bm.theta[:, None], (bm.npar, len(span))))
                 append({name: results[name].T for name in asked})
@@ -242,4 +252,5 @@ def score(
         instances_per_second=inputs.count / seconds,
         warmup_seconds=warmup_seconds,
         notes=inputs.notes + ([f"Wrote {', '.join(asked)} to {target}."] if target else []),
+        allows_rounding=rounded,
     )

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from batchnlp.datasets.fingerprints import block_sizes, model_hash
+from batchnlp.datasets.differences import UNNAMED, joined, problem_differences
+from batchnlp.datasets.fingerprints import model_hash
+from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.scorecard.witnesses import contradictions
 from batchnlp.tables.layout import Layout, Part, Table, listing
 
 if TYPE_CHECKING:
-    from batchnlp import BatchModel
     from batchnlp.datasets import Split
 
 
@@ -23,7 +25,7 @@ class _Quantity:
     split: Split
     name: str
     shape: tuple[int, ...]
-    dtype = np.dtype(np.float64)
+    dtype: np.dtype
 
     def __getitem__(self, rows: slice | EllipsisType) -> np.ndarray:
         return self.split.read(self.name, rows if isinstance(rows, slice) else slice(None))
@@ -31,7 +33,7 @@ class _Quantity:
 
 def table_of(split: Split, layout: Layout) -> Table:
     """The split's own values of the layout's vector."""
-    quantity = _Quantity(split, layout.name, (len(split), layout.size))
+    quantity = _Quantity(split, layout.name, (len(split), layout.size), np.dtype(split.recipe["dtype"]))
     return Table(layout, str(split.folder), [Part(quantity, len(split), slice(0, layout.size))])
 
 
@@ -52,15 +54,18 @@ def check_split(split: Split, bm: BatchModel) -> list[str]:
     model, recipe = bm.model, split.recipe
     if model_hash(model) == recipe["problem_hash"]:
         return []
-    # Another release may build the same model from other nodes.
+    found = problem_differences(model, recipe["blocks"], split.manifest.get("problem_parts"))
     is_other_release = split.manifest["written_by"] != metadata.version("batchnlp")
-    if is_other_release and block_sizes(model) == recipe["blocks"]:
-        return [
-            "The dataset is from another release, and its problem's hash differs: check that it is this one."
-        ]
+    # Another release may build the same model from other nodes, so there only values can tell.
+    if (is_other_release or not found) and not problem_differences(model, recipe["blocks"], None):
+        found = list(contradictions(split, BatchModel(model)))
+        if is_other_release and not found:
+            return [
+                "The dataset is from another release. Its hash differs, but its samples fit this problem."
+            ]
     raise ValueError(
-        f"{split.folder} was made for another problem: give the same problem and options, "
-        "such as formulation and outages, as when it was made"
+        f"{split.folder} was made for another problem ({joined(found or [UNNAMED])}): give the same problem "
+        "and options, such as formulation and outages, as when it was made"
     )
 
 

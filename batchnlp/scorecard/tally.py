@@ -65,7 +65,7 @@ class _BlockTally:
         self._worst_at: tuple[int, int] | tuple[None, None] = (None, None)
         self._histogram = np.zeros(len(_EDGES) + 1, np.int64)
 
-    def add(self, violations: np.ndarray, instances: np.ndarray) -> np.ndarray:
+    def add(self, violations: np.ndarray, instances: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
         worst = violations.max(axis=0, initial=0).astype(np.float64)
         self._total += float(violations.sum(dtype=np.float64))
         self._histogram += np.bincount(np.searchsorted(_EDGES, worst), minlength=len(self._histogram))
@@ -73,7 +73,7 @@ class _BlockTally:
             column = worst.argmax()
             self._worst = float(worst[column])
             self._worst_at = int(instances[column]), int(violations[:, column].argmax())
-        violated = worst > self._tol
+        violated = (worst if allowed is None else (violations - allowed).max(axis=0)) > self._tol
         self._violated += int(violated.sum())
         return violated
 
@@ -95,11 +95,13 @@ class ViolationTally:
             name: _BlockTally(rows.stop - rows.start, tol) for name, rows in self._blocks.items()
         }
 
-    def add(self, violations: np.ndarray, instances: np.ndarray) -> np.ndarray:
-        """Count in one column for each instance, and return which of them exceed the tolerance."""
+    def add(self, violations: np.ndarray, instances: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+        """Count in one column for each instance, and return which exceed the tolerance plus `allowed`."""
         violated = np.zeros(len(instances), bool)
         for name, rows in self._blocks.items():
-            violated |= self._tallies[name].add(violations[rows], instances)
+            violated |= self._tallies[name].add(
+                violations[rows], instances, None if allowed is None else allowed[rows]
+            )
         return violated
 
     def result(self) -> dict[str, BlockViolations]:
@@ -113,7 +115,9 @@ class GapTally:
     def __init__(self, sense: int) -> None:
         self._sense = sense
         self._all, self._absolute, self._feasible = Moments(), Moments(), Moments()
-        self._worst = -math.inf
+        self._feasible_absolute = Moments()
+        self._best, self._worst = math.inf, -math.inf
+        self._best_instance: int | None = None
         self._worst_instance: int | None = None
 
     def add(
@@ -125,6 +129,9 @@ class GapTally:
         self._all.add(gaps)
         self._absolute.add(abs(gaps))
         self._feasible.add(gaps[feasible[known]])
+        self._feasible_absolute.add(abs(gaps[feasible[known]]))
+        if gaps.min(initial=math.inf) < self._best:
+            self._best, self._best_instance = gaps.min(), int(instances[known][gaps.argmin()])
         if gaps.max(initial=-math.inf) > self._worst:
             self._worst, self._worst_instance = gaps.max(), int(instances[known][gaps.argmax()])
 
@@ -139,4 +146,6 @@ class GapTally:
             worst=gaps.max,
             worst_instance=self._worst_instance,
             feasible_mean=self._feasible.result().mean,
+            best_instance=self._best_instance,
+            feasible_mean_absolute=self._feasible_absolute.result().mean,
         )

@@ -2,8 +2,8 @@
 
 from batchnlp.tables.arrays import table_of_columns
 from batchnlp.tables.layout import Layout, Table, layout_of
-from batchnlp.tables.reading import Source, locate, open_source, open_table, refuse_overwriting
-from batchnlp.tables.writing import Field, open_writer, replacing
+from batchnlp.tables.reading import Source, locate, open_source, open_table
+from batchnlp.tables.writing import Field, open_writer
 
 __all__ = [
     "Field",
@@ -15,7 +15,5 @@ __all__ = [
     "open_source",
     "open_table",
     "open_writer",
-    "refuse_overwriting",
-    "replacing",
     "table_of_columns",
 ]

@@ -4,7 +4,7 @@ import gzip
 import os
 import tempfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -112,10 +112,3 @@ def open_source(stack: ExitStack, source: Source, layout: Layout, progress: Prog
     if not layout.size:
         raise ValueError(f"{source}: this problem has no {layout.name}")
     return stack.enter_context(open_table(source, layout, progress))
-
-
-def refuse_overwriting(out: Path, sources: Mapping[str, Source | None]) -> None:
-    """An error if `out` is the file of one of these open sources."""
-    for name, source in sources.items():
-        if isinstance(source, str | os.PathLike) and out.exists() and out.samefile(locate(source)[0]):
-            raise ValueError(f"{out} is also the {name} file: write the results to another one")

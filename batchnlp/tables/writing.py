@@ -1,8 +1,8 @@
 """Writing results a few rows at a time, to a file that appears only once it is complete."""
 
+import codecs
 import csv
-import os
-import tempfile
+import io
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -12,9 +12,11 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
+from batchnlp.files.drafts import draft_folder, hdf5_file, open_draft, replacing
 from batchnlp.tables.layout import plain_names
 
 Append = Callable[[Mapping[str, np.ndarray]], None]
+MARK = "batchnlp results"  # an archive's comment, or an attribute in HDF5
 
 
 @dataclass(frozen=True)
@@ -31,39 +33,20 @@ class Field:
     structure: tuple[str, np.ndarray] | None = None
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path in a private folder beside `path`, moved onto it if the block ends without an error."""
-    if path.is_dir():
-        raise ValueError(f"cannot write {path}: it is a folder")
-    try:
-        folder = tempfile.TemporaryDirectory(prefix=".batchnlp-", dir=path.parent)
-    except OSError as error:
-        raise ValueError(f"cannot write {path}: {error.strerror}") from error
-    with folder:
-        draft = Path(folder.name, "draft" + path.suffix)
-        yield draft
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
-
-
 def _structures(fields: Mapping[str, Field]) -> dict[str, np.ndarray]:
     return dict(item.structure for item in fields.values() if item.structure)
 
 
-@contextmanager
-def _write_array(path: Path, name: str, item: Field) -> Iterator[Append]:
-    with path.open("wb") as stream:
+def _array_writer(streams: Mapping[str, io.BufferedRandom], fields: Mapping[str, Field]) -> Append:
+    for name, item in fields.items():
         header = {"descr": npy.dtype_to_descr(item.dtype), "fortran_order": False, "shape": item.shape}
-        npy.write_array_header_1_0(stream, header)
+        npy.write_array_header_1_0(streams[name], header)
 
-        def append(rows: Mapping[str, np.ndarray]) -> None:
-            stream.write(np.ascontiguousarray(rows[name], item.dtype).data)
+    def append(rows: Mapping[str, np.ndarray]) -> None:
+        for name, item in fields.items():
+            streams[name].write(np.ascontiguousarray(rows[name], item.dtype).data)
 
-        yield append
+    return append
 
 
 @contextmanager
@@ -71,35 +54,31 @@ def _write_npy(path: Path, fields: Mapping[str, Field]) -> Iterator[Append]:
     if len(fields) != 1 or _structures(fields):
         names = ", ".join([*fields, *_structures(fields)])
         raise ValueError(f"a .npy file holds one array, not {names}: write .npz, or choose one output")
-    with _write_array(path, *next(iter(fields.items()))) as append:
-        yield append
+    with replacing(path) as stream:
+        yield _array_writer(dict.fromkeys(fields, stream), fields)
 
 
 @contextmanager
 def _write_npz(path: Path, fields: Mapping[str, Field]) -> Iterator[Append]:
     # An archive takes one member at a time, so the arrays first grow side by side in the draft's folder.
-    members = {name: path.with_name(f"{name}.npy") for name in [*fields, *_structures(fields)]}
-    with ExitStack() as stack:
-        appends = [stack.enter_context(_write_array(members[name], name, fields[name])) for name in fields]
-
-        def append(rows: Mapping[str, np.ndarray]) -> None:
-            for append_one in appends:
-                append_one(rows)
-
-        yield append
-    for name, structure in _structures(fields).items():
-        np.save(members[name], structure)
-    with zipfile.ZipFile(path, "w") as archive:
-        for member in members.values():
-            archive.write(member, member.name)
-            member.unlink()
+    with draft_folder(path) as folder, replacing(path, folder) as stream:
+        members = {name: folder / f"{name}.npy" for name in fields}
+        with ExitStack() as stack:
+            streams = {name: stack.enter_context(open_draft(members[name], path)) for name in fields}
+            yield _array_writer(streams, fields)
+        with zipfile.ZipFile(stream, "w") as archive:
+            archive.comment = MARK.encode()
+            for member in members.values():
+                archive.write(member, member.name)
+                member.unlink()
+            for name, structure in _structures(fields).items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                    npy.write_array(entry, structure)
 
 
 @contextmanager
 def _write_hdf5(path: Path, fields: Mapping[str, Field]) -> Iterator[Append]:
-    import h5py  # slow to import, and only this format needs it
-
-    with h5py.File(path, "w") as file:
+    with replacing(path) as stream, hdf5_file(stream, {MARK: 1}) as file:
         file.update(_structures(fields))
         datasets = {name: file.create_dataset(name, item.shape, item.dtype) for name, item in fields.items()}
         start = 0
@@ -126,8 +105,8 @@ def _labels(name: str, item: Field) -> Iterable[str]:
 
 @contextmanager
 def _write_csv(path: Path, fields: Mapping[str, Field]) -> Iterator[Append]:
-    with path.open("w", encoding="utf-8", newline="") as stream:
-        writer = csv.writer(stream, lineterminator="\n")
+    with replacing(path) as stream:
+        writer = csv.writer(codecs.getwriter("utf-8")(stream), lineterminator="\n")
         writer.writerow(label for name, item in fields.items() for label in _labels(name, item))
 
         def append(rows: Mapping[str, np.ndarray]) -> None:
@@ -150,5 +129,5 @@ def open_writer(path: Path, fields: Mapping[str, Field]) -> Iterator[Append]:
     """A function that appends rows to every field. `path` changes only if the block ends without an error."""
     if path.suffix.lower() not in _WRITERS:
         raise ValueError(f"cannot write {path}: the name must end in one of {', '.join(_WRITERS)}")
-    with replacing(path) as draft, _WRITERS[path.suffix.lower()](draft, fields) as append:
+    with _WRITERS[path.suffix.lower()](path, fields) as append:
         yield append

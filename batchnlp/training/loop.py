@@ -93,15 +93,16 @@ def train(
 
     path = None if checkpoint is None else Path(checkpoint)
     first = stored.Checkpoint(start.clip(lower, upper), {}, np.zeros((len(scenarios), bm.ncon)), np.empty(0))
-    if path:
-        settings = {"number of mini-batches": per_epoch, "penalty": float(penalty), "seed": seed}
-        settings |= _identity(bm, optimizer, scenarios, start)
-        first = stored.load(path, settings) if path.exists() else first
-        if len(first.history) > steps:
-            raise ValueError(f"{path} is already at step {len(first.history)}, past steps={steps}")
-    y, history = first.y, first.history.tolist()
-
     with ExitStack() as stack:
+        if path:
+            settings = {"number of mini-batches": per_epoch, "penalty": float(penalty), "seed": seed}
+            settings |= _identity(bm, optimizer, scenarios, start)
+            write = stack.enter_context(stored.opened(path, settings, bm.model))
+            first = stored.load(path, settings, bm.model) if path.exists() else first
+            if len(first.history) > steps:
+                raise ValueError(f"{path} is already at step {len(first.history)}, past steps={steps}")
+        y, history = first.y, first.history.tolist()
+
         server = stack.enter_context(ParameterServer(optimizer))
         pool = Shards(
             stack, bm, float(penalty), shards, devices, workers=workers, scheduler=scheduler, client=client
@@ -111,7 +112,7 @@ def train(
 
         def save() -> None:
             if path:
-                stored.save(path, settings, stored.Checkpoint(*server.snapshot("x"), y, np.array(history)))
+                write(stored.Checkpoint(*server.snapshot("x"), y, np.array(history)))
 
         save()  # a path that cannot be written shows before any work is done
         batches = mini_batches(len(scenarios), per_epoch, seed, len(history))
@@ -169,7 +170,7 @@ def _identity(
     """What else tells two runs apart. Of a user's own optimiser, only the name is known."""
     options = dataclasses.asdict(optimizer) if isinstance(optimizer, SGD | Adam) else {}
     return {
-        "model's hash": model_hash(bm.model)[:16],
+        stored.MODEL_HASH: model_hash(bm.model)[:16],
         "dtype": bm.dtype.name,
         "optimizer": getattr(optimizer, "__qualname__", type(optimizer).__qualname__),
         **{name: np.array(value, float).tolist() for name, value in options.items()},

@@ -36,7 +36,7 @@ class GridModel(bn.Model):
 
 
 @dataclass(frozen=True)
-class OneOutage(Sampler):
+class OneOutage(Sampler, is_fully_described=True):
     """N-1: takes out, with equal chances, a generator or a branch whose loss leaves the grid connected."""
 
     def bind(self, model: bn.Model) -> Any:

@@ -8,6 +8,8 @@ import numpy as np
 
 import batchnlp as bn
 from batchnlp.datasets import Array, FileLayout
+from batchnlp.datasets.differences import joined, problem_differences
+from batchnlp.datasets.fingerprints import block_sizes, part_hashes
 from batchnlp.datasets.layout import ABSENT, TEXT, block_key
 from batchnlp.problems.power.grid import Grid
 from batchnlp.problems.power.pglearn_case import beyond_pglearn, bus_order, case_documents, load_buses
@@ -101,19 +103,36 @@ def _meta() -> list[Array]:
     ]
 
 
+def _beyond_case_json(model: bn.Model, grid: Grid) -> str:
+    """What the problem has that a case.json of this grid would misstate."""
+    # Imported late, since the formulations import this layout through their model's class.
+    from batchnlp.problems.power.ac_opf import ac_opf
+    from batchnlp.problems.power.pglearn_opf import pglearn_opf
+
+    if beyond := beyond_pglearn(grid):
+        return f"the grid's {', '.join(beyond)}"
+    found = []
+    for build in (ac_opf, pglearn_opf):
+        plain = build(grid, outages="branch_status" in model.parameters)
+        found.append(problem_differences(model, block_sizes(plain), part_hashes(plain)))
+        if not found[-1]:
+            return ""
+    return f"what was changed in the grid's model ({joined(min(found, key=len))})"
+
+
 def pglearn_layout(model: bn.Model, grid: Grid) -> FileLayout:
     """The layout for an AC model of this grid. Blocks that PGLearn lacks are added under their own names."""
     arrays = [*_inputs(model, grid), *_solution(model, grid), *_meta()]
     if len({array.name for array in arrays}) < len(arrays):
         raise ValueError("a block added to the model has a name that PGLearn's layout uses; rename it")
-    beyond = ", ".join(beyond_pglearn(grid))
-    notes = [f"The solutions include the grid's {beyond}, which case.json cannot describe."] if beyond else []
+    beyond = _beyond_case_json(model, grid)
+    notes = [f"There is no case.json, which ML4OPF needs: it cannot describe {beyond}."] if beyond else []
     return FileLayout(
         "pglearn",
         arrays,
         extra=Array("extra/", "{split}/ACOPF/extra.h5", "", None),
         precision="float32",
-        documents=partial(case_documents, grid),
+        documents=None if beyond else partial(case_documents, grid),
         implied={flow: f"ohm_{flow}" for flow in _FLOWS},
         notes=notes,
     )

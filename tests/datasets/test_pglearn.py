@@ -173,6 +173,7 @@ def test_what_pglearn_cannot_describe_is_stored_and_said(tmp_path):
     model = ac_opf(grid)
     model.constraint("cap", model["pg"][0], upper=model.parameter("most", default=50.0))
     assert "reactive costs" in bn.generate_dataset(model, tmp_path, 4).warnings[0]
+    assert not (tmp_path / "case.json").exists()
     assert {"dual/cap", "input/most"} < set(bn.load_dataset(tmp_path).names)
     with pytest.raises(ValueError, match="has no reactive costs"):
         pglearn_opf(grid)

@@ -1,0 +1,1 @@
+"""Writing files so that nothing is lost: one writer at a time, and no file until it is complete."""
