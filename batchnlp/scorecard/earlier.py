@@ -55,12 +55,6 @@ def _csv(path: Path) -> _Contents:
     return _Contents(names, any(entries))
 
 
-def contents(path: Path) -> _Contents:
-    """The names in a file of one of the formats that results have."""
-    read = {".npz": _npz, ".csv": _csv, ".h5": _hdf5, ".hdf5": _hdf5}.get(path.suffix.lower())
-    return read(path) if read else _Contents(set(), False)
-
-
 def _unlike_array(path: Path, shape: tuple[int, ...]) -> str | None:
     old = np.lib.format.open_memmap(path, "r")
     # The batch or the model may have changed since.
@@ -76,7 +70,7 @@ def why_not_earlier(path: Path, fields: Mapping[str, Field]) -> str | None:
             return None
         if suffix == ".npy":
             return _unlike_array(path, next(iter(fields.values())).shape)
-        names, is_marked = contents(path)
+        names, is_marked = {".npz": _npz, ".csv": _csv}.get(suffix, _hdf5)(path)
     except (OSError, ValueError, KeyError, RuntimeError, csv.Error, zipfile.BadZipFile):
         return f"it cannot be read as a {suffix} file of results"
     if others := names - _COMMON - _OURS:

@@ -12,9 +12,9 @@ import numpy as np
 from rich.progress import Progress
 
 from batchnlp.kernels.device import device_of
-from batchnlp.scorecard.earlier import contents
 from batchnlp.tables import Layout, Source, Table, locate, open_source
 from batchnlp.tables.layout import Part
+from batchnlp.tables.reading import group_of
 
 if TYPE_CHECKING:
     from batchnlp import Solution
@@ -45,12 +45,13 @@ def as_source(reference: Source | Solution | None) -> Source | None:
 def open_reference(stack: ExitStack, source: Source, progress: Progress | None) -> Table:
     """The objectives of an array or a file, with NaN where the file says that they are not `solved`."""
     table = open_source(stack, source, OBJECTIVE, progress)
-    if not isinstance(source, str | os.PathLike):
+    names = {label.rpartition("/")[2].casefold() for label in table.labels}
+    if not (isinstance(source, str | os.PathLike) and "solved" in names):
         return table
     file, member = locate(source)
-    if member not in ("", "objective") or "solved" not in contents(file).names:
-        return table
-    solved = open_source(stack, file, _SOLVED, progress)
+    solved = open_source(stack, file / group_of(member, OBJECTIVE), _SOLVED, progress)
+    if solved.count != table.count:
+        raise ValueError(f"{source} has {table.count:,} objectives, but 'solved' has {solved.count:,} values")
     return replace(
         table, parts=[Part(_WhereSolved(table, solved, (table.count, 1)), table.count, slice(0, 1))]
     )

@@ -162,12 +162,16 @@ class Part:
 
 @dataclass(frozen=True)
 class Table:
-    """`count` instances, one per row. `notes` say what was assumed in reading them."""
+    """`count` instances, one per row. `notes` say what was assumed in reading them.
+
+    `labels` are the names of the arrays or columns among which they were found.
+    """
 
     layout: Layout
     source: str
     parts: list[Part]
     notes: list[str] = field(default_factory=list)
+    labels: Collection[str] = ()
 
     @property
     def count(self) -> int:

@@ -6,6 +6,7 @@ import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from types import EllipsisType
@@ -130,7 +131,9 @@ def read_parquet(path: Path, layout: Layout, source: str, stack: ExitStack) -> T
         if not fields:
             raise ValueError("it has no columns")
         if any(_is_list(field.type) and (len(fields) == 1 or layout.resolve(field.name)) for field in fields):
-            return table_of_arrays({f.name: _Column(file, f, stack) for f in fields}, layout, source)
-        return _read_columns(file, fields, indexes, layout, source, stack)
+            table = table_of_arrays({f.name: _Column(file, f, stack) for f in fields}, layout, source)
+        else:
+            table = _read_columns(file, fields, indexes, layout, source, stack)
+        return replace(table, labels=schema.names)
     except pa.ArrowException as error:
         raise ValueError(f"not a readable Parquet file ({error})") from error

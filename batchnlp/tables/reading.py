@@ -6,6 +6,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from numpy.typing import ArrayLike
@@ -47,6 +48,12 @@ def locate(source: str | os.PathLike[str]) -> tuple[Path, str]:
     return path, ""
 
 
+def group_of(member: str, layout: Layout) -> str:
+    """The group that holds the vector, given the member that names either."""
+    group, _, name = member.rpartition("/")
+    return group if name == layout.name else member
+
+
 def _unpacked(path: Path, stack: ExitStack) -> Path:
     """A temporary copy of what a gzipped file holds, in which readers can seek."""
     copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "unpacked" + _format(path))
@@ -75,7 +82,9 @@ def _read(label: str, layout: Layout, stack: ExitStack, progress: Progress) -> T
         path = _unpacked(path, stack)
     if suffix in _ARRAYS:
         arrays = _ARRAYS[suffix](path, stack)
-        return table_of_arrays(select(arrays, member) if member else arrays, layout, label)
+        table = table_of_arrays(select(arrays, member) if member else arrays, layout, label)
+        group = group_of(member, layout)
+        return replace(table, labels=select(arrays, group) if group else arrays)
     if suffix == ".xlsx":
         return read_workbook(path, member, layout, label, stack)
     if suffix == ".parquet":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import chain, islice, pairwise
 
 from batchnlp.tables.arrays import count_instances
@@ -72,7 +73,7 @@ def read_text(
         else:
             instances.append(values)
     numbers.finish()
-    return table_of_instances(instances.finish(), columns, layout, source)
+    return replace(table_of_instances(instances.finish(), columns, layout, source), labels=header or ())
 
 
 def _joined(header: list[str] | None, numbers: list[str]) -> list[str]:

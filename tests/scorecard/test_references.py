@@ -1,7 +1,10 @@
 """What a gap is measured to, how it is printed, and when a stored optimum is feasible."""
 
+import gzip
 from dataclasses import replace
+from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -45,6 +48,20 @@ def test_unsolved_rows_of_a_file_are_no_reference(shop, solved, name):
     assert report.gap.count == 2 and report.gap.mean_absolute < 1e-6
     assert "over 2 of 3 instances" in " ".join(str(report).split())
     assert bn.score(shop, DEMANDS, reference=solved(DEMANDS[:, [1]], name)).gap.count == 0
+
+
+def test_nor_are_they_once_the_file_is_packed_or_saved_otherwise(shop, solved):
+    Path("s.csv.gz").write_bytes(gzip.compress(Path(solved(DEMANDS, "s.csv")).read_bytes()))
+    Path("sheet.csv").write_text("Objective;Solved\n9;1\n33,5;0\n12;1\n")
+    with h5py.File("runs.h5", "w") as file:
+        file.update({"a/objective": [9, 33, 12], "a/solved": [True, False, True], "a/best": [9, 66, 12]})
+        file.update({"b/objective": [9, 66, 12], "c/objective": [9, 66, 12], "c/solved": [1, 1]})
+    counts = {"s.csv.gz": 2, "sheet.csv": 2, "runs.h5/a": 2, "runs.h5/a/objective": 2}
+    for name, count in (counts | {"runs.h5/a/best": 3, "runs.h5/b": 3}).items():
+        gap = bn.score(shop, DEMANDS, DEMANDS, reference=name).gap
+        assert gap.count == count and gap.mean_absolute < 1e-6, name
+    with pytest.raises(ValueError, match="3 objectives, but 'solved' has 2"):
+        bn.score(shop, DEMANDS, reference="runs.h5/c")
 
 
 def test_unsolved_instances_of_a_solution_are_no_reference(shop):
