@@ -170,6 +170,17 @@ def test_a_full_disk_gives_one_line_that_names_the_file():
     assert len(np.load("r.npz")["objective"]) == 200 and not hidden()
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_so_does_a_full_standard_output(options, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "batchnlp", "info", *options]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 1
+    assert done.stderr == "Error: cannot write standard output: No space left on device\n"
+
+
 KILLED = """
 import os
 from pathlib import Path
