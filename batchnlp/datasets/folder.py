@@ -61,6 +61,12 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     )
 
 
+def stored_problem_hash(folder: Path) -> str | None:
+    """That of the dataset in a folder, finished or not."""
+    path = next(filter(Path.is_file, (folder / MANIFEST, folder / UNFINISHED / _CHECKPOINT)), None)
+    return _read_json(path)["recipe"]["problem_hash"] if path else None
+
+
 def another_dataset(folder: Path, differences: Sequence[str]) -> ValueError:
     """The refusal of a folder."""
     return ValueError(

@@ -17,7 +17,16 @@ from rich.progress import Progress
 from batchnlp.cluster import Pool, open_pool
 from batchnlp.cluster.pool import chunk_size
 from batchnlp.datasets.chunks import ChunkJob
-from batchnlp.datasets.folder import MANIFEST, Journal, finished_manifest, json_bytes, locked, remove_journal
+from batchnlp.datasets.folder import (
+    MANIFEST,
+    Journal,
+    finished_manifest,
+    json_bytes,
+    locked,
+    remove_journal,
+    stored_problem_hash,
+)
+from batchnlp.datasets.former import former_of
 from batchnlp.datasets.ownership import file_hash, move_into_place, require_whole
 from batchnlp.datasets.plan import Plan, make_plan, require_count
 from batchnlp.datasets.redrawing import finished_theta, journal_theta, require_same_samples
@@ -75,6 +84,8 @@ def generate_dataset(
     """
     began, folder = time.perf_counter(), Path(out).expanduser()
     plain, runner, device = _placed(model, device)
+    if plain.recall_former and (former := former_of(plain, stored_problem_hash(folder))):
+        plain = runner = former.model
     if not 0 < tol < math.inf:
         raise ValueError(f"tol must be a positive number, got {tol}")
     solver = {"tol": float(tol), "max_iter": require_count(max_iter, "max_iter", 0)} if solve else None

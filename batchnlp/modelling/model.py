@@ -1,7 +1,7 @@
 """`Model`: the variables, parameters, objective and constraints of one instance."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -13,6 +13,7 @@ from batchnlp.graph.build import MOST_ELEMENTS
 from batchnlp.graph.nodes import Constant, Node, Packed
 from batchnlp.modelling.blocks import Block
 from batchnlp.modelling.expression import Expr, Shape, as_count, as_expr, real_array
+from batchnlp.modelling.former import Former
 from batchnlp.modelling.printing import describe
 
 _MOST_PRINTED_BLOCKS = 40
@@ -25,7 +26,8 @@ class Model:
     Variables, parameters and constraints are stacked in the order declared, each flattened in C order.
     """
 
-    # Replaced, never changed, so copies share it and a model pickled without it has this one.
+    # Readers set these. They are replaced, never changed, and a model pickled without them has the defaults.
+    recall_former: Callable[["Model"], Former | None] | None = None
     _subscripts: Mapping[str, Mapping[str, Sequence[Any]]] = MappingProxyType({})
 
     def __init__(self) -> None:
@@ -132,10 +134,17 @@ class Model:
         twin._spans = {kind: dict(spans) for kind, spans in self._spans.items()}
         twin._constraint_shapes = dict(self._constraint_shapes)
         twin._stacks = {name: list(nodes) for name, nodes in self._stacks.items()}
-        twin._subscripts = dict(self._subscripts)
+        twin._subscripts, twin.recall_former = dict(self._subscripts), self.recall_former
         return twin
 
     __copy__ = copy
+
+    def with_start(self, name: str, start: ArrayLike) -> "Model":
+        """A copy in which the variable `name` has another start."""
+        twin, what = self.copy(), f"the start of variable {name!r}"
+        node = self._fit(_finite(start, what), self[name].shape, what)
+        twin._stacks["start"][list(self.variables).index(name)] = node
+        return twin
 
     def graph(self, stack: str) -> Node:
         """For the compiler: the objective, the constraints, a bound or a default, as one node."""

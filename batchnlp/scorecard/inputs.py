@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from rich.progress import Progress
 
+from batchnlp.datasets.former import open_vector
 from batchnlp.scorecard import splits
 from batchnlp.scorecard.references import OBJECTIVE, open_reference
 from batchnlp.tables import Layout, Source, Table, layout_of, open_source
@@ -82,25 +83,23 @@ def open_inputs(
     split: Split | None = None,
 ) -> Inputs:
     """Open whatever is given, until `stack` closes, and check that the numbers of instances agree."""
-
-    def table(source: Source | None, layout: Layout) -> Table | None:
-        return None if source is None else open_source(stack, source, layout, progress)
-
     if batch is not None and batch < 1:
         raise ValueError(f"batch must be at least 1, not {batch}")
-    x_layout = layout_of(bm.model, "x")
-    theta_layout = layout_of(bm.model, "theta", bm.theta)
     if split is not None:
         if any(given is not None for given in (theta, reference, batch)):
             raise ValueError(
                 "a dataset gives θ and the reference itself: leave out theta, reference and batch"
             )
-        remarks = splits.check_split(split, bm)
-        predicted = table(x, splits.prediction_layout(split, x_layout)) or splits.table_of(split, x_layout)
+        remarks, layout = splits.check_split(split, bm), layout_of(bm.model, "x")
+        if x is None:
+            predicted = splits.table_of(split, layout)
+        else:
+            predicted = open_source(stack, x, splits.prediction_layout(split, layout), progress)
+        theta_layout = layout_of(bm.model, "theta", bm.theta)
         return _against_split(split, predicted, theta_layout, remarks, are_its_own=x is None)
 
-    points = table(x, x_layout) or StartPoints(bm, batch or 1, seed)
-    parameters = table(theta, theta_layout)
+    points = StartPoints(bm, batch or 1, seed) if x is None else open_vector(stack, x, bm, "x", progress)
+    parameters = None if theta is None else open_vector(stack, theta, bm, "theta", progress)
     references = None if reference is None else open_reference(stack, reference, progress)
     return Inputs(_common_count(batch, points, parameters, references), points, parameters, references)
 

@@ -1,9 +1,10 @@
 """A run's whole state in one `.npz` file, which is replaced atomically and holds no pickles."""
 
 import json
+import os
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from batchnlp.modelling.model import Model
 FORMAT, VERSION = "batchnlp-checkpoint", 1
 MODEL_HASH = "model's hash"
 _STATE = "optimizer."
+_UNREADABLE = (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile)
 
 
 class Checkpoint(NamedTuple):
@@ -55,6 +57,15 @@ def opened(path: Path, settings: dict[str, Any], model: Model) -> Iterator[Calla
         yield save
 
 
+def problem_hash(path: str | os.PathLike[str] | None) -> str | None:
+    """The hash of the model that a file was saved for. Whatever is wrong with the file is left to `load`."""
+    with suppress(*_UNREADABLE):
+        if path is not None:
+            with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+                return str(json.loads(str(arrays["header"]))["settings"][MODEL_HASH])
+    return None
+
+
 def load(path: Path, settings: dict[str, Any], model: Model) -> Checkpoint:
     """Read the state of a run with these `settings`. Any other file is a ValueError."""
     try:
@@ -67,7 +78,7 @@ def load(path: Path, settings: dict[str, Any], model: Model) -> Checkpoint:
             saved = dict(header["settings"])
             state = {name.removeprefix(_STATE): arrays[name] for name in arrays if name.startswith(_STATE)}
             checkpoint = Checkpoint(arrays["x"], state, arrays["y"], arrays["history"])
-    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+    except _UNREADABLE as error:
         raise ValueError(f"{path} is not a checkpoint that can be read: {error}") from error
     if saved.get(MODEL_HASH) != settings[MODEL_HASH]:
         found = problem_differences(model, header.get("blocks"), header.get("problem_parts"))

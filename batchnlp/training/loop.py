@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from batchnlp.datasets.fingerprints import model_hash, numbers_hash
+from batchnlp.datasets.former import as_stored
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.modelling.expression import as_count
 from batchnlp.modelling.model import Model
@@ -84,6 +85,7 @@ def train(
         workers, scheduler, client: One of these runs the shards on Dask, as in `cluster.open_pool`.
     """
     bm = model if isinstance(model, BatchModel) else BatchModel(model)
+    bm, former = as_stored(bm, stored.problem_hash(checkpoint))
     steps, seed = as_count(steps, "steps"), as_count(seed, "seed")
     _check_options(penalty, batch_size, checkpoint_every)
     start, scenarios, notes = _read(bm, x0, theta)
@@ -134,6 +136,7 @@ def train(
 
         shares, x = pool.evaluate(scenarios, y), server.snapshot("x")[0]
     objective, violation = sum(s.objective for s in shares), float(np.max([s.violation for s in shares]))
+    x, y, notes = x[former.variables], y[:, former.constraints], [*former.notes, *notes]
     return Training(x, y.T, objective, violation, np.array(history), len(first.history), notes)
 
 

@@ -4,12 +4,15 @@ import difflib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from copy import copy
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from batchnlp.modelling.subscripts import natural_order, split_name
 from batchnlp.problems.nl.grouping import Integers
 
 MOST_BLOCKS = 2000
@@ -41,17 +44,37 @@ class Names:
                     f"{path.name} needs {count}; write the two files again, or remove this one"
                 )
             self._names = names[:count]
-        self._stems = [_SUBSCRIPT.sub("", name) or default for name in self._names]
+        parts = [split_name(name) for name in self._names]
+        self._stems = [stem or default for stem, _ in parts]
+        self._subscripts = [subscript for _, subscript in parts]
+
+    @property
+    def are_given(self) -> bool:
+        """Whether there is a file of names."""
+        return bool(self._names)
+
+    def in_file_order(self) -> "Names":
+        """The same names, of which each run of one stem is a block and none is sorted."""
+        twin = copy(self)
+        vars(twin).pop("_rows", None)
+        twin._stems = [_SUBSCRIPT.sub("", name) or self._default for name in self._names]
+        twin._subscripts = []
+        return twin
 
     def label(self, row: int) -> str:
         """The name of one row."""
         return self._names[row] if self._names else f"{self._default}[{row}]"
 
+    def subscripts(self, rows: Integers) -> list[Any] | None:
+        """Those of a sorted family's rows, as Pyomo has them: a tuple only where there are several."""
+        if not self._subscripts or not rows.ndim or len({self._stems[row] for row in rows.tolist()}) != 1:
+            return None
+        subscripts = (self._subscripts[row] for row in rows.tolist())
+        return [subscript[0] if len(subscript) == 1 else subscript for subscript in subscripts]
+
     def blocks(self, rows: Integers) -> list[tuple[str, Integers]]:
-        """`rows` in runs of one stem, each with its name. A lone row with no subscript is a 0-d array."""
-        runs = (
-            [list(run) for _, run in groupby(rows.tolist(), self._stems.__getitem__)] if self._names else []
-        )
+        """`rows` in blocks of one stem, each with its name. A lone row with no subscript is a 0-d array."""
+        runs = self._families(rows.tolist()) if self._names else []
         if not 0 < len(runs) <= MOST_BLOCKS:
             return [(self._default, rows)] if len(rows) else []
         blocks: dict[str, Integers] = {}
@@ -64,13 +87,26 @@ class Names:
             blocks[name] = np.array(run[0] if len(run) == 1 and self._names[run[0]] == stem else run)
         return list(blocks.items())
 
+    def _families(self, rows: list[int]) -> list[list[int]]:
+        if not self._subscripts:
+            return [list(run) for _, run in groupby(rows, self._stems.__getitem__)]
+        families = defaultdict(list)
+        for row in rows:
+            families[self._stems[row]].append(row)
+        return [self._sorted(family) for family in families.values()]
+
+    def _sorted(self, rows: list[int]) -> list[int]:
+        return (
+            sorted(rows, key=lambda row: natural_order(self._subscripts[row])) if self._subscripts else rows
+        )
+
     def find(self, name: str) -> Integers | None:
         """The rows of a stem, or as a 0-d array the row of a full name; None if there are none."""
         name = _plain(name)
         if self._names:
             if name not in self._rows:
                 return None
-            rows = self._rows[name]
+            rows = self._sorted(self._rows[name])
             return np.array(rows[0] if len(rows) == 1 and _plain(self._names[rows[0]]) == name else rows)
         match = re.fullmatch(rf"{self._default}(?:\[([0-9]{{1,18}})(?::([0-9]{{1,18}}))?\])?", name)
         if not match:

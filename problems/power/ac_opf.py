@@ -18,7 +18,7 @@ def ac_opf(grid: Grid, *, outages: bool = False) -> GridModel:
     qd = model.parameter("qd", default=buses.qd)
     closed, running = dispatch.statuses(model, grid, outages)
 
-    va = dispatch.angles(model, grid)
+    va = dispatch.angles(model, grid, has_shifts=bool(branches.shift.any()))
     vm = model.variable(
         "vm", count, lower=buses.vmin, upper=buses.vmax, start=np.clip(1, buses.vmin, buses.vmax)
     )

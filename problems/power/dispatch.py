@@ -1,11 +1,14 @@
 """What AC and DC optimal power flow share: outages, costs, angle limits and DC lines."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import batchnlp as bn
+from batchnlp.modelling.former import Former
 from batchnlp.problems.power.grid import Costs, Grid
+from batchnlp.problems.power.start import shifted_angles
 
 Term = Any  # an expression of the model, or plain numbers
 
@@ -61,14 +64,21 @@ def add_cost(model: bn.Model, name: str, output: Term, costs: Costs, status: Ter
         model.minimize(unit * bn.sum(cost))
 
 
-def angles(model: bn.Model, grid: Grid) -> Term:
-    """The voltage angles, with those of the reference buses fixed."""
+def angles(model: bn.Model, grid: Grid, has_shifts: bool = False) -> Term:
+    """The voltage angles, with those of the reference buses fixed. They start flat but for phase shifts."""
     buses = grid.buses
-    va = model.variable("va", len(buses.id), start=buses.reference_angle[0])
+    start = buses.reference_angle[0]
+    if has_shifts:
+        model.recall_former, start = partial(_with_flat_start, start), shifted_angles(grid)
+    va = model.variable("va", len(buses.id), start=start)
     model.constraint(
         "slack_bus", va[buses.reference], lower=buses.reference_angle, upper=buses.reference_angle
     )
     return va
+
+
+def _with_flat_start(angle: float, model: bn.Model) -> Former:
+    return Former(model.with_start("va", angle))
 
 
 def name_buses(model: bn.Model, grid: Grid) -> None:

@@ -119,7 +119,7 @@ def test_a_faulty_python_file_is_explained(tmp_path, ending, message):
         ("dc3", "are size, equalities, inequalities, convex"),
         ("luksan-vlcek:5", "takes none"),
         ("case.m", "are formulation, outages"),
-        ("model.nl", "are parameters, relax_integers"),
+        ("model.nl", "are parameters, relax_integers, file_order"),
     ],
 )
 def test_an_unknown_option_names_the_valid_ones(tmp_path, monkeypatch, spec, valid):

@@ -258,6 +258,39 @@ def test_wrong_parameters_are_explained(pyomo_file, names, message):
         load(pyomo_file, parameters=names)
 
 
+@pytest.mark.parametrize(
+    "index",
+    [[-2, 0.5, 3, 10], ["a[1]", "g2", "g10", "x, y"], [(1, "b"), (2, "a"), (2, "b"), (10, "a")]],
+    ids=["numbers", "text", "pairs"],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_pyomo_family_is_one_block_in_the_order_of_its_subscripts(tmp_path, index, seed):
+    pyo, rng = pytest.importorskip("pyomo.environ"), np.random.default_rng(seed)
+    p, place = pyo.ConcreteModel(), {key: i for i, key in enumerate(index)}
+    p.keys_ = pyo.Set(initialize=[index[i] for i in rng.permutation(4)])
+    p.x, p.weight, p.need, p.other = pyo.Var(p.keys_), pyo.Var(p.keys_), pyo.Constraint(p.keys_), pyo.Var()
+    powers = rng.permutation([1, 1, 2, 3])  # writers put nonlinear rows and columns first
+    for key in p.keys_:
+        p.x[key].set_value(i := place[key])
+        p.weight[key].bounds = (10 + i, 10 + i)
+        p.need[key] = p.x[key] ** int(powers[i]) >= 20 + i
+    p.band = pyo.Constraint(expr=p.other**2 <= 1)
+    p.cost = pyo.Objective(expr=sum(p.weight[key] ** int(powers[::-1][place[key]]) for key in index))
+    p.write(str(tmp_path / "p.nl"), io_options={"symbolic_solver_labels": True})
+
+    model = pickle.loads(pickle.dumps(load(tmp_path / "p.nl", parameters="need,weight")))
+    bm, need = bn.BatchModel(model), model.constraints["need"]
+    assert model.subscripts("x") == {"x": index}
+    assert model.subscripts("theta") == {"need": index, "weight": index}
+    assert model.subscripts("constraints") == {"need": index}
+    assert bm.start[model.variables["x"]].tolist() == [0, 1, 2, 3]
+    assert bm.theta.tolist() == [20, 21, 22, 23, 10, 11, 12, 13]
+    theta = rng.random(8)
+    np.testing.assert_allclose(bm.constraints(bm.start)[need], np.arange(4) ** powers)
+    np.testing.assert_array_equal(bm.bounds(theta)[2][need], theta[:4])
+    assert bm.objective(bm.start, theta) == pytest.approx(np.sum(theta[4:] ** powers[::-1]))
+
+
 def test_parameters_without_name_files(read):
     batch = bn.BatchModel(read(sample(), parameters="c[0:1],x[2]"))
     assert batch.objective([0.0, 1.0], [9.0, 3.0]) == pytest.approx(36)
@@ -266,11 +299,14 @@ def test_parameters_without_name_files(read):
         read(sample(), parameters="x[3]")
 
 
-def test_names_never_change_the_order(read, tmp_path):
+def test_the_file_s_order_can_be_kept(read, tmp_path):
     x = np.array([0.3, 0.7, -1.1])
     expected = bn.BatchModel(read(sample())).constraints(x)
     (tmp_path / "model.col").write_bytes(b"u['a']\r\nw\r\nu['b']\r\n\r\n")
     model = read(sample())
+    assert (list(model.variables), model.subscripts("x")) == (["u", "w"], {"u": ["a", "b"]})
+    np.testing.assert_array_equal(bn.BatchModel(model).constraints(x[[0, 2, 1]]), expected)
+    model = read(sample(), file_order=True)
     assert list(model.variables) == ["u", "w", "u#2"]
     np.testing.assert_array_equal(bn.BatchModel(model).constraints(x), expected)
     (tmp_path / "model.row").write_text("only\n")

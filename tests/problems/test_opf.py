@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 import batchnlp as bn
-from batchnlp.problems import generate_grid, load
+from batchnlp.problems import ac_opf, generate_grid, load
 
 SECOND_GENERATOR = "2 0 0 80 -80 1 100 1 150 10;"
 COSTS = "2 0 0 3 0.01 10 5;\n2 0 0 3 0.02 30 7;"
@@ -95,3 +97,35 @@ def test_generated_grids_stay_feasible_as_loads_vary(name, size, optimum):
     theta = bn.BatchModel(model).theta
     noise = np.random.default_rng(size).uniform(0.9, 1.1, theta.size)
     assert optimum(model, 0.8 * noise * theta).objective < optimum(model, 1.1 * noise * theta).objective
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_start_allows_for_transformers_that_turn_whole_buses(seed):
+    """Turning each bus by its own angle, as vector groups do, changes nothing for the solver."""
+    grid, rng = generate_grid(30, seed=seed), np.random.default_rng(seed)
+    branches, turn = grid.branches, np.radians(30 * rng.integers(0, 12, 30))
+    unlimited = np.full(len(branches.rate), np.inf)
+    plain = replace(branches, angle_min=-unlimited, angle_max=unlimited)
+    shift = (branches.shift + turn[branches.from_bus] - turn[branches.to_bus]) % (2 * np.pi)
+    expected, found = (
+        bn.solve(bn.BatchModel(ac_opf(replace(grid, branches=lines))))
+        for lines in (plain, replace(plain, shift=shift))
+    )
+    assert found.solved
+    assert found.objective == pytest.approx(expected.objective, rel=1e-6)
+    assert found.iterations <= expected.iterations + 2
+
+
+def test_each_island_starts_from_its_own_reference_and_a_loop_shares_its_shift(case_file):
+    more = {
+        "0.9;\n];": "0.9;\n8 3 0 0 0 0 1 1 20 230 1 1.1 0.9;\n"
+        + "".join(f"{bus} 1 0 0 0 0 1 1 0 230 1 1.1 0.9;\n" for bus in (9, 10, 11))
+        + "];",
+        "360;": "360;\n8 9 0 0.1 0 0 0 0 1 330 1 -60 60;\n10 11 0 0.1 0 0 0 0 1 150 1 0 0;",
+        "0.01 0.1 0.02": "0.02 0.2 0.02",
+        "0.01 0.15": "0.02 0.2",
+    }
+    model = load(case_file(more))
+    start = np.degrees(bn.BatchModel(model).start[model.variables["va"]])
+    np.testing.assert_allclose(start, [0, 1, -1, 20, 50, 0, -150], atol=1e-3)
+    assert model.subscripts("theta")["pd"] == [1, 2, 7, 8, 9, 10, 11]
