@@ -17,10 +17,21 @@ def access(state, regions, instruction, registers, mask):
     size = instruction.size * instruction.count
     global_lanes = shared_words = 0
     state.request += 1
+    # Most loads are of indices and parameters, which many lanes share and which nobody may write.
+    is_repeatable = instruction.is_constant or instruction.mode == Mode.PARAM
+    last_lane = last_base = -1
     while mask:
         lane = lowest_bit(mask)
         mask &= mask - 1
-        space, address = _resolve(instruction, registers[instruction.operands[0], lane])
+        base = registers[instruction.operands[0], lane]
+        if is_repeatable and last_lane >= 0 and base == last_base:
+            for element in range(instruction.count):
+                number = instruction.operands[1 + element]
+                registers[number, lane] = registers[number, last_lane]
+            global_lanes += instruction.is_constant
+            continue
+        last_lane, last_base = lane, base
+        space, address = _resolve(instruction, base)
         thread = state.warp * WARP + lane
         problem = Problem.MISALIGNED.value if address & (size - 1) else Problem.NONE.value
         if space == Mode.PARAM.value:
