@@ -56,6 +56,10 @@ def restore_threads():
     bn.set_num_threads(before)
 
 
+def pytest_report_header():
+    return "CUDA tests run on the emulator" if _IS_EMULATED else None
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if {"device", "cupy"} & set(getattr(item, "fixturenames", ())):

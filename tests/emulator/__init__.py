@@ -1,7 +1,7 @@
 """Two emulated H100s under the real CuPy, so that compiled CUDA code runs, checked and counted, with no GPU.
 
-In a test, take the `device` fixture to run on a GPU or else here, or the `emulator` fixture, which is this
-module and skips on a GPU. In a script, call `install()` before anything imports CuPy.
+In a test, take the `device` or the `cupy` fixture to run on a GPU or else here, or the `emulator` fixture,
+which is this module and skips on a GPU. In a script, call `install()` before anything imports CuPy.
 
     with emulator.recording() as record:
         bm.constraints(x, out=out)
@@ -23,8 +23,8 @@ A `Fault` is raised by the call that loads or launches a kernel, or replays its 
 - a launch beyond the card's limits or the kernel's bounds, or arguments of the wrong number or width;
 - during a capture, a wait of the host or a copy of pageable memory.
 
-Fresh global, shared and local memory holds NaN, or -1. No address is used twice, so a graph that kept the
-address of a temporary faults when it is replayed.
+Fresh global, shared and local memory holds NaN, or -1. CuPy's pool is off and no address is used twice, so
+a graph that kept the address of a temporary faults when it is replayed.
 
 It cannot see time, or what ptxas does: registers, spills, occupancy, and `mul` and `add` fused into one
 rounding. Approximate instructions are exact here. Work runs at once, so only `Event.follows` shows a missing

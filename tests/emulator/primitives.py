@@ -7,7 +7,9 @@ from numba.extending import intrinsic
 from tests.emulator.tables import WARP
 
 # Without Numba's runtime, passing an array counts no references.
-compiled = numba.njit(_nrt=False, error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+compiled = numba.njit(
+    _nrt=False, error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
 
 _WORD = numba.int64
 

@@ -50,6 +50,8 @@ def _stub(name: str, signature: str, target: Callable[..., object]) -> ir.Functi
     """A function of the C `signature`. It leaves out Cython's own last arguments, and optional ones."""
     returned, _, listed = signature.removesuffix(")").partition("(")
     result = _C_TYPES.get(returned.strip(), _OBJECT)
+    if name.endswith("funcGetAttribute"):  # -1 is one of its answers
+        result = result._replace(failure=-2)
     declared = [each for each in listed.split(", ") if "__pyx_skip" not in each and "__pyx_opt" not in each]
     parameters = [_C_TYPES.get(each, _OBJECT) for each in declared if each != "void"]
     module = ir.Module()
