@@ -31,7 +31,8 @@ Options = Annotated[
     ),
 ]
 Points = Annotated[
-    str | None, typer.Option("--x", metavar="FILE", help="Points, one per row: .npy, .npz, .h5 or .csv.")
+    str | None,
+    typer.Option("--x", metavar="FILE", help="Points, one per row: arrays, CSV, .xlsx or .parquet."),
 ]
 Parameters = Annotated[
     str | None,

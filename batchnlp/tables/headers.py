@@ -100,7 +100,7 @@ def _from_left_to_right(header: list[str], first_row: list[str], layout: Layout)
     positions = list(range(min(used, default=0), max(used, default=0) + 1))
     corner, first_cell = (row[positions[0]] if positions[0] < len(row) else "" for row in (header, first_row))
     is_text = len(positions) == layout.size + 1 and first_cell and not is_number(first_cell)
-    if is_text or (any(header[positions[0] + 1 :]) and corner.casefold() in ROW_LABELS):
+    if any(header[positions[0] + 1 :]) and (is_text or corner.casefold() in ROW_LABELS):
         if layout.blocks and parse_label(first_cell, layout):
             raise ValueError(
                 f"the row {listing([first_cell])} is named after a block: the table looks transposed; "

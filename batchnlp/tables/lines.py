@@ -173,7 +173,8 @@ def is_header_of_numbers(line: Line, first: list[str], below: list[list[str]], l
         return True
     raise ValueError(
         f"line {line.number} has only whole numbers and is unlike the rest, so it may be a header or an "
-        f"instance: delete it, or put the columns' names above it, or write {labels[0]} as {labels[0]}.0"
+        "instance: delete a header, and put the columns' names above an instance "
+        f"(or, in a text file, write {labels[0]} as {labels[0]}.0)"
     )
 
 

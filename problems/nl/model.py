@@ -96,9 +96,8 @@ class _Builder:
         self._names = {"b": columns, "r": rows}
         # For each variable ("b") and constraint ("r"), its row in θ or −1.
         self._theta_rows = {kind: np.full(contents.bounds[kind].shape[1], -1) for kind in "br"}
-        self.order: dict[
-            str, Integers
-        ] = {}  # for each row of x, θ and the constraints, its place in the file
+        # For each row of x, θ and the constraints, its place in the file.
+        self.order: dict[str, Integers] = {}
 
     def build(self, parameters: list[str]) -> bn.Model:
         model, contents = self._model, self._contents

@@ -63,7 +63,7 @@ def read(tmp_path):
         "# pg u0 u1\n0.25,1.5,-2\n6.125,4,5e-3\n",
         "# three short words\n" + BODY.replace(",", " "),
         "Results,,\n" + BODY,
-        "Mon,1.5,-2,0.25\nTue,4,5e-3,6.125\n",
+        "day,a,b,c\nMon,1.5,-2,0.25\nTue,4,5e-3,6.125\n",
         ",1,2,3\n0,1.5,-2,0.25\n1,4,5e-3,6.125\n",
         "u0,u1,pg,note\n1.5,-2,0.25,first try\n4,5e-3,6.125,\n",
         "a,b,c,d,u0,u1,pg\nw,x,y,z,1.5,-2,0.25\nw,x,y,z,4,5e-3,6.125\n",
@@ -109,6 +109,7 @@ def test_files_as_people_save_them_give_the_clean_result(read, content):
         ("id,u0,u1,pg\n0,1,2,3\n1,3,2,7\nTotal,4,4,5\n", "line 4 is called 'Total' and is not the sum"),
         ("id,u0,u1,pg\nTotal,4,4,10\n0,1,2,3\n1,3,2,7\n", "line 2 is called 'Total'"),
         ("id,u0,u1,pg\n0,1,2,3\n1,3,2,7\nAverage,2,2,5\n", "line 4 is called 'Average'"),
+        ("hours,0.5,1,1.5\nMon,1.5,-2,0.25\n", "line 1, column 1: 'hours' is not a number"),
         ("a,b,Total\n" + BODY, "'Total' looks like a total"),
         ("pg (MW),u north,u south\n" + BODY, r"'pg \(MW\)' where 'u' belongs"),
         ("1_2,1_5,2_3\n" + BODY, "names no block"),
@@ -183,7 +184,8 @@ def test_a_rounded_total_is_skipped_or_refused_but_random_rows_are_kept(read):
         lines = ["{:.2f},{:.2f},{:.2f}\n".format(*row) for row in [*values, values.sum(axis=0)]]
         clean = read("".join(lines[:-1]))
         assert len(clean) == count
-        assert read("".join(f"day,{line}" for line in lines[:-1]) + "Total," + lines[-1]) == clean
+        days = "".join(f"day,{line}" for line in lines[:-1])
+        assert read(f",u0,u1,pg\n{days}Total,{lines[-1]}") == clean
         with pytest.raises(ValueError, match="is the sum"):
             read("".join(lines))
 
