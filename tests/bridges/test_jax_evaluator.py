@@ -29,8 +29,10 @@ def assert_close(ours, theirs, tolerance=1e-9):
 
 @pytest.fixture(autouse=True)
 def double_precision():
-    with jax.enable_x64(True):
-        yield
+    before = jax.config.jax_enable_x64  # the lowest JAX that we allow has no `jax.enable_x64`
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", before)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-9), (np.float32, 1e-2)])
