@@ -1,7 +1,6 @@
 """Median times, and the least time in which a device can move a call's data."""
 
 import math
-import os
 import platform
 import statistics
 import time
@@ -15,9 +14,10 @@ import numpy as np
 
 from batchnlp.compiler.pipeline import Compilation
 from batchnlp.evaluation.outputs import METHODS, Outputs, Request, Wrt
+from batchnlp.kernels.resources import usable_cores
 from batchnlp.modelling.model import Model
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = usable_cores()
 PAUSE = 0.02  # seconds before each contestant, for the spinning threads of the one before to fall asleep
 BEHIND = 3  # a variant this many times slower than the best so far is not repeated
 

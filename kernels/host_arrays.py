@@ -9,13 +9,15 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from batchnlp.kernels.resources import memory_share, usable_memory
+
 CACHE_LINE = 64
 
 _SMALL_BYTES = 16 << 10
 RECYCLED_BYTES = 1 << 20  # from here the allocator returns memory to the system, to be faulted in again
 _MOST_SPARE_BYTES = 1 << 30
 _MOST_SPARES = 8
-_ALWAYS_FITTING_BYTES = 1 << 30
+_ALWAYS_FITTING_BYTES = 1 << 26
 
 # Only atomic operations touch this, as a lease may end in any thread, and in the middle of anything.
 _spares: collections.deque[np.ndarray] = collections.deque(maxlen=_MOST_SPARES)
@@ -54,14 +56,14 @@ class _Lease:
             "data": (start, False),
         }
         # Unlike `__del__`, this is not called while the interpreter takes its modules apart.
-        weakref.finalize(self, _keep, memory).atexit = False
+        weakref.finalize(self, _keep, memory, memory_share(_MOST_SPARE_BYTES)).atexit = False
 
 
-def _keep(memory: np.ndarray) -> None:
-    if len(memory) <= _MOST_SPARE_BYTES:
+def _keep(memory: np.ndarray, most: int) -> None:
+    if len(memory) <= most:
         _spares.append(memory)
         with contextlib.suppress(IndexError):
-            while sum(map(len, _spares.copy())) > _MOST_SPARE_BYTES:
+            while sum(map(len, _spares.copy())) > most:
                 _spares.popleft()
 
 
@@ -77,13 +79,10 @@ def _spare(size: int) -> np.ndarray | None:
 
 def check_room(size: int) -> None:
     """Refuse results of more bytes than there are. The system may grant each array, and kill the process."""
-    if size > _ALWAYS_FITTING_BYTES:
-        import psutil  # slow to import
-
-        if size > (total := psutil.virtual_memory().total + psutil.swap_memory().total):
-            raise MemoryError(
-                f"the results need {size / 2**30:,.1f} GiB, and this machine has {total / 2**30:,.1f}"
-            )
+    if size > _ALWAYS_FITTING_BYTES and size > (total := usable_memory()):
+        raise MemoryError(
+            f"the results need {size / 2**30:,.2f} GiB, and this process may use {total / 2**30:,.2f}"
+        )
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

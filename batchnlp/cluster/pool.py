@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 from batchnlp.kernels.cpu.thread_count import get_num_threads
+from batchnlp.kernels.resources import memory_share
 
 MOST_LOCAL_WORKERS = 1024
 # A chunk ends with its stragglers running alone, so it must be many times as wide as the solver's lanes.
@@ -42,7 +43,7 @@ def chunk_size(pool: Pool, count: int, instance_bytes: int, device: str) -> int:
     """How many of `count` instances to solve in each call, if each has a result of so many bytes."""
     threads = pool.threads_per_call if device == "cpu" else _THREADS_OF_A_GPU
     each = min(max(_BYTES_PER_THREAD // instance_bytes, _FEWEST_PER_THREAD), _MOST_PER_THREAD)
-    size, width = max(1, min(threads * each, _MOST_CHUNK_BYTES // instance_bytes)), pool.width
+    size, width = max(1, min(threads * each, memory_share(_MOST_CHUNK_BYTES) // instance_bytes)), pool.width
     # Equal chunks, in a number that keeps all workers busy to the end.
     return math.ceil(count / (math.ceil(count / (size * width)) * width))
 

@@ -16,6 +16,7 @@ from batchnlp.kernels.cpu.tracing import Access
 from batchnlp.kernels.device import HostDevice, Runner, Strides
 from batchnlp.kernels.host_arrays import view_at
 from batchnlp.kernels.program import MatrixProduct, Program
+from batchnlp.kernels.resources import memory_share
 
 _PRODUCT_SCRATCH_BYTES = 128 << 20
 
@@ -58,9 +59,8 @@ class CpuExecutor:
     def _with_products(self, columns: int, strides: list[Strides]) -> Runner:
         """Libraries do the products, so Python goes through the stages, for one wide tile at a time."""
         size = self.dtype.itemsize
-        width = max(
-            1, min(at.WIDEST_TILE, _PRODUCT_SCRATCH_BYTES // (self._program(True).scratch_rows * size))
-        )
+        column_bytes = self._program(True).scratch_rows * size
+        width = max(1, min(at.WIDEST_TILE, memory_share(_PRODUCT_SCRATCH_BYTES) // column_bytes))
         plan_for = functools.cache(lambda count, threads: self._plan(Layout(count, strides, (), threads)))
 
         def run(addresses: Sequence[int]) -> None:

@@ -10,6 +10,7 @@ from batchnlp.kernels.cpu.native import vector_bytes
 from batchnlp.kernels.cpu.vector import Mask, Vector
 from batchnlp.kernels.cpu.words import WORD, typed
 from batchnlp.kernels.host_arrays import aligned_empty
+from batchnlp.kernels.resources import memory_share
 
 _INT = ir.IntType(32)
 _KEPT_SCRATCH_BYTES = 256 << 20
@@ -23,7 +24,7 @@ def scratch(size: int) -> tuple[int, NDArray[np.uint8]]:
     if space is None or len(space[1]) < size:
         array = aligned_empty((max(size, 1 << 16),), np.dtype(np.uint8))
         space = array.ctypes.data, array
-        if size <= _KEPT_SCRATCH_BYTES:
+        if size <= memory_share(_KEPT_SCRATCH_BYTES):
             _local.space = space
     return space
 

@@ -1,7 +1,11 @@
 """How many threads a call may use."""
 
+import math
 import numbers
+import os
 from contextvars import ContextVar
+
+from batchnlp.kernels.resources import core_quota, usable_cores
 
 MOST_THREADS = 1024
 
@@ -18,8 +22,19 @@ def get_num_threads() -> int:
     if _chosen is None:
         import numba
 
-        _chosen = min(MOST_THREADS, numba.config.NUMBA_NUM_THREADS)
+        most = MOST_THREADS if "NUMBA_NUM_THREADS" in os.environ else min(MOST_THREADS, usable_cores())
+        _chosen = min(most, numba.config.NUMBA_NUM_THREADS)
+        _keep_blas_to_the_quota()
     return _chosen
+
+
+def _keep_blas_to_the_quota() -> None:
+    """Dense products go to BLAS, whose threads spin too, one for each core of the host."""
+    if core_quota() < math.inf:
+        from threadpoolctl import ThreadpoolController
+
+        for blas in ThreadpoolController().select(user_api="blas").lib_controllers:
+            blas.set_num_threads(min(blas.num_threads, core_quota()))
 
 
 def set_num_threads(count: int) -> None:

@@ -255,9 +255,9 @@ def test_results_that_fit_only_one_by_one_are_refused(monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=3 << 30))
     monkeypatch.setattr("psutil.swap_memory", lambda: SimpleNamespace(total=0))
     bm, x = bn.BatchModel(chain()), np.broadcast_to(np.ones((N, 1)), (N, 7_000_000))
-    with pytest.raises(MemoryError, match=r"need 4\.1 GiB, and this machine has 3\.0"):
+    with pytest.raises(MemoryError, match=r"need 4\.1\d GiB, and this process may use 3\.00"):
         bm.evaluate(x, outputs=["constraints", "objective_gradient"])
-    with pytest.raises(MemoryError, match=r"need 8\.4 GiB"):
+    with pytest.raises(MemoryError, match=r"need 8\.[34]\d GiB"):
         bn.solve(bm, x0=x)
 
 
