@@ -37,7 +37,8 @@ gpu:
 gpu-wheels:
 	rm -rf .wheels
 	$(PYTHON) -m pip download -q --no-deps -d .wheels --only-binary :all: --python-version $(GPU_PYTHON) \
-		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 platformdirs qdldl
+		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 \
+		filelock platformdirs proclimits qdldl threadpoolctl
 	$(PYTHON) -m pip wheel -q --no-deps -w .wheels .
 
 # Each CUDA kernel's registers and spills; it needs no GPU.

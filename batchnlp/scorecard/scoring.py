@@ -16,6 +16,7 @@ from batchnlp.cluster.pool import Pool, check_choice, open_pool
 from batchnlp.datasets.former import as_stored
 from batchnlp.display import progress_bar
 from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.kernels.resources import memory_share
 from batchnlp.scorecard.inputs import Inputs, StartPoints, open_inputs
 from batchnlp.scorecard.references import as_source
 from batchnlp.scorecard.report import Report
@@ -224,7 +225,7 @@ def score(
             tol = max(_TOL, dataset.recipe.get("tol", 0)) if dataset is not None else _TOL
         evaluator = _TimedEvaluator(bm, methods, inputs.implied, reuse=not on_cluster, rounded=rounded)
         pool = stack.enter_context(open_pool(evaluator, workers=workers, scheduler=scheduler, client=client))
-        columns = _chunk_columns(fields, _CLUSTER_CHUNK_BYTES if on_cluster else _CHUNK_BYTES)
+        columns = _chunk_columns(fields, _CLUSTER_CHUNK_BYTES if on_cluster else memory_share(_CHUNK_BYTES))
         scores, seconds, warmup_seconds = _Scores(bm, tol), 0.0, 0.0
         for span, evaluated in _each_chunk(inputs, pool, columns):
             results, seconds = evaluated.results, seconds + evaluated.seconds

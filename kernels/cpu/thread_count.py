@@ -5,7 +5,7 @@ import numbers
 import os
 from contextvars import ContextVar
 
-from batchnlp.kernels.resources import core_quota, usable_cores
+from batchnlp.kernels.resources import core_quota
 
 MOST_THREADS = 1024
 
@@ -15,15 +15,18 @@ crew_address: ContextVar[int] = ContextVar("crew_address", default=0)
 
 
 def get_num_threads() -> int:
-    """The most threads that a call uses. It starts as `NUMBA_NUM_THREADS`, by default all usable cores."""
+    """The most threads that a call uses. It starts as `NUMBA_NUM_THREADS`, by default all usable cores.
+
+    A container's CPU quota counts as its cores.
+    """
     global _chosen
     if crew_address.get():
         return 1
     if _chosen is None:
         import numba
 
-        most = MOST_THREADS if "NUMBA_NUM_THREADS" in os.environ else min(MOST_THREADS, usable_cores())
-        _chosen = min(most, numba.config.NUMBA_NUM_THREADS)
+        quota = math.inf if "NUMBA_NUM_THREADS" in os.environ else core_quota()
+        _chosen = int(min(MOST_THREADS, numba.config.NUMBA_NUM_THREADS, quota))
         _keep_blas_to_the_quota()
     return _chosen
 
