@@ -3,12 +3,14 @@
 import functools
 import math
 
-import proclimits
+_HARMLESS_BYTES = 8 << 20
 
 
 @functools.cache
 def core_quota() -> float:
     """The cores that a container or a batch job allows, rounded up; infinite outside of one."""
+    import proclimits  # slow to import
+
     quota = proclimits.get_cpu_limit()
     return math.ceil(quota) if quota else math.inf
 
@@ -16,6 +18,8 @@ def core_quota() -> float:
 @functools.cache
 def memory_quota() -> float:
     """The same for bytes of memory."""
+    import proclimits
+
     budget = proclimits.get_memory_budget()
     return budget.limit if budget else math.inf
 
@@ -36,4 +40,4 @@ def usable_memory() -> int:
 
 def memory_share(size: int) -> int:
     """The bytes for a buffer that would like `size`: at most an eighth of the quota."""
-    return int(min(size, memory_quota() / 8))
+    return size if size <= _HARMLESS_BYTES else int(min(size, memory_quota() / 8))

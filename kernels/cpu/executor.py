@@ -9,9 +9,10 @@ import numpy as np
 from batchnlp.kernels.cpu import records as at
 from batchnlp.kernels.cpu.native import vector_bytes
 from batchnlp.kernels.cpu.plan import Plan
-from batchnlp.kernels.cpu.routes import Layout, alignment_matters
+from batchnlp.kernels.cpu.routes import Layout, alignment_matters, choose_route
 from batchnlp.kernels.cpu.steps import Steps
 from batchnlp.kernels.cpu.thread_count import get_num_threads
+from batchnlp.kernels.cpu.tiling import useful_threads
 from batchnlp.kernels.cpu.tracing import Access
 from batchnlp.kernels.device import HostDevice, Runner, Strides
 from batchnlp.kernels.host_arrays import view_at
@@ -37,10 +38,13 @@ class CpuExecutor:
             return self._with_products(columns, strides)
         plans: dict[tuple[int, tuple[int, ...]], Plan] = {}
         size, aligns = vector_bytes(), alignment_matters(self._program(True), self.dtype, columns)
+        # A small call need not pay for finding out how many cores there are.
+        alone = choose_route(self._program(True), self.dtype, Layout(columns, strides, (), 1))
+        is_small = useful_threads(self._program(True), alone, columns) == 1
 
         def run(addresses: Sequence[int]) -> None:
             offsets = tuple([a % size for a in addresses]) if aligns else ()
-            plan = plans.get(key := (get_num_threads(), offsets))
+            plan = plans.get(key := (1 if is_small else get_num_threads(), offsets))
             if plan is None:
                 if len(plans) > size:
                     plans.clear()

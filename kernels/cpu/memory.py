@@ -24,7 +24,7 @@ def scratch(size: int) -> tuple[int, NDArray[np.uint8]]:
     if space is None or len(space[1]) < size:
         array = aligned_empty((max(size, 1 << 16),), np.dtype(np.uint8))
         space = array.ctypes.data, array
-        if size <= memory_share(_KEPT_SCRATCH_BYTES):
+        if size <= min(_KEPT_SCRATCH_BYTES, memory_share(size)):
             _local.space = space
     return space
 

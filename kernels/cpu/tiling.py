@@ -51,11 +51,15 @@ class _Work(NamedTuple):
         return bool(program.scratch_rows or program.is_ordered or self.route.copied)
 
 
+def useful_threads(program: Program, route: Route, columns: int) -> int:
+    return 1 + int(route.vectors(columns) * route.cost_of(program) // _CYCLES_PER_THREAD)
+
+
 def choose_tiling(
     programs: Callable[[bool], Program], dtype: np.dtype, route: Route, columns: int, threads: int
 ) -> Tiling:
     size, lanes, vectors = dtype.itemsize, route.width, route.vectors(columns)
-    threads = min(threads, 1 + int(vectors * route.cost_of(programs(True)) // _CYCLES_PER_THREAD))
+    threads = min(threads, useful_threads(programs(True), route, columns))
     work = _Work(route, columns, threads, _narrowest(programs(True), route, size), size)
     program, threads, per_worker = _divide(programs, work)
     if program.products:  # they take the scratch as one matrix

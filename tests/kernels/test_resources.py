@@ -42,8 +42,12 @@ def test_threads_keep_to_the_quota_unless_their_number_is_set(quota, blas, varia
     assert subprocess.check_output(command, env=environment | variables, text=True).strip() == expected
 
 
-def test_importing_the_package_and_the_command_reads_no_quota():
-    script = "import sys, batchnlp.cli; print({'proclimits', 'psutil', 'threadpoolctl'} & set(sys.modules))"
+def test_the_command_s_import_and_a_small_call_read_no_quota():
+    script = (
+        "import sys, batchnlp.cli, batchnlp as bn; from batchnlp.problems import load\n"
+        "bm = bn.BatchModel(load('luksan-vlcek:10')); bm.constraints_jacobian(bm.start)\n"
+        "print({'proclimits', 'psutil', 'threadpoolctl'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 
