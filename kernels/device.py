@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from batchnlp.kernels.host_arrays import address_of, aligned_empty
+from batchnlp.kernels.masks import unmasked
 from batchnlp.kernels.program import Program
 
 Array = Any  # of NumPy or of CuPy
@@ -48,9 +49,18 @@ class HostDevice:
         """The number of the card that holds a resident array."""
         raise TypeError(f"the array is on a GPU, but the device is {self.name!r}")
 
-    def adopt(self, value: Any, dtype: np.dtype, what: str) -> Array:
-        """`value` as an array of this device, copied only if its type or its place differs."""
-        if type(value) is np.ndarray and value.dtype is dtype and value.flags.aligned:
+    def temporaries(self) -> contextlib.AbstractContextManager[Any]:
+        """The context in which to allocate what a call drops before it returns."""
+        return contextlib.nullcontext()
+
+    def view(self, value: Any) -> Array:
+        """`value` as an array of `xp`, of any dtype. Within a `scope`, it may be another library's."""
+        return np.asarray(value)
+
+    def adopt(self, value: Any, dtype: np.dtype, what: str, is_contiguous: bool = False) -> Array:
+        """`value` as an array of this device: a temporary copy if its type, place or order differs."""
+        is_plain = type(value) is np.ndarray and value.dtype is dtype and value.flags.aligned
+        if is_plain and (not is_contiguous or value.flags.c_contiguous):
             return value
         if value is None:
             raise TypeError(f"{what} is missing")
@@ -58,15 +68,13 @@ class HostDevice:
             raise TypeError(
                 f"{what} is on a GPU, but the device is {self.name!r}; use device='cuda' or copy it"
             )
-        if np.ma.is_masked(value):
-            raise TypeError(f"{what} has masked entries; fill them first")
         try:
-            array = np.asarray(value)
+            array = np.asarray(unmasked(value, what))
         except ValueError as error:
             raise ValueError(f"{what} is not an array: {error}") from None
         check_real(array, what)
         with np.errstate(over="ignore"):
-            return array.astype(dtype, copy=not array.flags.aligned)
+            return array.astype(dtype, "C" if is_contiguous else "K", copy=not array.flags.aligned)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         return aligned_empty(shape, dtype)
@@ -122,5 +130,5 @@ def device_of(array: Array, name: str | None = None) -> HostDevice:
 def precision_of(array: Array, *narrow: type) -> np.dtype:
     """The array's dtype if that is one of `narrow`, and otherwise float64."""
     with (device := device_of(array)).scope():
-        dtype = device.xp.asarray(array).dtype if hasattr(array, "dtype") else None
+        dtype = device.view(array).dtype if hasattr(array, "dtype") else None
     return np.dtype(dtype if dtype in narrow else np.float64)

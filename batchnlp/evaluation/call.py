@@ -9,7 +9,7 @@ import numpy as np
 from batchnlp.compiler.pipeline import Compilation
 from batchnlp.graph.nodes import Node
 from batchnlp.kernels.device import Array, HostDevice, Runner, Strides
-from batchnlp.kernels.host_arrays import check_room
+from batchnlp.kernels.host_arrays import check_room, view_at
 
 _REMEMBERED_LAYOUTS = 256
 
@@ -107,10 +107,15 @@ class Call:
         """Buffer i, an `out`, may overlap buffer j. Copy an input out of harm's way; refuse two outputs."""
         inputs = len(self._read)
         if j < inputs:
-            arrays[self._read[j]] = arrays[self._read[j]].copy()
-        elif self.device.xp.shares_memory(results[i - inputs], results[j - inputs]):
+            with self.device.temporaries():
+                arrays[self._read[j]] = arrays[self._read[j]].copy()
+        elif np.shares_memory(self._outline(results[i - inputs]), self._outline(results[j - inputs])):
             raise ValueError(f"out for {self.results[i - inputs].label} overlaps another output")
         return j < inputs
+
+    def _outline(self, array: Array) -> np.ndarray:
+        """A host array at the same addresses, never to be read. CuPy's own test would sort and wait."""
+        return view_at(self.device.address(array), array.shape, array.strides, self.dtype)
 
     def _checked(self, values: list[Any], outs: Sequence[Any]) -> _Layout:
         """Turn the `values` into arrays of the device, and check them and the `outs`."""

@@ -14,23 +14,21 @@ def csr_matrix(
     """One instance's matrix, or a batch's as a block diagonal; `mirror` completes a lower triangle."""
     is_resident = device.is_resident(values)
     place = device if is_resident else HostDevice()
-    xp = place.xp
-    with place.scope():  # elsewhere CuPy would copy it to the current card
-        values = xp.asarray(values)
-    if values.ndim not in (1, 2) or len(values) != len(rows):
-        raise ValueError(f"values must have shape ({len(rows)}, B) or ({len(rows)},), got {values.shape}")
-    entries = np.arange(len(rows))
+    entries = np.arange(count := len(rows))
     if mirror:
         below = np.flatnonzero(rows != columns)
         rows, columns = np.append(rows, columns[below]), np.append(columns, rows[below])
         order = np.lexsort((columns, rows))
         rows, columns, entries = rows[order], columns[order], np.append(entries, below)[order]
-    count = values.shape[1] if values.ndim == 2 else 1
-    with place.scope():
-        block = xp.arange(count)[:, None]
+    with place.scope():  # elsewhere CuPy would copy the values to the current card
+        xp, values = place.xp, place.view(values)
+        if values.ndim not in (1, 2) or len(values) != count:
+            raise ValueError(f"values must have shape ({count}, B) or ({count},), got {values.shape}")
+        batch = values.shape[1] if values.ndim == 2 else 1
+        block = xp.arange(batch)[:, None]
         starts = xp.asarray(np.searchsorted(rows, np.arange(shape[0]))) + block * len(rows)
-        indptr = xp.concatenate([starts.ravel(), xp.asarray([count * len(rows)])])
+        indptr = xp.concatenate([starts.ravel(), xp.asarray([batch * len(rows)])])
         indices = (xp.asarray(columns) + block * shape[1]).ravel()
         make = place.sparse().csr_matrix if is_resident else place.sparse().csr_array
         data = values[xp.asarray(entries)].T.ravel()
-        return make((data, indices, indptr), shape=(count * shape[0], count * shape[1]))
+        return make((data, indices, indptr), shape=(batch * shape[0], batch * shape[1]))

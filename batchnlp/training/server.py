@@ -60,7 +60,7 @@ class ParameterServer:
             raise ValueError(f"{key!r} needs at least one replica")
         device, first = _writable(replicas[0], f"replica 0 of {key!r}")
         with device.scope():
-            entry = _Entry(device, first.copy())
+            entry = _Entry(device, device.view(first).copy())
             entry.check_finite(entry.value, f"the value of {key!r}")
             if lower is not None or upper is not None:
                 entry.bounds = _checked_bounds(entry, lower, upper, key)
@@ -156,7 +156,7 @@ def _listed(arrays: Sequence[Array], what: str) -> Sequence[Array]:
 def _host_copy(array: Array) -> np.ndarray:
     device = device_of(array)
     with device.scope():
-        return np.array(device.to_host(device.xp.asarray(array)))
+        return np.array(device.to_host(device.view(array)))
 
 
 def _moved(array: Array, device: HostDevice, dtype: np.dtype, what: str) -> Array:
@@ -170,12 +170,12 @@ def _writable(replica: Array, what: str) -> tuple[HostDevice, Array]:
     if not (isinstance(replica, np.ndarray) or device.is_resident(replica)):
         raise TypeError(f"{what} must be a NumPy or CuPy array, got {type(replica).__name__}")
     with device.scope():
-        array = device.xp.asarray(replica)
+        array = device.view(replica)
     if array.dtype.kind != "f":
         raise TypeError(f"{what} must hold floating-point numbers, got {array.dtype}")
     if isinstance(array, np.ndarray) and not array.flags.writeable:
         raise ValueError(f"{what} is read-only")
-    return device, array
+    return device, replica  # a view of another library's array keeps in order with it only within its scope
 
 
 def _targets(entry: _Entry, replicas: Sequence[Array], key: Hashable) -> list[tuple[HostDevice, Array]]:
@@ -187,8 +187,9 @@ def _targets(entry: _Entry, replicas: Sequence[Array], key: Hashable) -> list[tu
 
 
 def _write(value: Array, targets: list[tuple[HostDevice, Array]]) -> None:
-    for device, array in targets:
+    for device, replica in targets:
         with device.scope():
+            array = device.view(replica)
             array[...] = _moved(value, device, array.dtype, "the value")
 
 

@@ -8,16 +8,21 @@ import operator
 import re
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from batchnlp.kernels.cuda import adapter
+from batchnlp.kernels.cuda.scope import Scope, is_capturing
 from batchnlp.kernels.device import Array, Executor, HostDevice, check_real
 from batchnlp.kernels.program import Program
 
-# Takes the grid, the block, and the arguments with an address for each pointer.
-Launcher = Callable[[tuple[int, ...], tuple[int, ...], Sequence[Any]], None]
+
+class Launcher(Protocol):
+    def __call__(
+        self, grid: tuple[int, ...], block: tuple[int, ...], args: Sequence[Any], shared: int = 0
+    ) -> None:
+        """`args` has an address for each pointer. Each block gets `shared` bytes of dynamic shared memory."""
 
 
 class CudaDevice(HostDevice):
@@ -31,7 +36,8 @@ class CudaDevice(HostDevice):
 
     def scratch(self, size: int, dtype: np.dtype) -> Array:
         """Room for launches on the current stream. It may be dropped as soon as the last one is queued."""
-        return self.empty((size,), dtype)
+        with self.temporaries():
+            return self.empty((size,), dtype)
 
     def kernel(self, kernel: adapter.Kernel) -> Launcher:
         """The kernel, ready to launch on the caller's current stream."""
@@ -41,12 +47,13 @@ class CudaDevice(HostDevice):
 class _Gpu(CudaDevice):
     def __init__(self, cupy: Any, number: int) -> None:
         self.xp, self.number, self.name = cupy, number, f"cuda:{number}"
-        self._card = cupy.cuda.Device(number)  # any thread may enter it, also more than once
+        self._scope = Scope(cupy, number)
+        self._card = self._scope.card
         self.capability = divmod(int(self._card.compute_capability), 10)
         self._launchers: dict[adapter.Kernel, Launcher] = {}
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
-        return self._card
+        return self._scope
 
     def is_resident(self, value: Any) -> bool:
         return isinstance(value, self.xp.ndarray) or hasattr(value, "__cuda_array_interface__")
@@ -58,28 +65,45 @@ class _Gpu(CudaDevice):
         address = value.__cuda_array_interface__["data"][0]
         return self.xp.cuda.runtime.pointerGetAttributes(address).device if address else self.number
 
-    def adopt(self, value: Any, dtype: np.dtype, what: str) -> Array:
-        is_plain = type(value) is self.xp.ndarray and value.dtype == dtype
-        if is_plain and value.data.device_id == self.number and not _is_skewed(value):
+    def view(self, value: Any) -> Array:
+        if self.is_resident(value) and not isinstance(value, self.xp.ndarray):
+            self._scope.borrow(value)
+        return self.xp.asarray(value)
+
+    def adopt(self, value: Any, dtype: np.dtype, what: str, is_contiguous: bool = False) -> Array:
+        is_plain = type(value) is self.xp.ndarray and value.dtype == dtype and not _is_skewed(value)
+        if (
+            is_plain
+            and value.data.device_id == self.number
+            and (not is_contiguous or value.flags.c_contiguous)
+        ):
             return value
-        with self._card:
+        with self._card, self.temporaries():
             if not self.is_resident(value):
-                return self.xp.asarray(super().adopt(value, dtype, what))
+                return self._uploaded(super().adopt(value, dtype, what, is_contiguous), what)
             if (card := self.card_of(value)) != self.number:
                 raise ValueError(f"{what} is on cuda:{card}, but the device is {self.name}")
-            array = self.xp.asarray(value)
+            array = self.view(value)
             check_real(array, what)
-            return array.astype(dtype, copy=_is_skewed(array))
+            return array.astype(dtype, "C" if is_contiguous else "K", copy=_is_skewed(array))
+
+    def _uploaded(self, array: np.ndarray, what: str) -> Array:
+        if not is_capturing(self.xp.cuda.get_current_stream()):
+            return self.xp.asarray(array)
+        if array.ndim:  # each replay would read a staging buffer that has long been reused
+            raise ValueError(
+                f"{what} is on the host, where a graph cannot keep it; copy it to the card first"
+            )
+        return self.xp.full((), array[()], array.dtype)
+
+    def temporaries(self) -> contextlib.AbstractContextManager[Any]:
+        # The pool lends memory again only to later work on the same stream, but a replay comes later still.
+        if is_capturing(self.xp.cuda.get_current_stream()):
+            return self.xp.cuda.using_allocator(self.xp.cuda.malloc_async)  # the graph then owns the memory
+        return contextlib.nullcontext()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         return self.xp.ndarray(shape, dtype)
-
-    def scratch(self, size: int, dtype: np.dtype) -> Array:
-        stream = self.xp.cuda.get_current_stream()
-        if stream.ptr and stream.is_capturing():
-            # The graph then owns the memory. The pool would lend it out again while the graph still uses it.
-            return self.xp.ndarray((size,), dtype, self.xp.cuda.malloc_async(size * dtype.itemsize))
-        return self.xp.ndarray((size,), dtype)  # the pool lends it again only to later work on this stream
 
     def address(self, array: Array) -> int:
         return array.data.ptr
@@ -111,7 +135,9 @@ class _Gpu(CudaDevice):
             function = module.get_function(re.findall(r"\.entry\s+([\w$]+)", ptx)[0])
         # CuPy passes a Python integer in 64 bits, and a NumPy scalar in its own width.
         kinds = [kernel.dtype.type if kind is float else int for kind in kernel.signature]
-        return lambda grid, block, args: function(grid, block, [*map(operator.call, kinds, args)])
+        return lambda grid, block, args, shared=0: function(
+            grid, block, [*map(operator.call, kinds, args)], shared
+        )
 
 
 def _is_skewed(array: Array) -> bool:
@@ -121,8 +147,11 @@ def _is_skewed(array: Array) -> bool:
 
 class _SimulatedPointer:
     def __init__(self, address: int, dtype: np.dtype) -> None:
-        self.dtype = dtype
+        self.address, self.dtype = address, dtype
         self.values = ctypes.cast(address, ctypes.POINTER(np.ctypeslib.as_ctypes_type(dtype)))
+
+    def shifted(self, count: int) -> "_SimulatedPointer":
+        return _SimulatedPointer(self.address + count * self.dtype.itemsize, self.dtype)
 
     def __getitem__(self, position: int) -> Any:
         value = self.values[position]
@@ -140,10 +169,12 @@ class _Simulator(CudaDevice):
     def kernel(self, kernel: adapter.Kernel) -> Launcher:
         function = adapter.simulate(kernel)
 
-        def launch(grid: tuple[int, ...], block: tuple[int, ...], args: Sequence[Any]) -> None:
+        def launch(
+            grid: tuple[int, ...], block: tuple[int, ...], args: Sequence[Any], shared: int = 0
+        ) -> None:
             pairs = zip(args, kernel.signature, strict=True)
             with self._one_at_a_time:
-                function[grid, block](
+                function[grid, block, 0, shared](
                     *(a if isinstance(t, type) else _SimulatedPointer(a, t) for a, t in pairs)
                 )
 

@@ -32,12 +32,14 @@ class _Operands:
         self._stays = self.device.is_resident(first)
 
     def real(self, value: Array, what: str) -> Array:
-        return self.device.xp.asarray(self.device.adopt(value, self.dtype, what), order="C")
+        return self.device.adopt(value, self.dtype, what, is_contiguous=True)
 
     def labels(self, value: Any, logits: tuple[int, ...]) -> Array:
-        labels = (self.device.xp if self.device.is_resident(value) else np).asarray(unmasked(value, "labels"))
+        labels = (self.device.view if self.device.is_resident(value) else np.asarray)(
+            unmasked(value, "labels")
+        )
         check_labels(labels, logits)
-        return self.device.xp.asarray(self.device.adopt(labels, np.dtype(np.int64), "labels"), order="C")
+        return self.device.adopt(labels, np.dtype(np.int64), "labels", is_contiguous=True)
 
     def layer(self, X: Array, W: Array, labels: Any) -> tuple[Array, Array, Array]:
         X, W = self.real(X, "X"), self.real(W, "W")

@@ -67,8 +67,8 @@ def _same_pattern(matrix: Any, other: Any) -> bool:
 def _gate(device: HostDevice, matrix: Any, values: Array) -> Any:
     given = _values(matrix)
     dtype = precision_of(given, np.float16, np.float32)
-    gates = device.xp.asarray(device.adopt(given, dtype, "matrix"), order="C")
-    values = gates if values is given else device.xp.asarray(device.adopt(values, dtype, "grad"), order="C")
+    gates = device.adopt(given, dtype, "matrix", is_contiguous=True)
+    values = gates if values is given else device.adopt(values, dtype, "grad", is_contiguous=True)
     if values.shape != gates.shape:
         raise ValueError(
             f"grad must have one value per stored entry, {gates.shape}, got shape {values.shape}"

@@ -18,7 +18,8 @@ def spmm(S: SparseMatrix, X: Any, out: Array | None = None) -> Array:
         is_here = S.device == "cpu" or S.memory.is_resident(out)
         if is_here and _is_plain(out) and not S.memory.xp.may_share_memory(x, out):
             return multiply(S, x, out)
-        out[...] = delivered(S, multiply(S, x), out)
+        with S.memory.temporaries():
+            out[...] = delivered(S, multiply(S, x), out)
         return out
 
 
@@ -54,9 +55,7 @@ def planned(S: Any) -> SparseMatrix:
 
 def operand(S: SparseMatrix, value: Any, what: str) -> Array:
     """`value` as a contiguous array of S's device and dtype."""
-    if type(value) is np.ndarray and S.device == "cpu" and value.dtype == S.dtype and _is_plain(value):
-        return value
-    return S.memory.xp.asarray(S.memory.adopt(value, S.dtype, what), order="C")
+    return S.memory.adopt(value, S.dtype, what, is_contiguous=True)
 
 
 def delivered(S: SparseMatrix, result: Array, *inputs: Any) -> Array:

@@ -71,3 +71,14 @@ def test_jax():
     found, expected = (function(jax.device_put(x, jax.devices(place)[0])) for place in ("cuda", "cpu"))
     for a, b in zip(found, expected, strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-3)
+
+
+def test_a_tensor_given_straight_to_a_model_is_in_order_with_torch():
+    bm, (x, _) = bn.BatchModel(twins.model(), "cuda"), twins.points(6)
+    expected = bm.constraints(x.T)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        late, busy = torch.tensor(x, device="cuda"), torch.ones(4096, 4096, device="cuda")
+        tensor = late + 0 * (busy @ busy)[0, 0]
+        result = bm.constraints(tensor.T)
+        tensor.zero_()
+    np.testing.assert_allclose(result.get(), expected)
