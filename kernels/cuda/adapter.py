@@ -12,6 +12,7 @@ import numpy as np
 from numba import cuda
 
 from batchnlp.kernels.cache import cached, content_key, maker_key
+from batchnlp.kernels.cuda import pointers
 from batchnlp.kernels.operators import NUMPY_FUNCTIONS, numpy_namespace
 
 IS_SIMULATED = bool(numba.config.ENABLE_CUDASIM)
@@ -24,14 +25,14 @@ class Kernel(NamedTuple):
         signature: For each parameter, a dtype for a pointer to such values, `int` for a 64-bit integer,
             or `float` for a real of `dtype`.
         options: Plain values, whose `repr` tells the variants apart.
-        threads: The size of its blocks, if they are so large that the registers must be limited to fit them.
+        bounds: The most threads in a block, and the blocks that a multiprocessor must have registers for.
     """
 
     make: Callable[..., Callable[..., None]]
     dtype: np.dtype
     signature: tuple[np.dtype | type, ...]
     options: tuple[Any, ...] = ()
-    threads: int | None = None
+    bounds: tuple[int, int] | None = None
 
 
 if not hasattr(np, "row_stack"):
@@ -58,17 +59,6 @@ def _store(values: Any, position: int, value: Any) -> None:
     values[position] = value
 
 
-def _restrict(_: Any) -> Any:
-    """Like C's `__restrict__` on every pointer of the calling kernel: its loads may then pass its stores."""
-
-    def emit(context: Any, builder: Any, *_: Any) -> None:
-        for argument in builder.function.args:
-            if argument.type.is_pointer:
-                argument.add_attribute("noalias")
-
-    return numba.void(), emit
-
-
 class _RunningKernel:
     """The simulator swaps `cuda` only in this module's globals; this forwards to whatever is there now."""
 
@@ -81,7 +71,8 @@ def thread_operations(dtype: np.dtype) -> SimpleNamespace:
     names: dict[str, Any]
     if IS_SIMULATED:  # with NumPy's functions, as Python's `math` raises instead of giving NaN
         names = numpy_namespace(dtype.type) | {"where": lambda test, a, b: a if test else b}
-        names |= {"cuda": _RunningKernel(), "function": lambda function: function, "restrict": lambda: None}
+        names |= {"cuda": _RunningKernel(), "function": lambda function: function}
+        names |= pointers.simulated_operations() | {"uint32": lambda number: int(number) & 0xFFFFFFFF}
     else:
         from numba.cuda.extending import intrinsic
 
@@ -89,7 +80,8 @@ def thread_operations(dtype: np.dtype) -> SimpleNamespace:
         names = {name: getattr(math, name.replace("arc", "a"), None) for name in (*NUMPY_FUNCTIONS, "erf")}
         names |= {"absolute": math.fabs, "power": math.pow, "real": numba.from_dtype(dtype)}
         names |= {"where": inline(_where), "minimum": inline(_minimum), "maximum": inline(_maximum)}
-        names |= {"cuda": cuda, "function": inline, "intrinsic": intrinsic, "restrict": intrinsic(_restrict)}
+        names |= {"cuda": cuda, "function": inline, "intrinsic": intrinsic, "uint32": numba.uint32}
+        names |= pointers.compiled_operations(intrinsic)
     access = {"load": names["function"](_load), "store": names["function"](_store), "splat": names["real"]}
     return SimpleNamespace(width=1, **names, **access)
 
@@ -121,8 +113,8 @@ def compile_ptx(kernel: Kernel, capability: tuple[int, int]) -> str:
             for kind in kernel.signature
         ]
         function = kernel.make(thread_operations(kernel.dtype), *kernel.options)
-        bounds = kernel.threads and (kernel.threads, 1)  # without the 1, ptxas spills to fit a second block
-        return cuda.compile_ptx(function, numba.void(*kinds), cc=capability, launch_bounds=bounds)[0].encode()
+        ptx, _ = cuda.compile_ptx(function, numba.void(*kinds), cc=capability, launch_bounds=kernel.bounds)
+        return ptx.encode()
 
     return cached(
         content_key(_toolchain_key(), maker_key(kernel.make), kernel[1:], capability), build

@@ -1,15 +1,17 @@
 """Runs the products of one sparsity pattern on a GPU, on the caller's stream and with no host sync."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from batchnlp.kernels.cuda.grids import WARP, launch_shape, power_of_two
+from batchnlp.kernels.cuda.pointers import WIDEST_LOAD
 from batchnlp.kernels.lazy import cached_property
 from batchnlp.kernels.sparse import cuda_kernels
 from batchnlp.kernels.sparse.adjacency import Csr, entry_rows
 from batchnlp.kernels.sparse.cuda_kernels import WARP_FEATURES
-from batchnlp.kernels.sparse.segments import plan_passes, row_order
+from batchnlp.kernels.sparse.segments import aligned, plan_passes, row_order
 from batchnlp.kernels.sparse.windows import plan_windows
 
 _LONGEST_SEGMENT = 128
@@ -40,7 +42,7 @@ class CudaProducts:
                 )
                 self.launch_windows = device.kernel(cuda_kernels.window_kernel(dtype, tensor_cores))
                 tiled = [windows.entries.ravel()]
-        passes = plan_passes(csr, rows, _LONGEST_SEGMENT)
+        passes = [*map(aligned, plan_passes(csr, rows, _LONGEST_SEGMENT))]
         self.passes = [
             (_Tables(device, len(p.targets), p.starts, p.targets, p.columns), p.partials) for p in passes
         ]
@@ -51,16 +53,18 @@ class CudaProducts:
         if self.windows:
             shape = launch_shape(self.windows.count, WARP, -(-width // WARP_FEATURES))
             self.launch_windows(*shape, [*self.windows.arguments, values[-1], x, result, width, shift])
+        size = self.dtype.itemsize
+        vector = max(1, math.gcd(WIDEST_LOAD, width * size, x, result) // size)
         # Several features for each thread share the loads of an entry, and keep more reads in flight.
-        per_thread = min(4, power_of_two(-(-width // _SECTOR_THREADS)))
-        across = min(WARP, power_of_two(-(-width // per_thread)))
-        launch = self.device.kernel(cuda_kernels.segment_kernel(self.dtype, per_thread))
+        repeats = max(1, min(4, power_of_two(-(-width // _SECTOR_THREADS))) // vector)
+        across = min(WARP, -(-width // (vector * repeats)))
+        launch = self.device.kernel(cuda_kernels.segment_kernel(self.dtype, vector, repeats))
         source, partials, kept = x, 0, []
         for (tables, partial_rows), weights in zip(self.passes, values, strict=False):
             if partial_rows:
                 kept.append(self.device.scratch(partial_rows * width, self.dtype))
                 partials = self.device.address(kept[-1])
-            shape = launch_shape(tables.count, across, -(-width // (across * per_thread)))
+            shape = launch_shape(tables.count, across, -(-width // (across * vector * repeats)))
             launch(*shape, [*tables.arguments, weights, source, partials, x, result, width, shift])
             source = partials
 

@@ -9,16 +9,20 @@ import numpy as np
 from batchnlp.kernels.cuda.adapter import Kernel
 from batchnlp.kernels.cuda.grids import BLOCK
 from batchnlp.kernels.sparse import mma
+from batchnlp.kernels.sparse.segments import GROUP
 
 WARP_FEATURES = 32  # four blocks of eight share each load of a tile
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
 
-def segment_kernel(dtype: np.dtype, per_thread: int) -> Kernel:
-    """Runs a `Pass`. A block's x runs across features, `per_thread` times, and its y down segments."""
+def segment_kernel(dtype: np.dtype, vector: int, repeats: int) -> Kernel:
+    """Runs an `aligned` pass. A block's y runs down segments, and its x `repeats` times across the features.
+
+    A thread takes `vector` adjacent features at once, which must divide the width and the arrays' addresses.
+    """
     signature = (_INT64, _INT32, _INT32, int, dtype, dtype, dtype, dtype, dtype, int, float)
-    return Kernel(_make_segments, dtype, signature, (per_thread,))
+    return Kernel(_make_segments, dtype, signature, (vector, repeats))
 
 
 def window_kernel(dtype: np.dtype, precision: str) -> Kernel:
@@ -47,8 +51,22 @@ def _place(i: int, lane: int, first: int) -> tuple[int, int]:
     return (lane >> 2) + 4 * (i & 2), first + 8 * (i >> 2) + 2 * (lane & 3) + (i & 1)
 
 
-def _make_segments(o: SimpleNamespace, per_thread: int) -> Callable[..., None]:
-    cuda, real, finish = o.cuda, o.real, _finisher(o)
+def _make_segments(o: SimpleNamespace, vector: int, repeats: int) -> Callable[..., None]:
+    cuda, real, restrict, where, row_at = o.cuda, o.real, o.restrict, o.where, o.row_at
+    load, store, load_group = (
+        getattr(o, name) for name in (f"load_{vector}", f"store_{vector}", f"load_{GROUP}")
+    )
+    per_thread = vector * repeats
+
+    @o.function
+    def add_row(
+        sums: Any, weight: Any, source: Any, row: int, width: int, places: Any, is_wanted: bool
+    ) -> None:
+        for r in range(repeats):
+            items = load(row_at(source, places[r], row, width), 0)
+            for i in range(vector):
+                before = sums[r * vector + i]  # with a branch here, the loads would wait for each other
+                sums[r * vector + i] = where(is_wanted, before + weight * items[i], before)
 
     def kernel(
         starts: Any,
@@ -63,24 +81,36 @@ def _make_segments(o: SimpleNamespace, per_thread: int) -> Callable[..., None]:
         width: int,
         shift: Any,
     ) -> None:
-        segment, across = cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y, cuda.blockDim.x
+        restrict()
+        segment, across = cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y, cuda.blockDim.x * vector
         if segment >= count:
             return
-        sums, row = cuda.local.array(per_thread, real), targets[segment]
-        span = across * per_thread
-        for first in range(cuda.blockIdx.y * span + cuda.threadIdx.x, width, cuda.gridDim.y * span):
+        sums, places = cuda.local.array(per_thread, real), cuda.local.array(repeats, np.int64)
+        begin, end, row = (starts[segment] + GROUP - 1) & -GROUP, starts[segment + 1], targets[segment]
+        first = cuda.blockIdx.y * across * repeats + cuda.threadIdx.x * vector
+        while first < width:
+            for r in range(repeats):  # past the end, reading the last features again saves a branch
+                places[r] = min(first + r * across, width - vector) if r else first
             for i in range(per_thread):
                 sums[i] = real(0)
-            for entry in range(starts[segment], starts[segment + 1]):
-                weight, start = values[entry], columns[entry] * width
-                for i in range(per_thread):  # past the end, reading the last feature again saves a branch
-                    sums[i] += weight * source[start + min(first + i * across, width - 1)]
-            for i in range(per_thread):
-                feature = first + i * across
-                if feature < width and row < 0:
-                    partials[~row * width + feature] = sums[i]
-                elif feature < width:
-                    finish(result, x, row * width + feature, sums[i], shift)
+            entry = begin
+            while entry + GROUP <= end:
+                weights, rows = load_group(values, entry), load_group(columns, entry)
+                for k in range(GROUP):
+                    add_row(sums, weights[k], source, rows[k], width, places, True)
+                entry += GROUP
+            if entry < end:  # the padding is not added, as zero times infinity is NaN
+                weights, rows = load_group(values, entry), load_group(columns, entry)
+                for k in range(GROUP - 1):
+                    add_row(sums, weights[k], source, rows[k], width, places, entry + k < end)
+            if row >= 0 and shift != real(0):
+                add_row(sums, real(shift), x, row, width, places, True)
+            for r in range(repeats):
+                if first + r * across < width and row < 0:
+                    store(partials, ~row * width + places[r], sums, r * vector)
+                elif first + r * across < width:
+                    store(result, row * width + places[r], sums, r * vector)
+            first += cuda.gridDim.y * across * repeats
 
     return kernel
 

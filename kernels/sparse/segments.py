@@ -11,6 +11,8 @@ from batchnlp.kernels.sparse.adjacency import Csr, entry_rows, ranges
 # In place of the number of a stored entry: the constants that follow a matrix's values.
 ZERO, ONE = -2, -1
 
+GROUP = 4  # the entries whose columns, or weights, a CUDA thread loads at once
+
 _SORTED_SEGMENTS = 256
 _NEARBY_ROWS = 512
 _FEWEST_REORDERED_ROWS = 4096
@@ -49,6 +51,17 @@ def plan_passes(csr: Csr, rows: np.ndarray, longest: int) -> list[Pass]:
         rows, lengths = rows[pieces > 1], pieces[pieces > 1]
         firsts = np.cumsum(lengths) - lengths
     return passes
+
+
+def aligned(step: Pass) -> Pass:
+    """The pass with each segment starting at the next multiple of `GROUP` from its `starts` on."""
+    sizes = np.diff(step.starts)
+    room = sizes + -sizes % GROUP
+    firsts = np.cumsum(room) - room
+    columns, entries = np.zeros(room.sum(), np.int32), np.full(room.sum(), ZERO)
+    places = ranges(firsts, sizes)
+    columns[places], entries[places] = step.columns, step.entries
+    return step._replace(starts=np.append(0, firsts + sizes), columns=columns, entries=entries)
 
 
 def copying_pass(rows: int) -> Pass:
