@@ -1,8 +1,4 @@
-"""Share out a program by its outputs: each thread runs just the rows of each term that its own outputs need.
-
-A row that two shares need is run twice. In return no thread waits for another or reads what it wrote, and
-the sums of one share of a large model stay in the cache.
-"""
+"""Share out a program among threads, which then need not wait, and keep a large model's sums in the cache."""
 
 import dataclasses
 import functools
@@ -13,17 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from batchnlp.kernels.program import CARRY, FOLD_START, INTO, Program, Stage, Term
+from batchnlp.kernels.program import INTO, Program, Term
+from batchnlp.kernels.shares import MOST_PARTS, Owners, cut_down, light_results_apart, with_terms
 
-_MOST_PARTS = 4096  # shares times terms, each of which takes Python 0.1 ms to plan
 _FEWEST_ROWS = 4  # of an average term in each share
 _NEARBY_ROWS = 8
-_LIGHT_COST = 4
 _MOST_REPEATS = 1.5  # the work of two halves, over that of the whole
 _CYCLES_AT_A_BORDER = 400  # for a cache line to go back and forth
 
 Integers = NDArray[np.integer]
-Owners = dict[int, Integers]  # the share of each row of each output, and two of −1 for what is not stored
 
 
 class _Sharing(NamedTuple):
@@ -46,7 +40,7 @@ def shared_out(
     """
     terms, known = program.terms, _known.setdefault(program, {})
     count = min(
-        count, min(_MOST_PARTS, sum(term.rows for term in terms) // _FEWEST_ROWS) // max(1, len(terms))
+        count, min(MOST_PARTS, sum(term.rows for term in terms) // _FEWEST_ROWS) // max(1, len(terms))
     )
     if count < 2 or program.products:
         return None
@@ -61,7 +55,7 @@ def shared_out(
 
 
 def _share_out(whole: Program, count: int) -> _Sharing | None:
-    program = _with_terms(whole, _parts)
+    program = with_terms(whole, _parts)
     owners = _owners(program, count, by_sums=False)
     if program.summed_rows:
         owners = min(owners, _owners(program, count, by_sums=True), key=functools.partial(_waste, program))
@@ -72,11 +66,11 @@ def _share_out(whole: Program, count: int) -> _Sharing | None:
             shares.append(part)
             continue
         middle = len(numbers) // 2
-        pending += [(_needed(part, owners, half), half) for half in (numbers[middle:], numbers[:middle])]
+        pending += [(cut_down(part, owners, half), half) for half in (numbers[middle:], numbers[:middle])]
         if part is program and sum(half.cost for half, _ in pending) > _MOST_REPEATS * whole.cost:
             return None
     joined = dict(zip(program.terms, map(_joined, *(share.terms for share in shares)), strict=True))
-    program = _with_terms(program, lambda term: [joined[term]] if joined[term].rows else [])
+    program = with_terms(program, lambda term: [joined[term]] if joined[term].rows else [])
     return _Sharing(
         dataclasses.replace(program, scratch_rows=max(share.scratch_rows for share in shares), shares=count),
         max(share.cost for share in shares) / program.cost,
@@ -84,20 +78,8 @@ def _share_out(whole: Program, count: int) -> _Sharing | None:
     )
 
 
-def _with_terms(program: Program, replace: Callable[[Term], list[Term]]) -> Program:
-    stages = [Stage([new for term in stage.terms for new in replace(term)], []) for stage in program.stages]
-    return dataclasses.replace(program, stages=stages)
-
-
 def _parts(term: Term) -> list[Term]:
-    """Take light additions out of a costly term, whose arithmetic their shares would otherwise repeat."""
-    results = range(len(term.body.results))
-    light = [
-        i for i in results if term.body.results[i][1] == INTO and term.body.only([i])[0].cost <= _LIGHT_COST
-    ]
-    if not light or 3 * term.body.only(light)[0].cost > term.body.cost:
-        return [term]
-    return [term.only([i for i in results if i not in light]), term.only(light)]
+    return [*light_results_apart(term, [i for i, (_, mode) in enumerate(term.body.results) if mode == INTO])]
 
 
 def _owners(program: Program, count: int, by_sums: bool) -> Owners:
@@ -151,51 +133,6 @@ def _with_constants(owner: Integers, count: int) -> Integers:
     owner = np.where(rows - before <= _NEARBY_ROWS, owner[before], -1)
     owner[owner < 0] = _evenly(int(np.count_nonzero(owner < 0)), count)
     return owner
-
-
-def _needed(program: Program, owners: Owners, numbers: range) -> Program:
-    """The program cut down to the rows and stores that lead to the outputs of the shares in `numbers`."""
-    is_live, kept = np.zeros(program.scratch_rows + 2, bool), {}
-    for term in reversed(program.terms):
-        loads, is_stored = term.body.loads, []
-        for (_, mode), buffer, targets in zip(
-            term.body.results, term.buffers[loads:], term.index[loads:], strict=True
-        ):
-            if buffer == program.scratch:
-                is_wanted = is_live.take(targets)
-                is_live[targets] &= mode == INTO  # before any other store, the rows held something else
-            else:
-                owner = owners[buffer].take(targets)
-                is_wanted = (owner >= numbers.start) & (owner < numbers.stop)
-            if mode in FOLD_START:  # a running sum needs all its rows, up to the one that stores it
-                ends = np.flatnonzero(targets != CARRY)
-                is_wanted = np.repeat(is_wanted[ends], np.diff(ends, prepend=-1))
-            is_stored.append(is_wanted)
-        rows = np.flatnonzero(np.any(is_stored, axis=0))
-        index = term.index.take(rows, axis=1)
-        index[loads:][~np.take(is_stored, rows, axis=1)] = -1
-        for buffer, sources in zip(term.buffers[:loads], index, strict=False):
-            if buffer == program.scratch:
-                is_live[sources] = True
-        kept[term] = Term(term.body, term.buffers, index, term.data.take(rows, axis=1), None)
-    return _closed_up(_with_terms(program, lambda term: [kept[term]]))
-
-
-def _closed_up(program: Program) -> Program:
-    """Renumber the scratch rows that are used, in place."""
-    slots = [
-        rows
-        for t in program.terms
-        for b, rows in zip(t.buffers, t.index, strict=True)
-        if b == program.scratch
-    ]
-    is_used = np.zeros(program.scratch_rows + 2, bool)
-    for rows in slots:
-        is_used[rows] = True
-    numbers = np.append(np.cumsum(is_used[:-2]) - 1, [CARRY, -1])
-    for rows in slots:
-        rows[:] = numbers.take(rows)
-    return dataclasses.replace(program, scratch_rows=int(np.count_nonzero(is_used[:-2])))
 
 
 def _joined(*shares: Term) -> Term:

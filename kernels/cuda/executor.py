@@ -1,4 +1,4 @@
-"""Runs a `Program` on a GPU: a launch or so for each stage, on the caller's stream, with no host sync."""
+"""Runs a `Program` on a GPU: in one launch or a few, on the caller's stream, with no host sync."""
 
 import functools
 from collections import Counter
@@ -7,8 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchnlp.kernels.cuda.block_kernel import BlockLaunch, plan_blocks
 from batchnlp.kernels.cuda.device import CudaDevice, Launcher
-from batchnlp.kernels.cuda.grids import BLOCK, MOST_BLOCKS_ACROSS, WARP, launch_shape, power_of_two
+from batchnlp.kernels.cuda.grids import (
+    BLOCK,
+    MOST_BLOCKS_ACROSS,
+    SECTOR,
+    WARP,
+    LaunchShape,
+    launch_shape,
+    power_of_two,
+)
 from batchnlp.kernels.cuda.interpreter import interpreted_launch
 from batchnlp.kernels.cuda.term_kernel import Launch, plan_launches
 from batchnlp.kernels.device import Array, Runner, Strides
@@ -38,15 +47,17 @@ def plan_stages(program: Program) -> list[list[Launch]]:
     return stages
 
 
-class _Loaded:
-    """A launch with its kernel and its tables on the card."""
+class _Loaded(NamedTuple):
+    """A launch's kernel and tables on the card."""
 
-    def __init__(self, device: CudaDevice, launch: Launch, dtype: np.dtype) -> None:
-        self.buffers, self.chunks = launch.buffers, launch.chunks
-        self.launch = device.kernel(launch.kernel(dtype))
-        with np.errstate(over="ignore"):
-            tables = launch.layout, launch.index, launch.data.astype(dtype)
-        self.tables = [device.upload(table) for table in tables]
+    launch: Launcher
+    tables: list[Array]
+
+
+def _load(device: CudaDevice, launch: Launch, dtype: np.dtype) -> _Loaded:
+    with np.errstate(over="ignore"):
+        tables: list[np.ndarray] = [launch.layout, launch.index, launch.data.astype(dtype)]
+    return _Loaded(device.kernel(launch.kernel(dtype)), [*map(device.upload, tables)])
 
 
 class _Step(NamedTuple):
@@ -57,42 +68,53 @@ class _Step(NamedTuple):
     block: tuple[int, int]
     buffers: list[int]
     other_arguments: list[int]
+    shared_bytes: int
 
 
 class _Tile(NamedTuple):
     """The work on some columns, stage by stage."""
 
     columns: int
+    scratch_rows: int
     stages: list[tuple[list[_Step], list[MatrixProduct]]]
 
 
 class CudaExecutor:
+    """A layout runs block by block where that spares memory traffic, and else stage by stage.
+
+    Kernels are compiled when the first layout needs them.
+    """
+
     def __init__(self, device: CudaDevice, program: Program, dtype: np.dtype) -> None:
         self.device, self.program, self.dtype = device, program, dtype
-        launches = plan_stages(program)
-        self._source = "\n\n".join(dict.fromkeys(launch.source for stage in launches for launch in stage))
-        self.stages = [[_Loaded(device, launch, dtype) for launch in stage] for stage in launches]
+        self._launches = plan_stages(program)
         self.matrices = {product: product.load(device, dtype) for product in program.products}
+        self._block_launches: dict[tuple[bool, tuple[int, ...]], BlockLaunch | None] = {}
+        self._loaded: dict[Launch, _Loaded] = {}
         self._accesses: Counter[int] = Counter()  # of one instance, to each buffer
         for term in program.terms:
             for buffer in term.buffers:
                 self._accesses[buffer] += term.rows
 
     def source(self) -> str:
-        return self._source
+        return "\n\n".join(dict.fromkeys(launch.source for stage in self._launches for launch in stage))
 
     def prepare(self, columns: int, strides: list[Strides]) -> Runner:
         size, is_batch_first = self.dtype.itemsize, self._is_batch_first(strides)
-        fitting = (
-            SCRATCH_BYTES // (self.program.scratch_rows * size) if self.program.scratch_rows else columns
-        )
-        addressable = MOST_BLOCKS_ACROSS * (1 if is_batch_first else BLOCK)
-        width = min(columns, addressable, max(1, fitting // WARP * WARP or fitting))
         pitches = [(row // size, step // size) for row, step in strides]
-        whole = self._tile(width, pitches, is_batch_first)
+        if blocks := self._blocks(is_batch_first, pitches):
+            width = min(columns, MOST_BLOCKS_ACROSS * blocks.columns)
+            tile = functools.partial(self._tile_by_blocks, blocks, pitches)
+        else:
+            scratch_bytes = self.program.scratch_rows * size
+            fitting = SCRATCH_BYTES // scratch_bytes if scratch_bytes else columns
+            addressable = MOST_BLOCKS_ACROSS * (1 if is_batch_first else BLOCK)
+            width = min(columns, addressable, max(1, fitting // WARP * WARP or fitting))
+            tile = functools.partial(self._tile_by_stages, is_batch_first, pitches)
+        whole = tile(width)
         if width == columns:
             return functools.partial(self._run, whole)
-        last = self._tile(columns % width or width, pitches, is_batch_first)
+        last = tile(columns % width or width)
 
         def run_tiles(addresses: Sequence[int]) -> None:
             for first in range(0, columns, width):
@@ -108,26 +130,55 @@ class CudaExecutor:
             votes += self._accesses[buffer] * ((abs(row) == size < abs(step)) - (abs(step) == size))
         return votes > 0 and not self.program.products
 
-    def _tile(self, count: int, pitches: list[Strides], is_batch_first: bool) -> _Tile:
+    def _blocks(self, is_batch_first: bool, pitches: list[Strides]) -> BlockLaunch | None:
+        outputs = range(len(self.program.inputs), self.program.scratch)
+        key = (
+            is_batch_first,
+            tuple(buffer for buffer in outputs if pitches[buffer][0] == 1 < abs(pitches[buffer][1])),
+        )
+        if key not in self._block_launches:
+            self._block_launches.setdefault(key, plan_blocks(self.program, self.dtype.itemsize, *key))
+        return self._block_launches[key]
+
+    def _step(
+        self, launch: Launch, shape: LaunchShape, pitches: list[Strides], count: int, shared_bytes: int = 0
+    ) -> _Step:
+        loaded = self._loaded.get(launch) or self._loaded.setdefault(
+            launch, _load(self.device, launch, self.dtype)
+        )
+        others = [word for buffer in launch.buffers for word in pitches[buffer]]
+        others += [*map(self.device.address, loaded.tables), count]
+        return _Step(loaded.launch, *shape, launch.buffers, others, shared_bytes)
+
+    def _tile_by_blocks(self, blocks: BlockLaunch, pitches: list[Strides], count: int) -> _Tile:
+        across = min(blocks.columns, power_of_two(count))
+        shape = (blocks.launch.chunks, -(-count // across)), (across, blocks.threads // across)
+        step = self._step(blocks.launch, shape, pitches, count, across * blocks.slots * self.dtype.itemsize)
+        return _Tile(count, 0, [([step], [])])
+
+    def _tile_by_stages(self, is_batch_first: bool, pitches: list[Strides], count: int) -> _Tile:
+        outputs = zip(self.program.output_rows, pitches[len(self.program.inputs) :], strict=True)
+        has_columns = any(rows > 1 and abs(step) == 1 for rows, (_, step) in outputs)
+        least = SECTOR // self.dtype.itemsize if has_columns else 1  # so that stores fill their sectors
         pitches = [*pitches, (1, self.program.scratch_rows) if is_batch_first else (count, 1)]
 
-        def step(each: _Loaded) -> _Step:
-            room = max(1, BLOCK // power_of_two(each.chunks)) if is_batch_first else BLOCK
+        def step(launch: Launch) -> _Step:
+            room = max(least, BLOCK // power_of_two(launch.chunks)) if is_batch_first else BLOCK
             across = min(room, power_of_two(count))
-            grid, block = launch_shape(each.chunks, across, -(-count // across))
-            others = [word for buffer in each.buffers for word in pitches[buffer]]
-            others += [*map(self.device.address, each.tables), count]
-            return _Step(each.launch, grid, block, each.buffers, others)
+            return self._step(
+                launch, launch_shape(launch.chunks, across, -(-count // across)), pitches, count
+            )
 
-        pairs = zip(self.stages, self.program.stages, strict=True)
-        return _Tile(count, [([*map(step, loaded)], stage.products) for loaded, stage in pairs])
+        pairs = zip(self._launches, self.program.stages, strict=True)
+        stages = [([*map(step, launches)], stage.products) for launches, stage in pairs]
+        return _Tile(count, self.program.scratch_rows, stages)
 
     def _run(self, tile: _Tile, addresses: Sequence[int]) -> None:
-        device, rows = self.device, self.program.scratch_rows
+        device, rows = self.device, tile.scratch_rows
         space: Array = device.scratch(rows * tile.columns, self.dtype) if rows else None
         addresses = [*addresses, device.address(space) if rows else 0]
         for steps, products in tile.stages:
-            for launch, grid, block, buffers, others in steps:
-                launch(grid, block, [addresses[buffer] for buffer in buffers] + others)
+            for launch, grid, block, buffers, others, shared_bytes in steps:
+                launch(grid, block, [addresses[buffer] for buffer in buffers] + others, shared_bytes)
             for product in products:
                 product.run(device.xp, self.matrices.get(product), space.reshape(rows, tile.columns))

@@ -13,7 +13,7 @@ from batchnlp.kernels.bytecode import (
     STORE,
     assemble,
 )
-from batchnlp.kernels.cuda.term_kernel import Launch, chunk_count, indented, kernel_source
+from batchnlp.kernels.cuda.term_kernel import Launch, chunk_count, global_place, indented, kernel_source
 from batchnlp.kernels.program import CARRY, Term
 
 _FEWEST_REGISTERS = 64
@@ -47,7 +47,7 @@ def interpreted_launch(terms: list[Term], buffers: int) -> Launch:
 
 def _lines(buffers: int, registers: int) -> list[str]:
     def for_each_buffer(statement: str) -> list[str]:
-        places = [f"buffer{b}[at{b} + i * pitch{b}]" for b in range(buffers)]
+        places = [global_place(b).format("i") for b in range(buffers)]
         return [f"if c == {b}: {statement.format(place)}" for b, place in enumerate(places)]
 
     operators = [

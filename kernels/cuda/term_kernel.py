@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchnlp.kernels.cuda.adapter import Kernel, from_source
+from batchnlp.kernels.cuda.grids import power_of_two
 from batchnlp.kernels.operators import OPERATORS
 from batchnlp.kernels.program import CARRY, FOLD_START, Term
 
 # A kernel's terms share a launch, but also its register count and its compile time.
 _MOST_TERMS, _MOST_COST = 16, 4000
-_LAYOUT_WORDS = 6
+LAYOUT_WORDS = 6
+_GROUP = 4  # the most indices or data in one load
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +43,15 @@ def plan_launches(terms: list[Term]) -> list[Launch]:
     """Launches for the terms of one stage."""
     groups: list[list[Term]] = []
     for term in terms:
-        last = groups[-1] if groups else []
-        if 0 < len(last) < _MOST_TERMS and sum(t.body.cost for t in last) + term.body.cost <= _MOST_COST:
-            last.append(term)
+        if groups and fit_one_kernel([*groups[-1], term]):
+            groups[-1].append(term)
         else:
             groups.append([term])
     return [_launch(group) for group in groups]
+
+
+def fit_one_kernel(terms: list[Term]) -> bool:
+    return len(terms) <= _MOST_TERMS and sum(term.body.cost for term in terms) <= _MOST_COST
 
 
 def chunk_count(term: Term) -> int:
@@ -55,60 +60,115 @@ def chunk_count(term: Term) -> int:
     return -(-term.rows // (4 if term.body.cost < 24 else 1))  # light rows alone would not hide latency
 
 
-def _launch(terms: list[Term]) -> Launch:
-    buffers = list(dict.fromkeys(buffer for term in terms for buffer in term.buffers))
-    layout, indices = [], []
-    first_chunk = index_size = data_size = 0
-    for term in terms:
-        chunks = chunk_count(term)
-        starts = index_size + term.index.size
-        layout.append([first_chunk + chunks, chunks, term.rows, index_size, data_size, starts])
-        indices += [term.index.ravel(), np.zeros(0, np.int32) if term.starts is None else term.starts]
-        first_chunk, data_size = first_chunk + chunks, data_size + term.data.size
-        index_size = starts + len(indices[-1])
+class Table:
+    """A flat array that grows by parts, each aligned for the widest load."""
 
-    lines = []
+    def __init__(self, dtype: type) -> None:
+        self._parts: list[np.ndarray] = [np.zeros(_GROUP, dtype)]  # never empty
+        self._size = _GROUP
+
+    def add(self, values: np.ndarray) -> int:
+        """Returns where they start."""
+        start, padding = self._size, np.zeros(-values.size % _GROUP, self._parts[0].dtype)
+        self._parts += [values.ravel().astype(padding.dtype, copy=False), padding]
+        self._size += values.size + padding.size
+        return start
+
+    def add_columns(self, values: np.ndarray) -> int:
+        """Add a term's (slots, rows), so that a group of slots is one load, next to that of the next row."""
+        slots, rows = values.shape
+        group = _group(slots)
+        padded = np.concatenate([values, np.zeros((-slots % group, rows), values.dtype)])
+        return self.add(padded.reshape(len(padded) // group, group, rows).transpose(0, 2, 1))
+
+    def array(self) -> np.ndarray:
+        return np.concatenate(self._parts)
+
+
+def _group(slots: int) -> int:
+    return min(_GROUP, power_of_two(max(1, slots)))
+
+
+class Tables:
+    """The `layout`, `index` and `data` of a launch."""
+
+    def __init__(self) -> None:
+        self.layout: list[int] = []
+        self.index, self.data = Table(np.int32), Table(np.float64)
+
+    def add_terms(self, terms: list[Term]) -> int:
+        """Add `LAYOUT_WORDS` for each of the terms of one stage, and return the number of their chunks."""
+        end = 0
+        for term in terms:
+            end += (chunks := chunk_count(term))
+            self.layout += [end, chunks, term.rows, self.index.add_columns(term.index)]
+            self.layout += [
+                self.data.add_columns(term.data),
+                0 if term.starts is None else self.index.add(term.starts),
+            ]
+        return end
+
+    def arrays(self) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.float64]]:
+        return np.array(self.layout, np.int64), self.index.array(), self.data.array()
+
+
+def _launch(terms: list[Term]) -> Launch:
+    buffers, tables = list(dict.fromkeys(buffer for term in terms for buffer in term.buffers)), Tables()
+    chunks, lines = tables.add_terms(terms), []
     for number, term in enumerate(terms):
-        code = _term_lines(term, number * _LAYOUT_WORDS, [buffers.index(buffer) for buffer in term.buffers])
-        lines += [f"if chunk < layout[{number * _LAYOUT_WORDS}]:", *indented([*code, "return"])]
-    data = np.concatenate([*(term.data.ravel() for term in terms), [0.0]])  # never empty
-    source = kernel_source(len(buffers), lines)
-    return Launch(source, buffers, first_chunk, np.array(layout, np.int64), np.concatenate(indices), data)
+        places = [global_place(buffers.index(buffer)) for buffer in term.buffers]
+        lines += term_lines(term, f"{number * LAYOUT_WORDS}", places, "return")
+    return Launch(kernel_source(len(buffers), lines), buffers, chunks, *tables.arrays())
+
+
+def global_place(buffer: int) -> str:
+    """How the source spells a row `{}` of the thread's column."""
+    return f"row_at(buffer{buffer}, at{buffer}, {{}}, pitch{buffer})[0]"
+
+
+def kernel_opening(buffers: int) -> list[str]:
+    parameters = [f"buffer{i}" for i in range(buffers)] + [f"pitch{i}, step{i}" for i in range(buffers)]
+    body = [
+        "restrict()",  # no output of a call overlaps another of its buffers
+        "column = cuda.blockIdx.y * cuda.blockDim.x + cuda.threadIdx.x",
+        *(f"at{i} = column * step{i}" for i in range(buffers)),
+    ]
+    return [f"def kernel({', '.join(parameters)}, layout, index, data, columns):", *indented(body)]
 
 
 def kernel_source(buffers: int, lines: list[str]) -> str:
     """A kernel that finds its thread's `column` and `chunk`, and then runs `lines`."""
-    parameters = [f"buffer{i}" for i in range(buffers)] + [f"pitch{i}, step{i}" for i in range(buffers)]
-    header = f"def kernel({', '.join(parameters)}, layout, index, data, columns):"
-    opening = [
-        "restrict()",  # no output of a call overlaps another of its buffers
-        "column = cuda.blockIdx.y * cuda.blockDim.x + cuda.threadIdx.x",
+    chunk = [
         "chunk = cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y",
         "if column >= columns:",
         "    return",
-        *(f"at{i} = column * step{i}" for i in range(buffers)),
     ]
-    return "\n".join([header, *indented(opening + lines), ""])
+    return "\n".join([*kernel_opening(buffers), *indented(chunk + lines), ""])
 
 
 def indented(lines: list[str]) -> list[str]:
     return [textwrap.indent(line, "    ") for line in lines]
 
 
-def _term_lines(term: Term, word: int, buffers: list[int]) -> list[str]:
+def term_lines(term: Term, word: str, places: list[str], leave: str) -> list[str]:
+    """If the thread's `chunk` is of the term whose layout is at `word`, run it and then `leave`."""
     body = term.body
 
     def place(slot: int) -> str:
-        return f"buffer{buffers[slot]}[at{buffers[slot]} + i{slot} * pitch{buffers[slot]}]"
+        return places[slot].format(f"i{slot}")
 
-    def indices(slots: range) -> list[str]:
-        return [f"i{slot} = index[index_start + {slot} * rows + row]" for slot in slots]
+    def fetched(table: str, letter: str, slots: int) -> list[str]:
+        group = _group(slots)
+        return [
+            "".join(f"{letter}{slot}, " for slot in range(first, first + group))
+            + f"= load_{group}({table}, {table}_start + {first} * rows + {group} * row)"
+            for first in range(0, slots, group)
+        ]
 
-    loop = indices(range(body.loads))
-    loop += [f"a{slot} = {place(slot)}" for slot in range(body.loads)]
-    loop += [f"d{slot} = data[data_start + {slot} * rows + row]" for slot in range(body.data)]
     # All indices come before the first branch, so that they are fetched together.
-    loop += body.lines() + indices(range(body.loads, len(buffers)))
+    indices, early = fetched("index", "i", len(places)), -(-body.loads // _group(len(places)))
+    loop = indices[:early] + [f"a{slot} = {place(slot)}" for slot in range(body.loads)]
+    loop += fetched("data", "d", body.data) + body.lines() + indices[early:]
     restarts = []
     for slot, (value, fold) in enumerate(body.results, body.loads):
         result = body.names[value]
@@ -121,11 +181,12 @@ def _term_lines(term: Term, word: int, buffers: list[int]) -> list[str]:
             loop += [f"if i{slot} != {CARRY}:", f"    {restarts[-1]}"]
 
     fields = ["chunks", "rows", "index_start", "data_start", "starts"]
-    lines = [f"{name} = layout[{word + i}]" for i, name in enumerate(fields, 1)]
+    lines = [f"{name} = layout[{word} + {i}]" for i, name in enumerate(fields, 1)]
     lines.append(f"own = chunk - layout[{word}] + chunks")
     # A `while` spares the 64-bit division that Numba's `range` makes for its length.
     if term.starts is None:
         lines += ["row = own", "end = rows", "stride = chunks"]
     else:
         lines += ["row = index[starts + own] + 0", "end = index[starts + own + 1] + 0", "stride = 1"]
-    return [*lines, *restarts, "while row < end:", *indented([*loop, "row += stride"])]
+    lines += [*restarts, "while row < end:", *indented([*loop, "row += stride"]), leave]
+    return [f"if chunk < layout[{word}]:", *indented(lines)]

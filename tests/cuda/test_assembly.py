@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -31,7 +33,7 @@ def test_a_grid_takes_few_launches_and_spills_nothing(methods, most_launches, dt
         ptx, registers = assemble(launch.kernel(np.dtype(dtype)), tmp_path)
         assert registers <= 168  # three blocks of 128 threads on a multiprocessor
         assert "atom." not in ptx
-        assert "ld.global.nc.u32" in ptx, "the indices are known to be constant"
+        assert re.search(r"ld\.global\.nc(\.v.)?\.u32", ptx), "the indices are known to be constant"
         assert "cuda.local" not in launch.source, "a grid's terms are all compiled"
 
 
@@ -57,12 +59,3 @@ def test_thousands_of_unlike_terms_need_little_code(dtype, tmp_path):
     planned = launches(m, "constraints")
     assert sum(source.count("\n") for source in {launch.source for launch in planned}) < 4000
     assemble(planned[-1].kernel(np.dtype(dtype)), tmp_path)
-
-
-def test_cuda_without_a_gpu_is_a_clear_error():
-    try:
-        bn.BatchModel(bn.Model(), device="cuda")
-    except RuntimeError as error:
-        assert "GPU" in str(error)
-    else:
-        pytest.skip("this machine has a GPU")

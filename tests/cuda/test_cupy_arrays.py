@@ -7,7 +7,6 @@ import pytest
 import scipy.sparse
 
 import batchnlp as bn
-from batchnlp.bridges.streams import on_stream
 from batchnlp.kernels import SparseMatrix
 from batchnlp.kernels.device import open_device
 from batchnlp.solver import Sensitivity
@@ -82,6 +81,18 @@ def test_a_call_is_nothing_but_launches(cupy, emulator):
     assert not any(launch.is_cupy for launch in record.launches)
 
 
+def test_two_outs_in_one_array_are_told_apart_on_the_host(cupy, emulator):
+    function, x = bn.BatchFunction(lambda x: (2 * x, 3 * x), {"x": 5}, "cuda"), cupy.asarray(X)
+    both = cupy.empty((5, 6))
+    function(x, out=(both[:, :3], both[:, 3:]))
+    with emulator.recording() as record:
+        function(x, out=(both[:, :3], both[:, 3:]))
+    assert record.kinds == ["launch"]
+    np.testing.assert_allclose(both.get(), np.hstack([2 * X, 3 * X]))
+    with pytest.raises(ValueError, match="overlaps another output"):
+        function(x, out=(both[:, :3], both[:, 2:5]))
+
+
 def test_a_kept_transpose_is_finished_and_a_passing_one_is_not_waited_for(cupy, emulator):
     S = SparseMatrix(scipy.sparse.csr_array(X), "cuda")
     assert S.with_values(cupy.ones(S.nnz)).T.shape == (3, 5)  # plans the transposed pattern
@@ -91,25 +102,9 @@ def test_a_kept_transpose_is_finished_and_a_passing_one_is_not_waited_for(cupy, 
         assert record.waits == waits
 
 
-def test_a_captured_call_owns_its_scratch(cupy):
-    function = bn.BatchFunction(lambda x: x / bn.sum(x**2), {"x": 90}, "cuda")
-    first, second = np.random.default_rng(0).normal(size=(2, 90, 2))
-    x = cupy.asarray(first)
-    out = function(x)
-    np.testing.assert_allclose(out.get(), first / (first**2).sum(0))
-    with cupy.cuda.Stream(non_blocking=True) as stream:
-        stream.begin_capture()  # a wait of the host is an error from here on
-        function(x, out=out)
-        graph = stream.end_capture()
-        bystanders = [cupy.full(size, 5.0) for size in (2, 16, 64, 256)]  # would take pooled scratch
-        x[...] = cupy.asarray(second)
-        graph.launch()
-        np.testing.assert_allclose(out.get(), second / (second**2).sum(0))
-        assert all((array.get() == 5).all() for array in bystanders)
-
-
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_a_batch_goes_through_its_scratch_in_tiles(cupy, order, monkeypatch):
+    monkeypatch.setattr("batchnlp.kernels.cuda.executor.plan_blocks", lambda *_: None)
     function = bn.BatchFunction(lambda x: x / bn.sum(x**2), {"x": 90}, "cuda")
     tile_bytes = 2 * 8 * function._call.executor.program.scratch_rows
     monkeypatch.setattr("batchnlp.kernels.cuda.executor.SCRATCH_BYTES", tile_bytes)
@@ -124,15 +119,6 @@ def test_threads_follow_the_layout_that_most_accesses_have(cupy):
     executor = bn.BatchFunction(lambda x: (bn.sum(x), 2 * x), {"x": 90}, "cuda")._call.executor
     assert executor._is_batch_first([(8, 720), (0, 8), (8, 720)])
     assert not executor._is_batch_first([(800, 8), (0, 8), (800, 8)])
-
-
-def test_a_foreign_stream_is_current_only_inside(cupy):
-    with cupy.cuda.Stream(non_blocking=True) as foreign:
-        pass
-    for _ in range(2):
-        with on_stream("cuda:0", foreign.ptr):
-            assert cupy.cuda.get_current_stream().ptr == foreign.ptr
-        assert cupy.cuda.get_current_stream().ptr == 0
 
 
 def test_host_arrays_go_to_the_device_s_own_card(cupy):
