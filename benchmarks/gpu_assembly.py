@@ -17,9 +17,10 @@ import numpy as np
 from batchnlp.compiler.pipeline import Compilation
 from batchnlp.evaluation.outputs import METHODS, Outputs, Request
 from batchnlp.kernels.cuda.adapter import Kernel, compile_ptx
+from batchnlp.kernels.cuda.block_kernel import plan_blocks
 from batchnlp.kernels.cuda.executor import plan_stages
 from batchnlp.kernels.cuda.interpreter import interpreted_launch
-from batchnlp.kernels.ldl import teams as ldl
+from batchnlp.kernels.ldl import cuda_teams as ldl
 from batchnlp.kernels.margin import bodies, teams as margin
 from batchnlp.kernels.program import Program
 from batchnlp.kernels.relu import gate
@@ -84,17 +85,19 @@ def kernels(dtype: np.dtype) -> Iterator[tuple[str, Kernel]]:
             launches = [launch for stage in plan_stages(program) for launch in stage]
             for number, launch in enumerate(launches, 1):
                 yield f"{name} {call}, {number} of {len(launches)}", launch.kernel(dtype)
+            if blocks := plan_blocks(program, dtype.itemsize, True, (program.scratch - 1,)):
+                yield f"{name} {call}, batch-first", blocks.launch.kernel(dtype)
     yield "interpreter", interpreted_launch(program.terms, program.scratch + 1).kernel(dtype)
-    yield "SpMM", segment_kernel(dtype, 4)
+    yield "SpMM", segment_kernel(dtype, 16 // dtype.itemsize, dtype.itemsize // 4)
     for precision in ("full", "tf32") if dtype == np.float32 else ("full",):
         yield f"SpMM, tensor cores, {precision}", window_kernel(dtype, precision)
     yield "SDDMM", sampling_kernel(dtype)
     for body in _MARGIN_BODIES:
         yield body.__name__.replace("_", " "), margin.cuda_kernel(body, dtype)
     yield "sparse ReLU", gate.cuda_kernel(np.dtype(f"i{dtype.itemsize}"))
-    for name in ldl.BODIES if dtype == np.float64 else ():
-        for lanes in (1, 4):
-            yield f"LDL {name}, {lanes} in a block", ldl.cuda_kernel(name, lanes)
+    if dtype == np.float64:
+        for name, has_tiles in (("factorise", False), ("factorise", True), ("solve", False)):
+            yield f"LDL {name}" + ", with tiles" * has_tiles, ldl.cuda_kernel(name, has_tiles)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -18,15 +18,15 @@ def make_access(team: SimpleNamespace) -> SimpleNamespace:
 
     @team.function
     def get(block: Block, entry: int) -> Lanes:
-        return load(block[0], block[1] + entry * lanes)
+        return load(block[0], block[1] + entry * lanes())
 
     @team.function
     def put(block: Block, entry: int, value: Lanes) -> None:
-        store(block[0], block[1] + entry * lanes, value)
+        store(block[0], block[1] + entry * lanes(), value)
 
     @team.function
     def part(block: Block, entry: int) -> Block:
-        return block[0], block[1] + entry * lanes
+        return block[0], block[1] + entry * lanes()
 
     @team.function
     def read(view: View, row: int, seat: Seat) -> Lanes:
@@ -72,3 +72,21 @@ def make_access(team: SimpleNamespace) -> SimpleNamespace:
 
     functions = {"get": get, "put": put, "part": part, "read": read, "write": write, "assemble": assemble}
     return SimpleNamespace(**functions, team_sum=reduction(add), team_max=reduction(team.maximum))
+
+
+def make_sweep(team: SimpleNamespace, run: Any, name: int, words: int) -> Any:
+    """The function that shares a sweep of `schedule` among the workers, and gives `run` each task's place."""
+    wait = team.wait
+
+    @team.function
+    def sweep(plan: Pointer, seat: Seat, blocks: Any) -> None:
+        ends, records, start = plan[name], plan[name + 1], 0
+        for level in range(plan[ends]):
+            task, stop = start + seat[2], plan[ends + 1 + level]
+            while task < stop:
+                run(plan, records + task * words, blocks)
+                task += seat[3]
+            start = stop
+            wait()
+
+    return sweep

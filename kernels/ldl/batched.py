@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from batchnlp.kernels.device import Array, open_device
 from batchnlp.kernels.ldl.ordering import eliminate
 from batchnlp.kernels.ldl.pattern import REAL, check_refinement, checked_columns, checked_pattern
-from batchnlp.kernels.ldl.plan import make_plan
+from batchnlp.kernels.ldl.plan import index_tables, pack
+from batchnlp.kernels.ldl.schedule import schedule_tables
 from batchnlp.kernels.ldl.substitute import VECTORS
-from batchnlp.kernels.ldl.teams import CpuTeams, CudaTeams, Job
+from batchnlp.kernels.ldl.teams import CpuTeams, Job
 
 
 class SparseLDL:
@@ -44,10 +45,15 @@ class SparseLDL:
         if mask is not None and (mask.dtype != bool or mask.shape != (size,)):
             raise ValueError(f"weak must be {size} booleans, got shape {mask.shape} and type {mask.dtype}")
         self._device = open_device(device)
-        is_cuda = self._device.name != "cpu"
         elimination = eliminate(pattern, mask)
-        self._plan = plan = make_plan(pattern, elimination, by_levels=is_cuda)
-        self._teams = CudaTeams(self._device) if is_cuda else CpuTeams()
+        tables = index_tables(pattern, elimination)
+        self._teams: Any = CpuTeams()
+        if self._device.name != "cpu":
+            from batchnlp.kernels.ldl.cuda_teams import CudaTeams  # only a GPU needs numba-cuda
+
+            tables |= schedule_tables(elimination, tables)
+            self._teams = CudaTeams(self._device, tables)
+        self._plan = plan = pack(tables)
         self._entries = len(pattern.rows)
         with self._device.scope():
             self._tables = self._device.upload(plan.tables)
@@ -168,7 +174,7 @@ class Factor:
 
     def _with_adjacent_columns(self, array: Array) -> Array:
         is_fit = array.ndim == 1 or array.shape[1] == 1 or array.strides[1] == REAL.itemsize
-        return array if is_fit else self._ldl._device.xp.ascontiguousarray(array)
+        return array if is_fit else self._ldl._device.adopt(array, REAL, "an array", is_contiguous=True)
 
     def _counts(self, counts: Array) -> Array:
         device = self._ldl._device
@@ -182,7 +188,7 @@ class Factor:
         if active is not None:
             if np.shape(active) != (self.batch,):
                 raise ValueError(f"active must be a mask of shape ({self.batch},), got {np.shape(active)}")
-            mask = device.xp.ascontiguousarray(device.adopt(active, REAL, "active"))
+            mask = device.adopt(active, REAL, "active", is_contiguous=True)
         arrays = [self._with_adjacent_columns(array) for array in arrays]
         views = [
             word for a in arrays for word in (device.address(a), a.strides[0] // REAL.itemsize, a.ndim - 1)

@@ -1,4 +1,4 @@
-"""The left-looking numeric factorisation of one block of lanes, for both devices."""
+"""The numeric factorisation of one block of lanes, for both devices."""
 
 import math
 from collections.abc import Callable
@@ -6,28 +6,18 @@ from types import SimpleNamespace
 from typing import Any
 
 from batchnlp.kernels.ldl import plan as layout
-from batchnlp.kernels.ldl.access import Block, Lanes, Pointer, Seat, View, make_access
+from batchnlp.kernels.ldl.access import Block, Lanes, Pointer, Seat, View, make_access, make_sweep
 from batchnlp.kernels.ldl.pattern import MOST_INDICES
 from batchnlp.kernels.ldl.plan import FIRST, MAP, STOP, TAIL, TARGETS, TILE, UPDATE_WORDS
+from batchnlp.kernels.ldl.schedule import DETAIL, FACTOR_WORDS, FINAL, KIND, PRODUCTS, TARGET, TILED
 
 _DEPTH = 32  # the source columns of one sweep of tiles, whose multipliers then stay in the first cache
 _STRETCH = 64  # the columns that the CPU loads and eliminates at a time, so as to pass over memory once
 
 
-def _make_updates(team: SimpleNamespace) -> tuple[Any, Any]:
-    """Two ways to apply the rows `low` to `high` of the update whose record is at `update`."""
+def _make_tile(team: SimpleNamespace) -> Any:
     access, splat = make_access(team), team.splat
     get, put = access.get, access.put
-
-    @team.function
-    def by_entries(plan: Pointer, factor: Block, update: int, end: int, low: int, high: int) -> None:
-        starts, distances = plan[layout.STARTS], plan[layout.DISTANCES] + plan[update + MAP]
-        for source in range(plan[update + FIRST], plan[update + STOP]):
-            head = plan[starts + source + 1] - plan[update + TAIL]
-            multiplier = get(factor, head) * get(factor, plan[starts + source])
-            for row in range(low, high):
-                entry = end - plan[distances + row]
-                put(factor, entry, get(factor, entry) - get(factor, head + row) * multiplier)
 
     @team.function
     def add_multiple(sums: Any, rows: Any, m: Lanes) -> Any:
@@ -43,86 +33,110 @@ def _make_updates(team: SimpleNamespace) -> tuple[Any, Any]:
                 put(factor, entry, get(factor, entry) - sums[row])
 
     @team.function
-    def by_tiles(plan: Pointer, factor: Block, update: int, low: int, high: int) -> None:
-        """A tile at an edge computes with whatever lies beyond it, and drops those results."""
-        starts, distances = plan[layout.STARTS], plan[layout.DISTANCES] + plan[update + MAP]
-        stop, tail, targets = plan[update + STOP], plan[update + TAIL], plan[update + TARGETS]
+    def tile(plan: Pointer, factor: Block, update: int, first: int, stop: int, row: int, low: int) -> None:
+        """Apply the columns `first` to `stop` of an update to the tile at `row`, from row `low` on."""
+        starts, tail, zero = plan[layout.STARTS], plan[update + TAIL], splat(0.0)
+        a = b = c = d = (zero, zero, zero, zero)
+        for source in range(first, stop):
+            head, scale = plan[starts + source + 1] - tail, get(factor, plan[starts + source])
+            at = head + row
+            left = get(factor, at), get(factor, at + 1), get(factor, at + 2), get(factor, at + 3)
+            a = add_multiple(a, left, get(factor, head) * scale)
+            b = add_multiple(b, left, get(factor, head + 1) * scale)
+            c = add_multiple(c, left, get(factor, head + 2) * scale)
+            d = add_multiple(d, left, get(factor, head + 3) * scale)
         rows = plan[layout.ROWS] + plan[starts + stop] - tail
-        zero = splat(0.0)
-        for first in range(plan[update + FIRST], stop, _DEPTH):
-            for row in range(low, high, TILE):
-                a = b = c = d = (zero, zero, zero, zero)
-                for source in range(first, min(first + _DEPTH, stop)):
-                    head, scale = plan[starts + source + 1] - tail, get(factor, plan[starts + source])
-                    at = head + row
-                    left = get(factor, at), get(factor, at + 1), get(factor, at + 2), get(factor, at + 3)
-                    a = add_multiple(a, left, get(factor, head) * scale)
-                    b = add_multiple(b, left, get(factor, head + 1) * scale)
-                    c = add_multiple(c, left, get(factor, head + 2) * scale)
-                    d = add_multiple(d, left, get(factor, head + 3) * scale)
-                for target in range(targets):
-                    end = plan[starts + plan[rows + target] + 1]
-                    subtract(plan, factor, end, distances + row, target - row, high - row, a)
-                    a, b, c = b, c, d
+        distances = plan[layout.DISTANCES] + plan[update + MAP] + row
+        for target in range(plan[update + TARGETS]):
+            end = plan[starts + plan[rows + target] + 1]
+            subtract(plan, factor, end, distances, max(target, low) - row, tail - row, a)
+            a, b, c = b, c, d
 
-    return by_entries, by_tiles
+    return tile
 
 
-def _make_elimination(team: SimpleNamespace) -> Any:
-    access, (by_entries, by_tiles) = make_access(team), _make_updates(team)
+def _make_reciprocal(team: SimpleNamespace) -> Any:
+    where, splat = team.where, team.splat
+
+    @team.function
+    def reciprocal(pivot: Lanes) -> Lanes:
+        return where(pivot != 0.0, splat(1.0) / pivot, pivot)
+
+    return reciprocal
+
+
+def _make_by_columns(team: SimpleNamespace) -> Any:
+    """Left-looking elimination for one worker. At an edge a tile reads on, and drops those results."""
+    access, tile, reciprocal = make_access(team), _make_tile(team), _make_reciprocal(team)
     get, put = access.get, access.put
-    where, splat, wait, is_shared = team.where, team.splat, team.wait, team.is_shared
 
     @team.function
-    def rows_beyond(plan: Pointer, update: int, distance: int) -> int:
-        """How many of the update's rows lie farther than `distance` from the target's end."""
-        distances, low, high = plan[layout.DISTANCES] + plan[update + MAP], 0, plan[update + TAIL]
-        while low < high:
-            middle = (low + high) // 2
-            if plan[distances + middle] > distance:
-                low = middle + 1
-            else:
-                high = middle
-        return low
+    def by_entries(plan: Pointer, factor: Block, update: int, end: int) -> None:
+        starts, distances = plan[layout.STARTS], plan[layout.DISTANCES] + plan[update + MAP]
+        tail = plan[update + TAIL]
+        for source in range(plan[update + FIRST], plan[update + STOP]):
+            head = plan[starts + source + 1] - tail
+            multiplier = get(factor, head) * get(factor, plan[starts + source])
+            for row in range(tail):
+                entry = end - plan[distances + row]
+                put(factor, entry, get(factor, entry) - get(factor, head + row) * multiplier)
 
     @team.function
-    def finish(plan: Pointer, factor: Block, column: int, near: int, far: int) -> None:
-        """Finish a column or, where workers share it, its entries between two distances from its end."""
-        starts, updates = plan[layout.STARTS] + column, plan[layout.UPDATE_STARTS] + column
-        start, end = plan[starts], plan[starts + 1]
-        for number in range(plan[updates], plan[updates + 1]):
-            update = plan[layout.UPDATES] + number * UPDATE_WORDS
-            low, high = 0, plan[update + TAIL]
-            if is_shared:
-                low, high = rows_beyond(plan, update, far), rows_beyond(plan, update, near)
-            if plan[update + TARGETS] > 1:
-                by_tiles(plan, factor, update, low, high)
-            else:
-                by_entries(plan, factor, update, end, low, high)
-        if not is_shared or far == end - start:
-            pivot = get(factor, start)
-            put(factor, start, where(pivot != 0.0, splat(1.0) / pivot, pivot))
+    def by_tiles(plan: Pointer, factor: Block, update: int) -> None:
+        stop = plan[update + STOP]
+        for first in range(plan[update + FIRST], stop, _DEPTH):
+            for row in range(0, plan[update + TAIL], TILE):
+                tile(plan, factor, update, first, min(first + _DEPTH, stop), row, row)
 
     @team.function
-    def in_order(plan: Pointer, factor: Block, seat: Seat, first: int, stop: int) -> None:
+    def eliminate(plan: Pointer, factor: Block, seat: Seat, first: int, stop: int) -> None:
         for column in range(first, stop):
-            finish(plan, factor, column, 0, 0)
+            starts, updates = plan[layout.STARTS] + column, plan[layout.UPDATE_STARTS] + column
+            start, end = plan[starts], plan[starts + 1]
+            for number in range(plan[updates], plan[updates + 1]):
+                update = plan[layout.UPDATES] + number * UPDATE_WORDS
+                if plan[update + TARGETS] > 1:
+                    by_tiles(plan, factor, update)
+                else:
+                    by_entries(plan, factor, update, end)
+            put(factor, start, reciprocal(get(factor, start)))
+
+    return eliminate
+
+
+def _make_by_levels(team: SimpleNamespace) -> Any:
+    """Elimination by the tasks of `schedule`, for several workers."""
+    access, tile, reciprocal = make_access(team), _make_tile(team), _make_reciprocal(team)
+    get, put, load_4, has_tiles = access.get, access.put, team.load_4, team.has_tiles
 
     @team.function
-    def by_levels(plan: Pointer, factor: Block, seat: Seat, first: int, stop: int) -> None:
-        """A shared block has only one stretch."""
-        for level in range(plan[layout.LEVELS]):
-            bounds = plan[layout.SLICE_LEVELS] + level
-            for number in range(plan[bounds] + seat[2], plan[bounds + 1], seat[3]):
-                record = plan[layout.SLICES] + 3 * number
-                finish(plan, factor, plan[record], plan[record + 1], plan[record + 2])
-            wait()
+    def run(plan: Pointer, task: int, factor: Block) -> None:
+        head, left = load_4(plan, task), load_4(plan, task + 4)
+        right, pivots = load_4(plan, task + 8), load_4(plan, task + 12)
+        if has_tiles and head[KIND] == TILED:
+            update, low = plan[layout.UPDATES] + head[TARGET] * UPDATE_WORDS, head[DETAIL]
+            row = min(low, plan[update + TAIL] - TILE)  # other workers are writing what lies past the edge
+            tile(plan, factor, update, plan[update + FIRST], plan[update + STOP], row, low)
+        else:
+            value = get(factor, head[TARGET])
+            for k in range(PRODUCTS):
+                value -= get(factor, left[k]) * (get(factor, right[k]) * get(factor, pivots[k]))
+            if head[KIND] == FINAL:
+                value = reciprocal(value)
+            put(factor, head[TARGET], value)
 
-    return by_levels if is_shared else in_order
+    sweep = make_sweep(team, run, layout.ELIMINATION, FACTOR_WORDS)
+
+    @team.function
+    def eliminate(plan: Pointer, factor: Block, seat: Seat, first: int, stop: int) -> None:
+        """A shared block has only one stretch."""
+        sweep(plan, seat, factor)
+
+    return eliminate
 
 
 def make_factorise(team: SimpleNamespace) -> Callable[..., None]:
-    access, eliminate = make_access(team), _make_elimination(team)
+    access, eliminate = make_access(team), (_make_by_levels if team.is_shared else _make_by_columns)(team)
     get, put, part, read, write = access.get, access.put, access.part, access.read, access.write
     assemble, team_sum = access.assemble, access.team_sum
     where, splat, wait, any_lane = team.where, team.splat, team.wait, team.any_lane

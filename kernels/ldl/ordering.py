@@ -31,18 +31,20 @@ def eliminate(pattern: Pattern, weak: np.ndarray | None) -> Elimination:
     if weak is not None:
         strong_neighbours = graph @ (~weak).astype(np.int64)
         state, held = np.zeros(size, np.int64), np.empty_like(order)
-        _run(_make_hold_back, size, graph.indptr, graph.indices, order, weak, strong_neighbours, state, held)
+        run_pass(
+            _make_hold_back, size, graph.indptr, graph.indices, order, weak, strong_neighbours, state, held
+        )
         order = held
 
     parents, counts, levels, places, work = np.zeros((5, size + 1), np.int64)
     permuted = graph[order][:, order]
-    _run(_make_tree, size, permuted.indptr, permuted.indices, parents, counts, levels, work)
-    _run(_make_postorder, size, parents, np.ones_like(work), places)
+    run_pass(_make_tree, size, permuted.indptr, permuted.indices, parents, counts, levels, work)
+    run_pass(_make_postorder, size, parents, np.ones_like(work), places)
     moved = inverse(places[:size])
     order, parents, starts = order[moved], places[parents[moved]], offsets(counts[moved])
 
     rows, permuted = np.empty(starts[-1], np.int64), graph[order][:, order]
-    _run(_make_fill, size, permuted.indptr, permuted.indices, parents, starts.copy(), work, rows)
+    run_pass(_make_fill, size, permuted.indptr, permuted.indices, parents, starts.copy(), work, rows)
     return Elimination(order, starts, rows, levels[moved])
 
 
@@ -67,7 +69,7 @@ def _minimum_degree(graph: scipy.sparse.csr_array) -> np.ndarray:
     return np.array(qdldl.Solver(upper, upper=True).factors()[2], np.int64)
 
 
-def _run(make: Callable[[], Callable[..., None]], size: int, *arrays: np.ndarray) -> None:
+def run_pass(make: Callable[[], Callable[..., None]], size: int, *arrays: np.ndarray) -> None:
     """Call a pass on the addresses of `arrays`. Those that it writes must be contiguous and of int64."""
     words = [np.ascontiguousarray(array, np.int64) for array in arrays]
     function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (1 + len(words)))(native(make))
@@ -75,7 +77,7 @@ def _run(make: Callable[[], Callable[..., None]], size: int, *arrays: np.ndarray
 
 
 @helper
-def _at(address: int) -> np.ndarray:
+def integers_at(address: int) -> np.ndarray:
     return pointer(address, np.int64)
 
 
@@ -90,28 +92,28 @@ def _make_hold_back() -> Callable[..., None]:
 
         Two weak rows cannot share one: the second pivot would cancel to zero.
         """
-        state, placed = _at(states), 0
+        state, placed = integers_at(states), 0
         for position in range(size):
-            row = _at(order)[position]
-            is_weak = _at(weak)[row] != 0
+            row = integers_at(order)[position]
+            is_weak = integers_at(weak)[row] != 0
             state[row] = _WAITING if is_weak else _FREE
-            for link in range(_at(starts)[row], _at(starts)[row + 1]):
-                other = _at(neighbours)[link]
+            for link in range(integers_at(starts)[row], integers_at(starts)[row + 1]):
+                other = integers_at(neighbours)[link]
                 if state[row] == _WAITING and state[other] == _FREE:
                     state[row] = state[other] = _DONE
-            if state[row] == _WAITING and _at(pending)[row] == 0:
+            if state[row] == _WAITING and integers_at(pending)[row] == 0:
                 state[row] = _DONE
             if state[row] != _WAITING:
-                _at(result)[placed] = row
+                integers_at(result)[placed] = row
                 placed += 1
             if is_weak:
                 continue
-            for link in range(_at(starts)[row], _at(starts)[row + 1]):
-                other = _at(neighbours)[link]
-                _at(pending)[other] -= 1
-                if state[other] == _WAITING and (state[row] == _FREE or _at(pending)[other] == 0):
+            for link in range(integers_at(starts)[row], integers_at(starts)[row + 1]):
+                other = integers_at(neighbours)[link]
+                integers_at(pending)[other] -= 1
+                if state[other] == _WAITING and (state[row] == _FREE or integers_at(pending)[other] == 0):
                     state[row] = state[other] = _DONE
-                    _at(result)[placed] = other
+                    integers_at(result)[placed] = other
                     placed += 1
 
     return hold_back
@@ -122,14 +124,14 @@ def _make_tree() -> Callable[..., None]:
         size: int, starts: int, neighbours: int, parents: int, counts: int, levels: int, marks: int
     ) -> None:
         """Row i of the factor is the paths from its neighbours up to i. Roots get the parent `size`."""
-        parent, mark, level = _at(parents), _at(marks), _at(levels)
+        parent, mark, level = integers_at(parents), integers_at(marks), integers_at(levels)
         for row in range(size):
-            parent[row], mark[row], _at(counts)[row] = size, row, 1
-            for link in range(_at(starts)[row], _at(starts)[row + 1]):
-                column = _at(neighbours)[link]
+            parent[row], mark[row], integers_at(counts)[row] = size, row, 1
+            for link in range(integers_at(starts)[row], integers_at(starts)[row + 1]):
+                column = integers_at(neighbours)[link]
                 while column < row and mark[column] != row:
                     mark[column] = row
-                    _at(counts)[column] += 1
+                    integers_at(counts)[column] += 1
                     if parent[column] == size:
                         parent[column] = row
                         level[row] = max(level[row], level[column] + 1)
@@ -140,7 +142,7 @@ def _make_tree() -> Callable[..., None]:
 
 def _make_postorder() -> Callable[..., None]:
     def postorder(size: int, parents: int, ones: int, places: int) -> None:
-        parent, room, place = _at(parents), _at(ones), _at(places)
+        parent, room, place = integers_at(parents), integers_at(ones), integers_at(places)
         for node in range(size):
             room[parent[node]] += room[node]
         # From the root down, a node's `room` changes from its subtree's size to the end of its free places.
@@ -157,15 +159,15 @@ def _make_fill() -> Callable[..., None]:
     def fill(
         size: int, starts: int, neighbours: int, parents: int, cursors: int, marks: int, rows: int
     ) -> None:
-        cursor, mark = _at(cursors), _at(marks)
+        cursor, mark = integers_at(cursors), integers_at(marks)
         for row in range(size):
-            mark[row] = _at(rows)[cursor[row]] = row
+            mark[row] = integers_at(rows)[cursor[row]] = row
             cursor[row] += 1
-            for link in range(_at(starts)[row], _at(starts)[row + 1]):
-                column = _at(neighbours)[link]
+            for link in range(integers_at(starts)[row], integers_at(starts)[row + 1]):
+                column = integers_at(neighbours)[link]
                 while column < row and mark[column] != row:
-                    mark[column] = _at(rows)[cursor[column]] = row
+                    mark[column] = integers_at(rows)[cursor[column]] = row
                     cursor[column] += 1
-                    column = _at(parents)[column]
+                    column = integers_at(parents)[column]
 
     return fill

@@ -18,22 +18,23 @@ from batchnlp.kernels.sparse.adjacency import ranges
 
 TILE = 4  # the rows and columns of a block of registers
 LOOKAHEAD = 24  # how many rows of `values` ahead to prefetch; the tables are padded by as much
-_SLICE = 8  # the rows of a column that one CUDA thread updates
 _TILED_GROUP = 3  # narrower groups do not repay a tile
 
 # The header: sizes, and then where each table starts.
-SIZE, NNZ, MATRIX_NNZ, LEVELS = range(4)
-ORDER, STARTS, ROWS, ORIGINS = range(4, 8)  # the factor, and the place in storage that each entry starts from
-MATRIX_STARTS, SOURCE_STARTS, SOURCES = range(8, 11)  # the matrix, and the rows of `values` of each entry
-PRODUCT_STARTS, PRODUCTS = range(11, 13)  # by rows of the matrix, off the diagonal: (entry, column)
-ROW_STARTS, ROW_ENTRIES = range(13, 15)  # the same for the factor
-UPDATE_STARTS, UPDATES, DISTANCES = range(15, 18)  # by their first target column
-COLUMN_LEVELS, COLUMNS = range(18, 20)
-SLICE_LEVELS, SLICES = range(20, 22)  # (column, distances above this, distances up to this)
-_HEADER = 22
+SIZE, NNZ, MATRIX_NNZ = range(3)
+ORDER, STARTS, ROWS, ORIGINS = range(3, 7)  # the factor, and the place in storage that each entry starts from
+MATRIX_STARTS, SOURCE_STARTS, SOURCES = range(7, 10)  # the matrix, and the rows of `values` of each entry
+PRODUCT_STARTS, PRODUCTS = range(10, 12)  # by rows of the matrix, off the diagonal: (entry, column)
+UPDATE_STARTS, UPDATES, DISTANCES = range(12, 15)  # by their first target column
+# On CUDA, for each sweep of `schedule`: its number of levels and their ends; the next table has its tasks.
+ELIMINATION, FORWARD, BACKWARD = range(15, 21, 2)
+_HEADER = 21
+_ALIGNMENT = 4  # of each table, for loads of 16 bytes
 
 # An update: the group's columns, its rows from the first target on, its targets, and its place in DISTANCES.
 FIRST, STOP, TAIL, TARGETS, MAP, UPDATE_WORDS = range(6)
+
+Tables = dict[int, np.ndarray]  # by their place in the header
 
 
 class Plan(NamedTuple):
@@ -49,26 +50,29 @@ class Plan(NamedTuple):
         return self.nnz + self.matrix_nnz + self.size + TILE  # a tile may read past the last column
 
 
-def make_plan(pattern: Pattern, factor: Elimination, by_levels: bool) -> Plan:
-    """The plan for threads that share each level of the tree or, without `by_levels`, for a single one."""
-    size, nnz, counts = pattern.size, len(factor.rows), np.diff(factor.starts)
-    columns = np.repeat(np.arange(size), counts)
-    keys = columns * size + factor.rows  # sorted
+def index_tables(pattern: Pattern, factor: Elimination) -> Tables:
+    """The tables that both devices use."""
+    columns = np.repeat(np.arange(pattern.size), np.diff(factor.starts))
+    keys = columns * pattern.size + factor.rows  # sorted
     tables = {ORDER: factor.order, STARTS: factor.starts, ROWS: factor.rows}
-    tables |= _matrix_tables(pattern, factor, columns, keys)
-    tables |= _update_tables(factor, columns, keys)
-    tables |= _schedule(factor, columns) if by_levels else _serial_schedule(size)
-    matrix_nnz = len(tables[SOURCE_STARTS]) - 1
+    return tables | _matrix_tables(pattern, factor, columns, keys) | _update_tables(factor, columns, keys)
 
+
+def pack(tables: Tables) -> Plan:
+    counts = np.diff(tables[STARTS])
+    sizes = len(counts), len(tables[ROWS]), int(tables[MATRIX_STARTS][-1])
     parts = [np.ravel(tables.get(name, ())) for name in range(ORDER, _HEADER)]
-    places = _HEADER + offsets(np.array([len(part) for part in parts]))
-    _check_length(places[-1])
-    header = [size, nnz, matrix_nnz, len(tables[COLUMN_LEVELS]) - 1, *places[:-1]]
-    packed = np.concatenate([header, *parts, np.zeros(LOOKAHEAD)], dtype=np.int32, casting="unsafe")
-    return Plan(packed, size, nnz, matrix_nnz, int(counts @ counts))
+    lengths = np.array([_HEADER, *map(len, parts)])
+    places = offsets(lengths + -lengths % _ALIGNMENT)
+    check_length(places[-1])
+    packed = np.zeros(places[-1] + LOOKAHEAD, np.int32)
+    packed[:_HEADER] = *sizes, *places[1:-1]
+    for place, part in zip(places[1:], parts, strict=False):
+        packed[place : place + len(part)] = part
+    return Plan(packed, *sizes, int(counts @ counts))
 
 
-def _check_length(length: int) -> None:
+def check_length(length: int) -> None:
     if length > MOST_INDICES:
         raise ValueError(
             f"the factor is too large: it needs {length} indices, and {MOST_INDICES} is the limit"
@@ -86,9 +90,7 @@ def _run_firsts(is_first: np.ndarray) -> np.ndarray:
     return np.maximum.accumulate(np.where(is_first, np.arange(len(is_first)), 0))
 
 
-def _matrix_tables(
-    pattern: Pattern, factor: Elimination, columns: np.ndarray, keys: np.ndarray
-) -> dict[int, np.ndarray]:
+def _matrix_tables(pattern: Pattern, factor: Elimination, columns: np.ndarray, keys: np.ndarray) -> Tables:
     size, nnz, diagonal = pattern.size, len(keys), factor.starts[:-1]
     pivots = inverse(factor.order)
     rows, cols = pivots[pattern.rows], pivots[pattern.cols]
@@ -122,7 +124,7 @@ def _groups(factor: Elimination, columns: np.ndarray) -> tuple[np.ndarray, np.nd
     return _run_firsts(~(is_twin | is_chained)), index - (index - _run_firsts(~is_chained)) % TILE
 
 
-def _update_tables(factor: Elimination, columns: np.ndarray, keys: np.ndarray) -> dict[int, np.ndarray]:
+def _update_tables(factor: Elimination, columns: np.ndarray, keys: np.ndarray) -> Tables:
     starts, rows, size = factor.starts, factor.rows, len(factor.order)
     groups, panels = _groups(factor, columns)
     is_last = np.r_[groups[1:] != groups[:-1], True]
@@ -146,28 +148,10 @@ def _update_tables(factor: Elimination, columns: np.ndarray, keys: np.ndarray) -
     longest = counts.max(initial=0)
     is_leading = rows[starts[targets] + tails - 1] == rows[heads + tails - 1]
     lengths = np.where(is_leading, 0, tails)
-    _check_length(lengths.sum())
+    check_length(lengths.sum())
     owners = np.repeat(targets, lengths)
     distances = starts[owners + 1] - np.searchsorted(keys, owners * size + rows[ranges(heads, lengths)])
     maps = np.where(is_leading, longest - counts[targets], longest + offsets(lengths)[:-1])
     update_starts, updates = _grouped(targets, size, firsts, sources + 1, tails, widths, maps)
     countdown = np.arange(longest, 0, -1)
     return {UPDATE_STARTS: update_starts, UPDATES: updates, DISTANCES: np.r_[countdown, distances]}
-
-
-def _serial_schedule(size: int) -> dict[int, np.ndarray]:
-    return {COLUMN_LEVELS: np.array([0, size]), COLUMNS: np.arange(size)}
-
-
-def _schedule(factor: Elimination, columns: np.ndarray) -> dict[int, np.ndarray]:
-    size, height = len(factor.order), factor.levels.max(initial=0) + 1
-    tables = {}
-    tables[COLUMN_LEVELS], tables[COLUMNS] = _grouped(factor.levels, height, np.arange(size))
-    below = np.flatnonzero(factor.rows != columns)
-    tables[ROW_STARTS], tables[ROW_ENTRIES] = _grouped(factor.rows[below], size, below, columns[below])
-    tops = np.flatnonzero((np.arange(len(columns)) - factor.starts[columns]) % _SLICE == 0)
-    owners = columns[tops]
-    farthest = factor.starts[owners + 1] - tops
-    slices = owners, farthest - _SLICE, farthest
-    tables[SLICE_LEVELS], tables[SLICES] = _grouped(factor.levels[owners], height, *slices)
-    return tables

@@ -6,19 +6,21 @@ from types import SimpleNamespace
 from typing import Any
 
 from batchnlp.kernels.ldl import plan as layout
-from batchnlp.kernels.ldl.access import Block, Lanes, Pointer, Seat, View, make_access
+from batchnlp.kernels.ldl.access import Block, Lanes, Pointer, Seat, View, make_access, make_sweep
+from batchnlp.kernels.ldl.schedule import DETAIL, FINAL, KIND, PRODUCTS, SUBSTITUTION_WORDS, TARGET
 
 PROGRESS = 0.9  # refinement stops once a step leaves more than this share of the error
 VECTORS = 3  # in scratch: the right-hand side, the solution, and a residual or correction
 
 
-def _make_sweeps(team: SimpleNamespace) -> tuple[Any, Any]:
-    access, splat, wait = make_access(team), team.splat, team.wait
+def _make_by_columns(team: SimpleNamespace) -> Any:
+    """For one worker, who reads the factor in the order in which it is stored, and then backwards."""
+    access, splat = make_access(team), team.splat
     get, put = access.get, access.put
 
     @team.function
-    def forward_by_columns(plan: Pointer, factor: Block, work: Block, seat: Seat) -> None:
-        """Reads the factor in the order in which it is stored."""
+    def substitute(plan: Pointer, factor: Block, work: Block, x: Block, seat: Seat) -> None:
+        """Solve L D Lᵀ w = `work` in place, and add w to `x`."""
         starts, rows = plan[layout.STARTS], plan[layout.ROWS]
         for column in range(plan[layout.SIZE]):
             start = plan[starts + column]
@@ -27,39 +29,53 @@ def _make_sweeps(team: SimpleNamespace) -> tuple[Any, Any]:
             for entry in range(start + 1, plan[starts + column + 1]):
                 row = plan[rows + entry]
                 put(work, row, get(work, row) - get(factor, entry) * value)
+        for column in range(plan[layout.SIZE] - 1, -1, -1):
+            start, total = plan[starts + column], splat(0.0)
+            # The nearest row was finished last, so it comes last.
+            for entry in range(plan[starts + column + 1] - 1, start, -1):
+                total += get(factor, entry) * get(work, plan[rows + entry])
+            value = get(work, column) - total * get(factor, start)
+            put(work, column, value)
+            put(x, column, get(x, column) + value)
+
+    return substitute
+
+
+def _make_by_levels(team: SimpleNamespace) -> Any:
+    """The same by the tasks of `schedule`, for several workers."""
+    access, splat, where, load_4 = make_access(team), team.splat, team.where, team.load_4
+    get, put = access.get, access.put
 
     @team.function
-    def forward_by_rows(plan: Pointer, factor: Block, work: Block, seat: Seat) -> None:
-        """Gives each result one writer, so that workers can share a level."""
-        starts, entries = plan[layout.ROW_STARTS], plan[layout.ROW_ENTRIES]
-        for level in range(plan[layout.LEVELS]):
-            bounds = plan[layout.COLUMN_LEVELS] + level
-            for number in range(plan[bounds] + seat[2], plan[bounds + 1], seat[3]):
-                row = plan[plan[layout.COLUMNS] + number]
-                value = get(work, row)
-                for link in range(plan[starts + row], plan[starts + row + 1]):
-                    value -= get(factor, plan[entries + 2 * link]) * get(work, plan[entries + 2 * link + 1])
-                put(work, row, value * get(factor, plan[plan[layout.STARTS] + row]))
-            wait()
+    def products(plan: Pointer, task: int, factor: Block, work: Block) -> Lanes:
+        entries, sources, total = load_4(plan, task + 4), load_4(plan, task + 8), splat(0.0)
+        for k in range(PRODUCTS):
+            total += get(factor, entries[k]) * get(work, sources[k])
+        return total
 
     @team.function
-    def backward(plan: Pointer, factor: Block, work: Block, x: Block, seat: Seat) -> None:
-        """Also adds the result to `x`."""
-        starts, rows, columns = plan[layout.STARTS], plan[layout.ROWS], plan[layout.COLUMNS]
-        for level in range(plan[layout.LEVELS] - 1, -1, -1):
-            bounds = plan[layout.COLUMN_LEVELS] + level
-            for number in range(plan[bounds + 1] - 1 - seat[2], plan[bounds] - 1, -seat[3]):
-                column = plan[columns + number]
-                start, total = plan[starts + column], splat(0.0)
-                # The nearest row was finished last, so it comes last.
-                for entry in range(plan[starts + column + 1] - 1, start, -1):
-                    total += get(factor, entry) * get(work, plan[rows + entry])
-                value = get(work, column) - total * get(factor, start)
-                put(work, column, value)
-                put(x, column, get(x, column) + value)
-            wait()
+    def run_forward(plan: Pointer, task: int, blocks: Any) -> None:
+        head, (factor, work, _) = load_4(plan, task), blocks
+        value = get(work, head[TARGET]) - products(plan, task, factor, work)
+        put(work, head[TARGET], value * where(head[KIND] == FINAL, get(factor, head[DETAIL]), splat(1.0)))
 
-    return forward_by_rows if team.is_shared else forward_by_columns, backward
+    @team.function
+    def run_backward(plan: Pointer, task: int, blocks: Any) -> None:
+        head, (factor, work, x) = load_4(plan, task), blocks
+        before = get(x, head[TARGET])
+        value = get(work, head[TARGET]) - products(plan, task, factor, work) * get(factor, head[DETAIL])
+        put(work, head[TARGET], value)
+        put(x, head[TARGET], before + where(head[KIND] == FINAL, value, splat(0.0)))
+
+    forward = make_sweep(team, run_forward, layout.FORWARD, SUBSTITUTION_WORDS)
+    backward = make_sweep(team, run_backward, layout.BACKWARD, SUBSTITUTION_WORDS)
+
+    @team.function
+    def substitute(plan: Pointer, factor: Block, work: Block, x: Block, seat: Seat) -> None:
+        forward(plan, seat, (factor, work, x))
+        backward(plan, seat, (factor, work, x))
+
+    return substitute
 
 
 def _make_residual(team: SimpleNamespace) -> Any:
@@ -90,7 +106,8 @@ def _make_residual(team: SimpleNamespace) -> Any:
 
 
 def make_solve(team: SimpleNamespace) -> Callable[..., None]:
-    access, (forward, backward), residual = make_access(team), _make_sweeps(team), _make_residual(team)
+    access, residual = make_access(team), _make_residual(team)
+    substitute = (_make_by_levels if team.is_shared else _make_by_columns)(team)
     get, put, part, read, write = access.get, access.put, access.part, access.read, access.write
     assemble, splat, wait, any_lane = access.assemble, team.splat, team.wait, team.any_lane
 
@@ -118,8 +135,7 @@ def make_solve(team: SimpleNamespace) -> Callable[..., None]:
         wait()
         previous = splat(math.inf)
         for _ in range(steps + 1):
-            forward(plan, factor, work, seat)
-            backward(plan, factor, work, x, seat)
+            substitute(plan, factor, work, x, seat)
             error = residual(plan, matrix, b, x, work, scratch, seat)
             improved = running & (error <= previous)
             for row in range(seat[2], size, seat[3]):

@@ -1,7 +1,7 @@
-"""Run a numeric body on every block of lanes: as one task of the CPU's pool, or as one block of CUDA threads.
+"""Run a numeric body on every block of lanes, each as one task of the CPU's pool. `cuda_teams` is its twin.
 
-Besides the lane operations, a team has `lanes` in a block; `is_shared`, if it has several workers; `wait()`,
-which they all reach before any goes on; and `any_lane(mask)`, which also waits.
+Besides the lane operations, a team has `lanes()` in a block; `is_shared`, if it has several workers;
+`wait()`, which they all reach before any goes on; and `any_lane(mask)`, which also waits.
 """
 
 import functools
@@ -24,9 +24,6 @@ from batchnlp.kernels.ldl.substitute import make_solve
 
 BODIES = {"factorise": make_factorise, "solve": make_solve}
 _THREADED_ENTRIES = 4000  # with fewer stored entries in all blocks, one thread is faster
-CUDA_THREADS = 512
-_CUDA_LANES = 4  # one 32-byte sector
-_CUDA_BLOCKS = 128  # about one for each multiprocessor
 
 
 class Job(NamedTuple):
@@ -83,7 +80,9 @@ def _make_task(name: str, lanes: int) -> Callable[..., None]:
         return pointer(words[at], np.float64), words[at + 1], words[at + 2]
 
     body = BODIES[name](
-        SimpleNamespace(**vars(ops), lanes=lanes, is_shared=False, wait=wait, any_lane=any_lane)
+        SimpleNamespace(
+            **vars(ops), lanes=ops.function(lambda: lanes), is_shared=False, wait=wait, any_lane=any_lane
+        )
     )
 
     def task(job: int, phase: int, block: int, thread: int) -> None:
@@ -99,79 +98,3 @@ def _make_task(name: str, lanes: int) -> Callable[..., None]:
         )
 
     return task
-
-
-class CudaTeams:
-    """One launch for each call: a block's threads go through the tree's levels together."""
-
-    def __init__(self, device: Any) -> None:
-        from batchnlp.kernels.cuda.adapter import IS_SIMULATED
-
-        self.device = device
-        self.threads = 3 * _CUDA_LANES if IS_SIMULATED else CUDA_THREADS  # simulated threads are slow
-
-    def lanes(self, batch: int) -> int:
-        """Full sectors, unless that leaves most of the card without a block."""
-        return _CUDA_LANES if 2 * batch >= _CUDA_LANES * _CUDA_BLOCKS else 1
-
-    def run(self, body: str, lanes: int, job: Job) -> None:
-        blocks, workers = -(-job.batch // lanes), self.threads // lanes
-        room = (job.scratch + workers) * lanes
-        space = self.device.scratch(blocks * room, REAL)
-        launch = self.device.kernel(cuda_kernel(body, lanes))
-        launch((blocks,), (lanes, workers), job.words(lanes, self.device.address(space), room))
-
-
-def cuda_kernel(body: str, lanes: int) -> Any:
-    from batchnlp.kernels.cuda.adapter import Kernel
-
-    signature = (np.dtype(np.int32), REAL, int, REAL, int, int, REAL, *(REAL, int, int) * 4, int, int, float)
-    return Kernel(_make_kernel, REAL, signature, (body, lanes), CUDA_THREADS)
-
-
-def _make_kernel(ops: SimpleNamespace, name: str, lanes: int) -> Callable[..., None]:
-    cuda, real = ops.cuda, ops.real
-
-    @ops.function
-    def wait() -> None:
-        cuda.syncthreads()
-
-    @ops.function
-    def any_lane(mask: bool) -> bool:
-        return cuda.syncthreads_or(1 if mask else 0) != 0
-
-    @ops.function
-    def load_first(values: Any, position: int, count: int) -> Any:
-        return values[position] if count > 0 else real(0.0)
-
-    @ops.function
-    def store_first(values: Any, position: int, value: Any, count: int) -> None:
-        if count > 0:
-            values[position] = value
-
-    @ops.function
-    def prefetch(values: Any, position: int) -> None:
-        pass  # other warps hide the wait
-
-    memory = {"load_first": load_first, "store_first": store_first, "prefetch": prefetch}
-    team = SimpleNamespace(**vars(ops), **memory, lanes=lanes, is_shared=True, wait=wait, any_lane=any_lane)
-    body = BODIES[name](team)
-
-    def kernel(  # type: ignore[no-untyped-def]
-        plan, storage, stored, space, room, batch, active,
-        a, a_row, a_column, b, b_row, b_column, c, c_row, c_column, d, d_row, d_column,
-        steps, has_values, tol,
-    ):  # fmt: skip
-        block, lane = cuda.blockIdx.x, cuda.threadIdx.x
-        column = block * lanes + lane
-        body(
-            plan,
-            (storage, block * stored + lane),
-            (space, block * room + lane),
-            (column, batch - column, cuda.threadIdx.y, cuda.blockDim.y),
-            (active, 0, 1),
-            ((a, a_row, a_column), (b, b_row, b_column), (c, c_row, c_column), (d, d_row, d_column)),
-            (steps, has_values, tol),
-        )
-
-    return kernel

@@ -49,8 +49,9 @@ def evaluate(cpu: bn.BatchModel, card: bn.BatchModel, batch: int) -> list[str]:
         expected = getattr(cpu, method)(**inputs)
         for layout, order in LAYOUTS.items():
             arrays = {name: cupy.asarray(array, order=order) for name, array in inputs.items()}
-            getattr(card, method)(**arrays)  # the first call uploads the tables
             out = cupy.empty(expected.shape, order=order)
+            getattr(card, method)(**arrays, out=out)  # a layout's first call uploads its tables
+            out.fill(np.nan)
             with emulator.recording() as record:
                 getattr(card, method)(**arrays, out=out)
             counts, error = record.counts, _error(out.get(), expected)

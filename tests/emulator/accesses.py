@@ -48,7 +48,7 @@ def access(state, regions, instruction, registers, mask):
             if not problem and 0 <= offset <= room - size:
                 if region.launch != state.launch_began or instruction.size < 1 << region.grain:
                     problem = _open(state, region, instruction.size)
-                if state.checks_races and not problem:
+                if not problem:
                     horizon = state.block_began if is_shared else state.launch_began
                     if is_store:
                         is_same = _is_stored(instruction, registers, lane, host + offset)

@@ -126,8 +126,7 @@ class Processor:
         settings |= {"shared_variables": len(shared), "dynamic_shared": dynamic_shared}
         settings |= {"shadow_top": self._shadows.ctypes.data, "visits": self._visits.ctypes.data}
         settings |= {"shadow_end": self._shadows.ctypes.data + _SHADOW_BYTES}
-        settings |= {"is_counting": is_counting, "checks_races": True}
-        settings["checks_races"] = ".ldl." not in function.name  # its tiles race past their edge
+        settings |= {"is_counting": is_counting}
         for name, value in settings.items():
             state[name] = value
 

@@ -128,7 +128,6 @@ STATE = _record(
     *("card", "parameters", "parameter_bytes", "local", "local_bytes"),
     *("shared_variables", "dynamic_shared", "most_steps"),
     ("is_counting", "?"),
-    ("checks_races", "?"),
     # Memory for the shadows and the visits, which each launch uses afresh.
     *("shadow_top", "shadow_end", "visits", "visit_count", "request"),
     # Time, which ticks at each of these events. `seen[a, b]` is when lane b last met lane a.

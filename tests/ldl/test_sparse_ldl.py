@@ -31,7 +31,8 @@ def test_small_matrices_on_every_device(device, pattern):
 
 
 def test_a_partly_filled_block_keeps_its_inactive_columns(device, monkeypatch):
-    monkeypatch.setattr("batchnlp.kernels.ldl.teams._CUDA_BLOCKS", 1)
+    if device == "cuda":
+        monkeypatch.setattr("batchnlp.kernels.ldl.cuda_teams._BLOCKS", 1)
     pattern, active = bordered(9, 5), np.array([0, 1, 0, 1, 0, 0], bool)
     old, new, b = dominant(pattern, 6, 1), dominant(pattern, 6, 2), np.arange(54.0).reshape(9, 6)
     ldl, place = SparseLDL(*pattern, device), open_device(device)
@@ -60,6 +61,28 @@ def test_random_patterns(size, count, batch, weak_share, seed):
     weak = np.random.default_rng(seed).random(size) < weak_share
     pattern = cliques(size, count, seed) if seed % 2 else scattered(size, count / 100, seed)
     check(pattern, batch, weak=weak, seed=seed)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_patterns_by_levels(cupy, seed):
+    rng = np.random.default_rng(seed)
+    size, count = rng.integers(1, 100), rng.integers(13)
+    pattern = cliques(size, count, seed) if seed % 2 else scattered(size, count / 100, seed)
+    check(pattern, rng.integers(1, 4), "cuda", rng.random(size) < rng.random(), seed)
+
+
+@pytest.mark.parametrize("pattern", [scattered(75, 1), banded(150, 70), bordered(141, 70)])
+def test_tiles_stay_within_their_columns(cupy, pattern):
+    """The emulator takes a read past a tile's edge for the race that it is."""
+    assert SparseLDL(*pattern, "cuda")._teams.has_tiles
+    check(pattern, 2, "cuda")
+
+
+def test_the_batch_changes_no_bit_of_a_column_on_a_card(cupy):
+    pattern = cliques(30, 4)
+    ldl, values = SparseLDL(*pattern, "cuda"), dominant(pattern, 300)
+    alone, among = (ldl.factor(values[:, :batch]).solve(np.ones(30))[0][:, 0] for batch in (1, 300))
+    np.testing.assert_array_equal(alone, among)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
@@ -176,11 +199,14 @@ def test_mistakes_are_named(mistake, kind, message):
         mistake(ldl, ldl.factor(np.ones((2, 3))))
 
 
-@pytest.mark.parametrize("body", ["factorise", "solve"])
-def test_the_kernels_assemble_and_fit_a_block(body, tmp_path):
+@pytest.mark.parametrize(
+    ("body", "has_tiles", "blocks"), [("factorise", False, 4), ("factorise", True, 2), ("solve", False, 4)]
+)
+def test_several_blocks_fit_a_multiprocessor(body, has_tiles, blocks, tmp_path):
     pytest.importorskip("numba_cuda")
-    from batchnlp.kernels.ldl.teams import CUDA_THREADS, cuda_kernel
+    from batchnlp.kernels.ldl.cuda_teams import MOST_THREADS, cuda_kernel
     from tests.cuda.ptx import assemble
 
-    ptx, registers = assemble(cuda_kernel(body, 4), tmp_path)
-    assert f".maxntid {CUDA_THREADS}" in ptx and registers * CUDA_THREADS <= 65536
+    ptx, registers = assemble(cuda_kernel(body, has_tiles), tmp_path)
+    assert f".maxntid {MOST_THREADS}" in ptx and blocks * registers * MOST_THREADS <= 65536
+    assert "ld.global.nc.v4.u32" in ptx, "a task's indices come four at a time, and are known to be constant"

@@ -1,0 +1,124 @@
+"""Run a numeric body on CUDA. A block's x runs across its instances, and its y down the workers of each."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from batchnlp.kernels.cuda.adapter import IS_SIMULATED, Kernel
+from batchnlp.kernels.cuda.grids import SECTOR, WARP, power_of_two
+from batchnlp.kernels.ldl import plan as layout
+from batchnlp.kernels.ldl.pattern import REAL
+from batchnlp.kernels.ldl.schedule import KIND, TILED
+from batchnlp.kernels.ldl.teams import BODIES, Job
+
+# Four blocks of this size fit a multiprocessor, with the 72 registers that a solve needs.
+MOST_THREADS = 12 if IS_SIMULATED else 7 * WARP  # simulated threads are slow
+_BLOCKS = 512  # about four for each multiprocessor
+_THREADS = 1 << 15  # with fewer in all, the card has room for idle ones
+_LEAST_BUSY = 0.65
+_SECTOR_LANES = SECTOR // REAL.itemsize
+
+
+class CudaTeams:
+    """One launch for each call: a block's threads go through the levels of the schedule together."""
+
+    def __init__(self, device: Any, tables: layout.Tables) -> None:
+        self.device = device
+        self.has_tiles = bool((tables[layout.ELIMINATION + 1][:, KIND] == TILED).any())
+        size, nnz = len(tables[layout.ORDER]), len(tables[layout.ROWS])
+        # Around its sweeps, a body copies the factor or takes a residual, which is as much as so many tasks.
+        self._busy_workers = {
+            "factorise": _busy_workers([tables[layout.ELIMINATION]], nnz // 2),
+            "solve": _busy_workers([tables[layout.FORWARD], tables[layout.BACKWARD]], 2 * size),
+        }
+
+    def lanes(self, batch: int) -> int:
+        """At least full sectors, unless that leaves most of the card without a block."""
+        if 2 * batch < _BLOCKS:
+            return 1
+        return min(WARP, max(_SECTOR_LANES, _rounded_down(batch // _BLOCKS)))
+
+    def run(self, body: str, lanes: int, job: Job) -> None:
+        workers = max(self._busy_workers[body], _rounded_down(_THREADS // job.batch), WARP // lanes)
+        blocks, workers = -(-job.batch // lanes), max(1, min(workers, MOST_THREADS // lanes))
+        room = (job.scratch + workers) * lanes
+        space = self.device.scratch(blocks * room, REAL)
+        launch = self.device.kernel(cuda_kernel(body, self.has_tiles and body == "factorise"))
+        launch((blocks,), (lanes, workers), job.words(lanes, self.device.address(space), room))
+
+
+def _rounded_down(count: int) -> int:
+    """To a power of two."""
+    return 1 << max(0, count.bit_length() - 1)
+
+
+def _busy_workers(sweeps: list[np.ndarray], free_tasks: int) -> int:
+    """The most workers that these sweeps keep busy, together with tasks that wait for nothing."""
+    tasks = np.concatenate([*(np.diff(levels[1:], prepend=0) for levels in sweeps), [free_tasks]])
+    workers = power_of_two(MOST_THREADS)
+    while workers > 1 and tasks.sum() < _LEAST_BUSY * workers * (-(-tasks // workers)).sum():
+        workers //= 2
+    return workers
+
+
+def cuda_kernel(body: str, has_tiles: bool) -> Kernel:
+    signature = (np.dtype(np.int32), REAL, int, REAL, int, int, REAL, *(REAL, int, int) * 4, int, int, float)
+    blocks = 2 if has_tiles else 4  # on a multiprocessor
+    return Kernel(_make_kernel, REAL, signature, (body, has_tiles), (MOST_THREADS, blocks))
+
+
+def _make_kernel(ops: SimpleNamespace, name: str, has_tiles: bool) -> Callable[..., None]:
+    cuda, real = ops.cuda, ops.real
+
+    @ops.function
+    def wait() -> None:
+        cuda.syncthreads()
+
+    @ops.function
+    def any_lane(mask: bool) -> bool:
+        return cuda.syncthreads_or(1 if mask else 0) != 0
+
+    @ops.function
+    def load_first(values: Any, position: int, count: int) -> Any:
+        return values[position] if count > 0 else real(0.0)
+
+    @ops.function
+    def store_first(values: Any, position: int, value: Any, count: int) -> None:
+        if count > 0:
+            values[position] = value
+
+    @ops.function
+    def prefetch(values: Any, position: int) -> None:
+        pass  # other warps hide the wait
+
+    memory = {"load_first": load_first, "store_first": store_first, "prefetch": prefetch}
+
+    @ops.function
+    def lanes() -> int:
+        return cuda.blockDim.x
+
+    team = SimpleNamespace(**vars(ops), **memory, lanes=lanes, is_shared=True, wait=wait, any_lane=any_lane)
+    team.has_tiles = has_tiles
+    body, restrict = BODIES[name](team), ops.restrict_first
+
+    def kernel(  # type: ignore[no-untyped-def]
+        plan, storage, stored, space, room, batch, active,
+        a, a_row, a_column, b, b_row, b_column, c, c_row, c_column, d, d_row, d_column,
+        steps, has_values, tol,
+    ):  # fmt: skip
+        restrict()
+        block, lane = cuda.blockIdx.x, cuda.threadIdx.x
+        column = block * lanes() + lane
+        body(
+            plan,
+            (storage, block * stored + lane),
+            (space, block * room + lane),
+            (column, batch - column, cuda.threadIdx.y, cuda.blockDim.y),
+            (active, 0, 1),
+            ((a, a_row, a_column), (b, b_row, b_column), (c, c_row, c_column), (d, d_row, d_column)),
+            (steps, has_values, tol),
+        )
+
+    return kernel
