@@ -25,7 +25,8 @@ _QUIET = "-q -p no:cacheprovider --tb=short --continue-on-collection-errors"
 _SANITISER = "compute-sanitizer --error-exitcode 1 --report-api-errors no --tool"
 _SANITISED = f"{_CHECK} pytest {_QUIET} -k cuda tests/primitives tests/sparse"
 _MORE_SANITISED = (
-    "tests/ldl tests/engine/test_batch_model.py tests/cuda/test_cupy_arrays.py::test_interpreted_terms"
+    "tests/ldl tests/cuda/test_blocks.py tests/engine/test_batch_model.py "
+    "tests/cuda/test_cupy_arrays.py::test_interpreted_terms"
 )
 _PROFILER = "ncu --clock-control none --kernel-name-base mangled -k regex:batchnlp --section SpeedOfLight"
 _BENCH = "python -m batchnlp bench ac-opf:1354 --batch 1,4096"
@@ -37,24 +38,25 @@ def _benchmark(name: str, options: str, minutes: float) -> Step:
     return Step(f"python -m benchmarks.{name} --device cuda {options}", minutes)
 
 
+# The limits of the steps up to "solving" add up to under ten minutes.
 STEPS = {
-    "versions": Step(f"{_CHECK} versions", 1),
+    "versions": Step(f"{_CHECK} versions", 0.5),
+    "tests": Step(f"python -m pytest {_QUIET} -n 12 -k cuda --ignore tests/cuda/test_simulator.py", 3.5),
+    "layouts": Step(f"{_CHECK} layouts", 1.25),
+    "ldl": Step(f"{_CHECK} ldl", 1.25),
+    "sparse-products": _benchmark("sparse_products", "--nonzeros 5000000 --widths 16 22 128", 1),
+    "solving": Step(f"{_CHECK} solving", 2),
     "card": Step("nvidia-smi", 0.5),
-    "tests": Step(f"python -m pytest {_QUIET} -n 12 -k cuda --ignore tests/cuda/test_simulator.py", 5),
     "small-calls": Step(f"{_CHECK} small-calls", 1.5),
-    "bench": Step(f"{_BENCH} --device cuda", 3),
     "huge-arrays": Step(f"{_CHECK} huge-arrays", 2),
-    "memcheck": Step(f"{_SANITISER} memcheck {_SANITISED} {_MORE_SANITISED}", 3),
     "evaluation": _benchmark("evaluation", f"--peer jax {_MAIN_CELLS} --json {{out}}/evaluation.json", 4),
-    "sparse-products": _benchmark("sparse_products", "--nonzeros 300000 5000000", 2),
+    "memcheck": Step(f"{_SANITISER} memcheck {_SANITISED} {_MORE_SANITISED}", 3),
     "tensor-cores": _benchmark("sparse_products", "--nonzeros 300000 5000000 --tensor-cores tf32", 2),
     "margin-loss": _benchmark("margin_loss", "", 2),
-    "solving": Step(f"{_CHECK} solving", 5),
     "bridges": _benchmark("bridges", "--workloads grid-118 cart-pole --batches 256 4096", 4),
-    "scratch-tiles": Step(f"{_CHECK} scratch-tiles", 1.5),
+    "bench": Step(f"{_BENCH} --device cuda", 3),
     "bench-host": Step(_BENCH, 3),
     "profile": Step(f"{_PROFILER} --section Occupancy {_CHECK} one-of-each", 3),
-    "ldl": Step(f"{_CHECK} ldl", 3),
     "evaluation-torch": _benchmark("evaluation", f"--peer torch {_MAIN_CELLS}", 6),
     "racecheck": Step(f"{_SANITISER} racecheck {_SANITISED}", 3),
     "all-tests": Step(f"python -m pytest {_QUIET} -n 8", 9),
@@ -94,7 +96,7 @@ def record(name: str, step: Step, folder: Path, variables: Mapping[str, str]) ->
 
 
 def main(arguments: Sequence[str] | None = None, steps: Mapping[str, Step] = STEPS) -> int:
-    """Run the chosen steps. A failure stops nothing, and makes the result 1."""
+    """Run the chosen steps. A failure makes the result 1, and stops the rest only if there is no card."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="report.md there is added to")
     parser.add_argument("--step", nargs="+", choices=steps, default=list(steps))
@@ -112,6 +114,8 @@ def main(arguments: Sequence[str] | None = None, steps: Mapping[str, Step] = STE
         while waiting and time.monotonic() + 60 * steps[waiting[0]].minutes <= deadline:
             name = waiting.pop(0)
             rows.append(record(name, steps[name], folder, variables))
+            if name == "versions" and rows[-1]["result"] != "done":
+                waiting.clear()  # no card answers, and the tests would pass on the emulator in its place
     if rows:
         print(f"{table(rows)}\n\nAll output is in {folder / 'report.md'}.")
     if waiting:

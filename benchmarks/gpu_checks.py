@@ -15,11 +15,12 @@ import batchnlp as bn
 from batchnlp import kernels
 from batchnlp.kernels.device import open_device
 from batchnlp.problems import load
+from batchnlp.timing import rows_read
 from benchmarks.report import milliseconds, table
 from benchmarks.timing import DEVICES, Cuda, versions
 
-PACKAGES = ("llvmlite", "scipy", "numba-cuda", "torch", "triton", "jax", "platformdirs", "qdldl")
-SOLVED = ("ac-opf:118", "ac-opf:300", "optimal-control")
+PACKAGES = ("llvmlite", "scipy", "numba-cuda", "torch", "triton", "jax", "filelock", "qdldl")
+SOLVED = ("ac-opf:118", "optimal-control")
 PERIOD = 61  # different instances, which repeat along the batch; a prime, so that no wrong offset hides
 
 
@@ -103,17 +104,30 @@ def small_calls(problem: str = "ac-opf:30", batch: int = 32, repeats: int = 2000
     print(f"Microseconds for {problem} at B = {batch}.\n\n{table(rows)}")
 
 
-def scratch_tiles(device: str = "cuda", problem: str = "ac-opf:1354", batch: int = 8192) -> None:
-    """Milliseconds by the size of a tile's scratch. Small ones stay in cache, but take more launches."""
+def layouts(device: str = "cuda", problem: str = "ac-opf:1354", batch: int = 4096) -> None:
+    """Each call's time over that of moving its bytes, as planned and with a launch for each stage instead."""
     clock, model, rows = DEVICES[device](), load(problem), []
-    for mebibytes in (4, 8, 16, 32, 256):
-        with mock.patch("batchnlp.kernels.cuda.executor.SCRATCH_BYTES", mebibytes << 20):
-            bm = bn.BatchModel(model, device)
-            x = clock.xp.tile(clock.xp.asarray(bm.start[:, None]), batch)
-            calls = partial(bm.constraints, x), partial(bm.lagrangian_hessian, x, y=bm.constraints(x))
-            times = {c.func.__name__: milliseconds(clock.median(partial(c, out=c()))) for c in calls}
-        rows.append({"MiB": str(mebibytes)} | times)
-    print(table(rows))
+    planned, staged = bn.BatchModel(model, device), bn.BatchModel(model, device)
+    by_stages = mock.patch("batchnlp.kernels.cuda.executor.plan_blocks", return_value=None)
+    for method in ("constraints", "constraints_jacobian", "lagrangian_hessian"):
+        for layout, order in (("columns", "C"), ("batch-first", "F")):
+            x, theta, y = (
+                clock.xp.asarray(clock.xp.linspace(0.5, 1.5, size * batch).reshape(size, batch), order=order)
+                for size in (model.nvar, model.npar, model.ncon)
+            )
+            given = {"x": x, "theta": theta} | ({"y": y} if "lagrangian" in method else {})
+            out = clock.xp.asarray(getattr(planned, method)(**given), order=order)
+            floor = clock.transfer_time(rows_read(model, method) * batch * out.itemsize, out.nbytes)
+            row = {"call": method, "layout": layout, "bytes alone, ms": milliseconds(floor)}
+            row["planned"] = (
+                f"{clock.median(partial(getattr(planned, method), **given, out=out)) / floor:.2f}×"
+            )
+            with by_stages:
+                row["by stages"] = (
+                    f"{clock.median(partial(getattr(staged, method), **given, out=out)) / floor:.2f}×"
+                )
+            rows.append(row)
+    print(f"{problem} at B = {batch}.\n\n{table(rows)}")
 
 
 def one_of_each(device: str = "cuda", problem: str = "ac-opf:1354", batch: int = 4096) -> None:
@@ -131,7 +145,7 @@ def one_of_each(device: str = "cuda", problem: str = "ac-opf:1354", batch: int =
     kernels.lsoftmax_backward(X, W, labels, grad, 4)
 
 
-def ldl(device: str = "cuda", problems: Sequence[str] = SOLVED, batch: int = 1024) -> None:
+def ldl(device: str = "cuda", problems: Sequence[str] = SOLVED, batch: int = 4096) -> None:
     """Microseconds for each instance, beside all of the host's cores: `benchmarks.ldl` needs cuDSS."""
     from benchmarks.ldl import KktSystems
 
@@ -150,7 +164,7 @@ def ldl(device: str = "cuda", problems: Sequence[str] = SOLVED, batch: int = 102
     print(table(rows))
 
 
-def solving(device: str = "cuda", problems: Sequence[str] = SOLVED, batch: int = 1024) -> None:
+def solving(device: str = "cuda", problems: Sequence[str] = SOLVED, batch: int = 4096) -> None:
     """Solved instances a second, beside all of the host's cores: `benchmarks.solving` needs CasADi."""
     rows = []
     for name in problems:
@@ -185,7 +199,7 @@ CHECKS: dict[str, list[Callable[[], None]]] = {
     "versions": [show_versions],
     "small-calls": [small_calls],
     "huge-arrays": [huge_arrays, huge_primitives],
-    "scratch-tiles": [scratch_tiles],
+    "layouts": [layouts],
     "one-of-each": [one_of_each],
     "ldl": [ldl],
     "solving": [solving],

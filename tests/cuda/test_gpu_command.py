@@ -31,6 +31,19 @@ def test_every_step_fits_in_ten_minutes():
     assert max(step.minutes for step in gpu.STEPS.values()) <= 9
 
 
+def test_the_most_telling_steps_fit_in_the_first_ten_minutes():
+    first = list(gpu.STEPS)[: list(gpu.STEPS).index("solving") + 1]
+    assert {"tests", "layouts", "ldl", "sparse-products"} < set(first)
+    assert sum(gpu.STEPS[name].minutes for name in first) < 10
+
+
+def test_nothing_runs_without_a_card(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu, "WHEELS", tmp_path / "none")
+    steps = {"versions": Step("python -c exit(1)", 1), "tests": Step("python -c pass", 1)}
+    assert gpu.main(["--out", str(tmp_path)], steps) == 1
+    assert "## tests" not in (tmp_path / "report.md").read_text()
+
+
 def test_the_checks_pass_on_the_host_at_small_sizes(capsys):
     gpu_checks.huge_primitives("cpu", 100_000)
     gpu_checks.one_of_each("cpu", "ac-opf:12", 2)
@@ -48,7 +61,7 @@ def test_the_table_of_ptxas_has_a_row_for_each_kernel(capsys):
     assert capsys.readouterr().out.count("| float32 |") == 3
 
 
-def test_the_sizes_of_scratch_are_each_timed(capsys):
+def test_both_layouts_are_timed(capsys):
     pytest.importorskip("numba_cuda")
-    gpu_checks.scratch_tiles("cpu", "ac-opf:12", 2)
-    assert "| 256 |" in capsys.readouterr().out
+    gpu_checks.layouts("cpu", "ac-opf:12", 2)
+    assert capsys.readouterr().out.count("| batch-first |") == 3
