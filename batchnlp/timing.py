@@ -14,7 +14,7 @@ import numpy as np
 
 from batchnlp.compiler.pipeline import Compilation
 from batchnlp.evaluation.outputs import METHODS, Outputs, Request, Wrt
-from batchnlp.kernels.resources import usable_cores
+from batchnlp.kernels.runtime.resources import usable_cores
 from batchnlp.modelling.model import Model
 
 CORES = usable_cores()

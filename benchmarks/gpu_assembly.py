@@ -20,9 +20,9 @@ from batchnlp.kernels.cuda.adapter import Kernel, compile_ptx
 from batchnlp.kernels.cuda.block_kernel import plan_blocks
 from batchnlp.kernels.cuda.executor import plan_stages
 from batchnlp.kernels.cuda.interpreter import interpreted_launch
-from batchnlp.kernels.ldl import cuda_teams as ldl
+from batchnlp.kernels.ir.program import Program
+from batchnlp.kernels.linalg.ldl import cuda_teams as ldl
 from batchnlp.kernels.margin import bodies, teams as margin
-from batchnlp.kernels.program import Program
 from batchnlp.kernels.relu import gate
 from batchnlp.kernels.sparse.cuda_kernels import sampling_kernel, segment_kernel, window_kernel
 from batchnlp.problems import load

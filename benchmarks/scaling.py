@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 import batchnlp as bn
-from batchnlp.kernels import host_arrays
+from batchnlp.kernels.runtime import host_arrays
 from batchnlp.problems import load
 from benchmarks.calls import FIRST_ORDER, USUAL_CALLS, bind, draw_inputs, relative_difference
 from benchmarks.report import SMALL_NOTE, milliseconds, table

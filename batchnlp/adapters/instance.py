@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.kernels.masks import unmasked
+from batchnlp.kernels.runtime.masks import unmasked
 
 
 def one_instance(values: ArrayLike | None, default: np.ndarray, name: str) -> NDArray[np.float64]:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 from batchnlp.kernels.cpu.thread_count import get_num_threads
-from batchnlp.kernels.resources import memory_share
+from batchnlp.kernels.runtime.resources import memory_share
 
 MOST_LOCAL_WORKERS = 1024
 # A chunk ends with its stragglers running alone, so it must be many times as wide as the solver's lanes.

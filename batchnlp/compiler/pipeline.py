@@ -9,7 +9,7 @@ from batchnlp.compiler.small_products import unroll_small_products
 from batchnlp.compiler.sums import plan_sums
 from batchnlp.graph import build
 from batchnlp.graph.nodes import Apply, Node, ordered
-from batchnlp.kernels.program import Program
+from batchnlp.kernels.ir.program import Program
 
 # Held while graphs are derived and compiled: threads then share one result, and a fork finds none half built.
 BUILDING = threading.RLock()

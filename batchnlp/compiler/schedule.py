@@ -19,7 +19,7 @@ from batchnlp.graph.nodes import (
     operands,
     ordered,
 )
-from batchnlp.kernels.program import INTO, START, MatrixProduct, Program, SparseMatrixProduct, Stage
+from batchnlp.kernels.ir.program import INTO, START, MatrixProduct, Program, SparseMatrixProduct, Stage
 
 # A value that a later stage needs again is stored if it costs more than this, and else recomputed.
 _CHEAP = 24

@@ -11,7 +11,7 @@ import numpy as np
 from batchnlp.graph import build
 from batchnlp.graph.grouping import Groups, ranks, run_ends
 from batchnlp.graph.nodes import DROPPED, Constant, Data, Gather, Integers, Node, Scatter, arrivals, ordered
-from batchnlp.kernels.program import INTO
+from batchnlp.kernels.ir.program import INTO
 
 # A long sum is cut into runs, which are summed in turn: that bounds rounding and gives a GPU its threads.
 _BUSY_PLACE = 12

@@ -7,7 +7,7 @@ import numpy as np
 
 from batchnlp.graph.grouping import run_ends
 from batchnlp.graph.nodes import Apply, Constant, Data, Gather, Integers, Node, ordered
-from batchnlp.kernels.program import CARRY, START, Body, Term
+from batchnlp.kernels.ir.program import CARRY, START, Body, Term
 
 _MOST_RESULTS = 64
 # In a one-row term other numbers are data, so that like terms written in a Python loop share a body.

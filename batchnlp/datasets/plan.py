@@ -19,7 +19,7 @@ from batchnlp.datasets.layout import BY_BLOCK, FileLayout, by_block
 from batchnlp.datasets.samplers import Scaled, as_samplers
 from batchnlp.datasets.sampling import Chunk, Sampling
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.kernels.device import real_dtype
+from batchnlp.kernels.runtime.device import real_dtype
 from batchnlp.modelling.model import Model
 from batchnlp.tables import Table
 

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from batchnlp.evaluation.call import Call, Slot
 from batchnlp.graph import build
-from batchnlp.kernels.device import Array, open_device, real_dtype
+from batchnlp.kernels.runtime.device import Array, open_device, real_dtype
 from batchnlp.modelling.expression import Expr, Shape, as_count, as_expr
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from batchnlp.compiler.pipeline import Compilation
 from batchnlp.graph.nodes import Node
-from batchnlp.kernels.device import Array, HostDevice, Runner, Strides
-from batchnlp.kernels.host_arrays import check_room, view_at
+from batchnlp.kernels.runtime.device import Array, HostDevice, Runner, Strides
+from batchnlp.kernels.runtime.host_arrays import check_room, view_at
 
 _REMEMBERED_LAYOUTS = 256
 

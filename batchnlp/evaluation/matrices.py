@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from batchnlp.graph.nodes import Integers
-from batchnlp.kernels.device import Array, HostDevice
+from batchnlp.kernels.runtime.device import Array, HostDevice
 
 
 def csr_matrix(

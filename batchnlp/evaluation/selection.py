@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from batchnlp.evaluation.outputs import BOUNDS, METHODS, Request, Wrt, checked_wrt
-from batchnlp.kernels.device import Array
+from batchnlp.kernels.runtime.device import Array
 
 Wanted = Iterable[str] | Mapping[Any, Any]
 Shared = Mapping[str, Array]  # the arguments of `evaluate` itself, by name

@@ -25,7 +25,7 @@ from batchnlp.graph.nodes import (
     number_of,
     operands,
 )
-from batchnlp.kernels.operators import OPERATORS, numpy_namespace
+from batchnlp.kernels.ir.operators import OPERATORS, numpy_namespace
 
 # Multiplications from which a dense product goes to BLAS instead of running across lanes.
 LARGE_PRODUCT = 2048

@@ -10,8 +10,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from batchnlp.kernels.ir.operators import OPERATORS
 from batchnlp.kernels.lazy import cached_property
-from batchnlp.kernels.operators import OPERATORS
 
 Integers = NDArray[np.int64]
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from batchnlp.kernels.margin import formula
-from batchnlp.kernels.masks import unmasked
+from batchnlp.kernels.runtime.masks import unmasked
 from batchnlp.modelling.expression import Expr, as_expr
 from batchnlp.modelling.functions import logsumexp, norm, segment_sum
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from batchnlp.graph import build
 from batchnlp.graph.nodes import Integers, Node, Packed
 from batchnlp.kernels.lazy import cached_property
-from batchnlp.kernels.masks import unmasked
+from batchnlp.kernels.runtime.masks import unmasked
 from batchnlp.modelling.blocks import Block, newest
 from batchnlp.modelling.printing import describe
 from batchnlp.modelling.stable import stable_apply

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from batchnlp.graph import build
-from batchnlp.kernels.masks import unmasked
-from batchnlp.kernels.operators import OPERATORS
+from batchnlp.kernels.ir.operators import OPERATORS
+from batchnlp.kernels.runtime.masks import unmasked
 from batchnlp.modelling.expression import Axis, Expr, as_count, as_expr, elementwise, join
 from batchnlp.modelling.stable import log_sum_exp
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from batchnlp.kernels.masks import unmasked
-from batchnlp.kernels.operators import OPERATORS
+from batchnlp.kernels.ir.operators import OPERATORS
+from batchnlp.kernels.runtime.masks import unmasked
 from batchnlp.modelling import array_functions, contractions, functions
 from batchnlp.modelling.expression import Expr, as_expr, elementwise, join, no_matrix
 from batchnlp.modelling.products import matmul

@@ -16,7 +16,7 @@ from batchnlp.cluster.pool import Pool, check_choice, open_pool
 from batchnlp.datasets.former import as_stored
 from batchnlp.display import progress_bar
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.kernels.resources import memory_share
+from batchnlp.kernels.runtime.resources import memory_share
 from batchnlp.scorecard.inputs import Inputs, StartPoints, open_inputs
 from batchnlp.scorecard.references import as_source
 from batchnlp.scorecard.report import Report

@@ -7,8 +7,8 @@ import numpy as np
 from batchnlp.adapters.instance import require_float64
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.evaluation.call import Slot, check_rows
-from batchnlp.kernels.device import Array, HostDevice, open_device
-from batchnlp.kernels.host_arrays import check_room
+from batchnlp.kernels.runtime.device import Array, HostDevice, open_device
+from batchnlp.kernels.runtime.host_arrays import check_room
 from batchnlp.solver.solution import Solution, Status
 from batchnlp.solver.start import DUALS
 

@@ -15,7 +15,7 @@ from batchnlp.display import progress_bar
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.cpu.threads import Crew
-from batchnlp.kernels.device import Array, open_device
+from batchnlp.kernels.runtime.device import Array, open_device
 from batchnlp.solver import method
 from batchnlp.solver.batch import Columns, read_inputs, unstarted
 from batchnlp.solver.fallback import check_fallback, retry_with_ipopt

@@ -16,7 +16,7 @@ import numpy as np
 
 from batchnlp.evaluation.batch_function import BatchFunction
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.kernels.device import Array, open_device
+from batchnlp.kernels.runtime.device import Array, open_device
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr, as_expr
 from batchnlp.solver.lanes import EVERY_LANE, ROWS, Mask, Scalars

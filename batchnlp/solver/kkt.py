@@ -6,7 +6,7 @@ import numpy as np
 
 from batchnlp import kernels
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.kernels.device import open_device
+from batchnlp.kernels.runtime.device import open_device
 from batchnlp.solver.lanes import Mask
 
 _REFINEMENTS, _REFINED_ERROR = 5, 1e-11

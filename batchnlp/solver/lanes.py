@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchnlp.kernels.device import Array
+from batchnlp.kernels.runtime.device import Array
 
 Mask = NDArray[np.bool_]
 

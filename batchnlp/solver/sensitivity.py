@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.kernels.device import Array
+from batchnlp.kernels.runtime.device import Array
 from batchnlp.solver.batch import Columns
 from batchnlp.solver.formulas import LIMP, STATIC_SHIFT
 from batchnlp.solver.kkt import KktPattern, KktSystem

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batchnlp.kernels.device import Array
+from batchnlp.kernels.runtime.device import Array
 
 
 class Status(IntEnum):

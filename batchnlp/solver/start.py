@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batchnlp.kernels.device import Array
+from batchnlp.kernels.runtime.device import Array
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.formulas import Condensed, Results, clip, lagrangian_slope

@@ -8,8 +8,8 @@ import numpy as np
 
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.kernels.cpu.thread_count import get_num_threads
-from batchnlp.kernels.device import Array, open_device
 from batchnlp.kernels.lazy import cached_property
+from batchnlp.kernels.runtime.device import Array, open_device
 from batchnlp.solver.formulation import Formulation
 from batchnlp.solver.kkt import KktPattern
 from batchnlp.solver.lanes import VECTOR, Mask

@@ -3,7 +3,7 @@
 from typing import Any
 
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.kernels.device import Array
+from batchnlp.kernels.runtime.device import Array
 from batchnlp.solver.formulation import Formula, Formulation
 from batchnlp.solver.kkt import KktPattern, KktSystem
 from batchnlp.solver.lanes import EVERY_LANE, Lanes, Mask, windows

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 import numpy as np
 from numpy.typing import ArrayLike
 
-from batchnlp.kernels.masks import unmasked
+from batchnlp.kernels.runtime.masks import unmasked
 from batchnlp.tables.binary import Unreadable
 from batchnlp.tables.layout import (
     COMPANIONS,

@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from batchnlp.bridges.operation import Operation, Positions
-from batchnlp.kernels.device import Strides
-from batchnlp.kernels.host_arrays import RECYCLED_BYTES, aligned_empty
+from batchnlp.kernels.runtime.device import Strides
+from batchnlp.kernels.runtime.host_arrays import RECYCLED_BYTES, aligned_empty
 from batchnlp.torch.tensors import DTYPES, current_stream
 
 _PLAIN = (Tensor, torch.nn.Parameter)

@@ -12,7 +12,7 @@ from torch.autograd.function import once_differentiable
 
 from batchnlp.bridges.model_outputs import check_shape, common_batch, own_model
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.kernels.device import Array
+from batchnlp.kernels.runtime.device import Array
 from batchnlp.modelling.model import Model
 from batchnlp.solver import Sensitivity, Solution, solve
 from batchnlp.torch.tensors import call_on_arrays, check_tensor

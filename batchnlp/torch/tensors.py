@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from batchnlp.bridges.streams import on_stream
-from batchnlp.kernels.device import Array, open_device
+from batchnlp.kernels.runtime.device import Array, open_device
 
 DTYPES: dict[torch.dtype, np.dtype] = {
     torch.float64: np.dtype(np.float64),

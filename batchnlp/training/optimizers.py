@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from batchnlp.kernels.device import Array
+from batchnlp.kernels.runtime.device import Array
 
 State = dict[str, Any]
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from batchnlp.kernels.device import Array, HostDevice, device_of
+from batchnlp.kernels.runtime.device import Array, HostDevice, device_of
 from batchnlp.training.optimizers import Optimizer, State
 
 

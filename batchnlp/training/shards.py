@@ -10,7 +10,7 @@ import numpy as np
 
 from batchnlp.cluster.pool import check_choice, open_pool
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.kernels.device import Array, open_device
+from batchnlp.kernels.runtime.device import Array, open_device
 from batchnlp.modelling.expression import as_count
 
 MOST_SHARDS = 1024

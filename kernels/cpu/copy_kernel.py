@@ -12,7 +12,7 @@ from batchnlp.kernels.cpu import memory, records as at
 from batchnlp.kernels.cpu.native import helper, lane_count, native
 from batchnlp.kernels.cpu.vector import Vector
 from batchnlp.kernels.cpu.words import WORD, pointer
-from batchnlp.kernels.device import Strides
+from batchnlp.kernels.runtime.device import Strides
 
 
 @helper

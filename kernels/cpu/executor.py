@@ -14,10 +14,10 @@ from batchnlp.kernels.cpu.steps import Steps
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.cpu.tiling import useful_threads
 from batchnlp.kernels.cpu.tracing import Access
-from batchnlp.kernels.device import HostDevice, Runner, Strides
-from batchnlp.kernels.host_arrays import view_at
-from batchnlp.kernels.program import MatrixProduct, Program
-from batchnlp.kernels.resources import memory_share
+from batchnlp.kernels.ir.program import MatrixProduct, Program
+from batchnlp.kernels.runtime.device import HostDevice, Runner, Strides
+from batchnlp.kernels.runtime.host_arrays import view_at
+from batchnlp.kernels.runtime.resources import memory_share
 
 _PRODUCT_SCRATCH_BYTES = 128 << 20
 

@@ -10,15 +10,15 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from batchnlp.kernels import bytecode as code
 from batchnlp.kernels.cpu import memory, records as at
 from batchnlp.kernels.cpu.copy_kernel import view_of
 from batchnlp.kernels.cpu.native import lane_count, vector_bytes
 from batchnlp.kernels.cpu.tracing import trace
 from batchnlp.kernels.cpu.vector import Vector, splat
 from batchnlp.kernels.cpu.words import WORD, pointer
-from batchnlp.kernels.host_arrays import CACHE_LINE
-from batchnlp.kernels.program import CARRY
+from batchnlp.kernels.ir import bytecode as code
+from batchnlp.kernels.ir.program import CARRY
+from batchnlp.kernels.runtime.host_arrays import CACHE_LINE
 
 REGISTER_BYTES = 2048
 _LENGTH, _REGISTERS, _SUMS, _HEADER = range(4)

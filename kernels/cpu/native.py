@@ -12,7 +12,7 @@ import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from batchnlp.kernels.cache import cached, content_key, is_cached, maker_key
+from batchnlp.kernels.runtime.cache import cached, content_key, is_cached, maker_key
 
 # For helpers of native functions: NumPy's arithmetic errors, and no reference counting.
 helper = functools.partial(

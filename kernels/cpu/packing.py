@@ -7,7 +7,7 @@ import weakref
 
 import numpy as np
 
-from batchnlp.kernels.program import Body, Program, Stage, Term
+from batchnlp.kernels.ir.program import Body, Program, Stage, Term
 
 _COPY = Body(loads=1, data=0, literals=(), instructions=(), results=((0, None),))
 

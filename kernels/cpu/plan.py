@@ -15,8 +15,8 @@ from batchnlp.kernels.cpu.steps import Steps
 from batchnlp.kernels.cpu.threads import run_tasks
 from batchnlp.kernels.cpu.tiling import Tiling, choose_tiling
 from batchnlp.kernels.cpu.tracing import Access
-from batchnlp.kernels.host_arrays import CACHE_LINE
-from batchnlp.kernels.program import Program
+from batchnlp.kernels.ir.program import Program
+from batchnlp.kernels.runtime.host_arrays import CACHE_LINE
 
 _PREFETCH_AHEAD_BYTES = 1024
 

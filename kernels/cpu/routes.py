@@ -8,8 +8,8 @@ import numpy as np
 from batchnlp.kernels.cpu.native import lane_count, vector_bytes
 from batchnlp.kernels.cpu.packing import packed
 from batchnlp.kernels.cpu.tracing import Access
-from batchnlp.kernels.device import Strides
-from batchnlp.kernels.program import Program, Term
+from batchnlp.kernels.ir.program import Program, Term
+from batchnlp.kernels.runtime.device import Strides
 
 # Outputs this large would only push everything else out of the cache; inputs this large are not in it.
 _STREAMED_BYTES = 12 << 20

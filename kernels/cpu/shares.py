@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from batchnlp.kernels.program import INTO, Program, Term
-from batchnlp.kernels.shares import MOST_PARTS, Owners, cut_down, light_results_apart, with_terms
+from batchnlp.kernels.ir.program import INTO, Program, Term
+from batchnlp.kernels.ir.shares import MOST_PARTS, Owners, cut_down, light_results_apart, with_terms
 
 _FEWEST_ROWS = 4  # of an average term in each share
 _NEARBY_ROWS = 8

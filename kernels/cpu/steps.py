@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchnlp.kernels.bytecode import assemble
 from batchnlp.kernels.cpu import interpreter, records as at
 from batchnlp.kernels.cpu.across_columns import AcrossColumns
 from batchnlp.kernels.cpu.across_rows import AcrossRows
 from batchnlp.kernels.cpu.native import is_compiled, lane_count, native
 from batchnlp.kernels.cpu.tracing import Access, Variant, Wrapper, make_term_kernel
-from batchnlp.kernels.program import INTO, START, Body, Program, Term
+from batchnlp.kernels.ir.bytecode import assemble
+from batchnlp.kernels.ir.program import INTO, START, Body, Program, Term
 
 # What compiling costs, in units of `Body.cost` interpreted. Being right within a small factor will do.
 _PRICE, _PRICE_PER_COST = 2e7, 2.5e5

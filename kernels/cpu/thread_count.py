@@ -5,7 +5,7 @@ import numbers
 import os
 from contextvars import ContextVar
 
-from batchnlp.kernels.resources import core_quota
+from batchnlp.kernels.runtime.resources import core_quota
 
 MOST_THREADS = 1024
 

@@ -8,7 +8,7 @@ import numpy as np
 from batchnlp.kernels.cpu import records as at
 from batchnlp.kernels.cpu.routes import Route, is_streamed
 from batchnlp.kernels.cpu.shares import shared_out
-from batchnlp.kernels.program import Program
+from batchnlp.kernels.ir.program import Program
 
 _CACHED_BYTES = 768 << 10
 _UNCACHED_BYTES, _UNCACHED_LOSS = 4 << 20, 1.5

@@ -17,8 +17,8 @@ from batchnlp.kernels.cpu.memory import element
 from batchnlp.kernels.cpu.native import lane_count
 from batchnlp.kernels.cpu.vector import Vector
 from batchnlp.kernels.cpu.words import WORD
-from batchnlp.kernels.operators import OPERATORS
-from batchnlp.kernels.program import INTO, Body
+from batchnlp.kernels.ir.operators import OPERATORS
+from batchnlp.kernels.ir.program import INTO, Body
 
 INDEX = ir.IntType(32)
 

@@ -11,9 +11,9 @@ import numba
 import numpy as np
 from numba import cuda
 
-from batchnlp.kernels.cache import cached, content_key, maker_key
 from batchnlp.kernels.cuda import pointers
-from batchnlp.kernels.operators import NUMPY_FUNCTIONS, numpy_namespace
+from batchnlp.kernels.ir.operators import NUMPY_FUNCTIONS, numpy_namespace
+from batchnlp.kernels.runtime.cache import cached, content_key, maker_key
 
 IS_SIMULATED = bool(numba.config.ENABLE_CUDASIM)
 

@@ -21,8 +21,8 @@ from batchnlp.kernels.cuda.term_kernel import (
     kernel_opening,
     term_lines,
 )
-from batchnlp.kernels.program import CARRY, FOLD_START, Program, Term
-from batchnlp.kernels.shares import light_results_apart, with_terms
+from batchnlp.kernels.ir.program import CARRY, FOLD_START, Program, Term
+from batchnlp.kernels.ir.shares import light_results_apart, with_terms
 
 _SHARED_BYTES = 48 << 10  # what every card gives a block, and an H100 to four at once
 _THREADS = 256

@@ -14,8 +14,8 @@ import numpy as np
 
 from batchnlp.kernels.cuda import adapter
 from batchnlp.kernels.cuda.scope import Scope, is_capturing
-from batchnlp.kernels.device import Array, Executor, HostDevice, check_real
-from batchnlp.kernels.program import Program
+from batchnlp.kernels.ir.program import Program
+from batchnlp.kernels.runtime.device import Array, Executor, HostDevice, check_real
 
 
 class Launcher(Protocol):

@@ -20,8 +20,8 @@ from batchnlp.kernels.cuda.grids import (
 )
 from batchnlp.kernels.cuda.interpreter import interpreted_launch
 from batchnlp.kernels.cuda.term_kernel import Launch, plan_launches
-from batchnlp.kernels.device import Array, Runner, Strides
-from batchnlp.kernels.program import Body, MatrixProduct, Program
+from batchnlp.kernels.ir.program import Body, MatrixProduct, Program
+from batchnlp.kernels.runtime.device import Array, Runner, Strides
 
 SCRATCH_BYTES = 256 << 20  # of one tile of columns
 # Compiling takes some milliseconds a line. Past this many, the terms with the fewest rows are interpreted.

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from batchnlp.kernels.bytecode import (
+from batchnlp.kernels.cuda.term_kernel import Launch, chunk_count, global_place, indented, kernel_source
+from batchnlp.kernels.ir.bytecode import (
     DATUM,
     FOLD_ADD,
     FOLD_MAXIMUM,
@@ -13,8 +14,7 @@ from batchnlp.kernels.bytecode import (
     STORE,
     assemble,
 )
-from batchnlp.kernels.cuda.term_kernel import Launch, chunk_count, global_place, indented, kernel_source
-from batchnlp.kernels.program import CARRY, Term
+from batchnlp.kernels.ir.program import CARRY, Term
 
 _FEWEST_REGISTERS = 64
 _FIELDS = ("first", "chunks", "rows", "index_start", "data_start", "starts", "code", "code_end", "literals")

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, dijkstra, reverse_cuthill_mckee
 
-from batchnlp.kernels.program import CARRY, Program
-from batchnlp.kernels.shares import MOST_PARTS, Owners, cut_down
+from batchnlp.kernels.ir.program import CARRY, Program
+from batchnlp.kernels.ir.shares import MOST_PARTS, Owners, cut_down
 from batchnlp.kernels.sparse.adjacency import ranges
 
 GRANULE = 32  # the adjacent rows of a buffered output that stay together, so that they fill whole sectors

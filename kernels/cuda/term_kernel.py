@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from batchnlp.kernels.cuda.adapter import Kernel, from_source
 from batchnlp.kernels.cuda.grids import power_of_two
-from batchnlp.kernels.operators import OPERATORS
-from batchnlp.kernels.program import CARRY, FOLD_START, Term
+from batchnlp.kernels.ir.operators import OPERATORS
+from batchnlp.kernels.ir.program import CARRY, FOLD_START, Term
 
 # A kernel's terms share a launch, but also its register count and its compile time.
 _MOST_TERMS, _MOST_COST = 16, 4000

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from batchnlp.kernels.device import Array, HostDevice, device_of, precision_of
 from batchnlp.kernels.margin import bodies
 from batchnlp.kernels.margin.formula import (
     check_labels,
@@ -17,7 +16,8 @@ from batchnlp.kernels.margin.formula import (
     loss_weight,
 )
 from batchnlp.kernels.margin.teams import for_each_row, team_count
-from batchnlp.kernels.masks import unmasked
+from batchnlp.kernels.runtime.device import Array, HostDevice, device_of, precision_of
+from batchnlp.kernels.runtime.masks import unmasked
 
 # A run of samples has a copy of dW, which must stay small beside the run itself.
 _SAMPLES_PER_CLASS_IN_A_RUN = 4

@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-from batchnlp.kernels.device import Array
+from batchnlp.kernels.runtime.device import Array
 
 LARGEST_MARGIN = 10_000
 REDUCTIONS = ("mean", "sum", "none")

@@ -21,7 +21,7 @@ from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.cpu.threads import run_tasks
 from batchnlp.kernels.cpu.vector import Vector
 from batchnlp.kernels.cpu.words import WORD, pointer
-from batchnlp.kernels.device import Array, HostDevice
+from batchnlp.kernels.runtime.device import Array, HostDevice
 
 MakeBody = Callable[[SimpleNamespace], Callable[..., None]]
 

@@ -11,7 +11,7 @@ from batchnlp.kernels.cpu.native import helper, native
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.cpu.threads import run_tasks
 from batchnlp.kernels.cpu.words import pointer
-from batchnlp.kernels.device import Array
+from batchnlp.kernels.runtime.device import Array
 
 _ELEMENTS_PER_TASK = 1 << 15
 _BLOCK = 256

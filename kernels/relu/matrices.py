@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from batchnlp.kernels.device import Array, HostDevice, device_of, precision_of
 from batchnlp.kernels.relu.gate import apply_gate
+from batchnlp.kernels.runtime.device import Array, HostDevice, device_of, precision_of
 
 _INDEX_ARRAYS = {"coo": ("row", "col"), "csr": ("indptr", "indices")}
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batchnlp.kernels.device import check_real
+from batchnlp.kernels.runtime.device import check_real
 
 Csr = Any  # scipy.sparse.csr_array
 

@@ -8,8 +8,8 @@ import numpy as np
 from batchnlp.kernels.cpu.native import lane_count, native, vector_bytes
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.cpu.threads import run_tasks
-from batchnlp.kernels.host_arrays import CACHE_LINE, address_of, aligned_empty
 from batchnlp.kernels.lazy import cached_property
+from batchnlp.kernels.runtime.host_arrays import CACHE_LINE, address_of, aligned_empty
 from batchnlp.kernels.sparse.adjacency import Csr, entry_rows
 from batchnlp.kernels.sparse.cpu_kernels import JOB_WORDS, MOST_AHEAD, Panel, make_product, make_sampler
 from batchnlp.kernels.sparse.segments import Pass, copying_pass, miss_rate, plan_passes, row_order

@@ -13,7 +13,7 @@ from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.lanes import lane_operations
 from batchnlp.kernels.cpu.vector import Vector, splat
 from batchnlp.kernels.cpu.words import WORD, pointer
-from batchnlp.kernels.host_arrays import CACHE_LINE
+from batchnlp.kernels.runtime.host_arrays import CACHE_LINE
 
 # A product's job. The word after these holds the diagonal's shift, as a float64.
 LAYOUT, VALUES, SOURCE, PARTIALS, FEATURES, RESULT, JOB_WORDS = range(7)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from batchnlp.kernels.device import Array
+from batchnlp.kernels.runtime.device import Array
 from batchnlp.kernels.sparse.matrix import SparseMatrix
 from batchnlp.kernels.sparse.products import delivered, multiply, operand, planned
 from batchnlp.kernels.sparse.shapes import check_layer

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batchnlp.kernels.device import Array
+from batchnlp.kernels.runtime.device import Array
 from batchnlp.kernels.sparse.matrix import SparseMatrix
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from cupy_backends.cuda.api import driver, runtime
 
-from batchnlp.kernels.cache import cache_folder
+from batchnlp.kernels.runtime.cache import cache_folder
 from tests.emulator.fault import Fault
 from tests.emulator.launching import Function
 from tests.emulator.libraries import Blas, Sparse

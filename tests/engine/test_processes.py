@@ -13,11 +13,11 @@ import pytest
 
 import batchnlp as bn
 from batchnlp.graph.nodes import Input
-from batchnlp.kernels import cache
 from batchnlp.kernels.cpu import steps
 from batchnlp.kernels.cpu.interpreter import make_interpreter
-from batchnlp.kernels.host_arrays import address_of, aligned_empty
 from batchnlp.kernels.lazy import cached_property
+from batchnlp.kernels.runtime import cache
+from batchnlp.kernels.runtime.host_arrays import address_of, aligned_empty
 from batchnlp.problems import load
 from tests.engine.test_batch_model import chain, expected
 
@@ -171,7 +171,7 @@ def test_every_file_of_the_kernels_is_in_the_cache_s_key(tmp_path, monkeypatch):
 @pytest.mark.parametrize("holder", ["os", "numpy"])
 def test_a_large_array_that_outlives_the_modules_ends_quietly(holder):
     script = (
-        "import os, sys, numpy; from batchnlp.kernels import host_arrays\n"
+        "import os, sys, numpy; from batchnlp.kernels.runtime import host_arrays\n"
         f"{holder}.kept = host_arrays.aligned_empty((1 << 20,), numpy.dtype(float))\n"
         "sys.kept = host_arrays, numpy"
     )

@@ -10,7 +10,7 @@ import pytest
 
 import batchnlp as bn
 from batchnlp.cluster.pool import chunk_size
-from batchnlp.kernels import host_arrays, resources
+from batchnlp.kernels.runtime import host_arrays, resources
 from batchnlp.problems import load
 
 LARGE_HOST = """

@@ -124,8 +124,8 @@ def test_pivoting_takes_over_where_the_fixed_order_fails(monkeypatch, largest_de
     def unstable(self, rhs, *, active, out, **_):
         return out, np.where(active, np.inf, 0)
 
-    monkeypatch.setattr("batchnlp.kernels.ldl.batched.Factor.solve", unstable)
-    monkeypatch.setattr("batchnlp.kernels.ldl.pivoted.LARGEST_DENSE", largest_dense)
+    monkeypatch.setattr("batchnlp.kernels.linalg.ldl.batched.Factor.solve", unstable)
+    monkeypatch.setattr("batchnlp.kernels.linalg.ldl.pivoted.LARGEST_DENSE", largest_dense)
     for bm in (bn.BatchModel(hs071()), KNOWN["start near a maximum"][0]()):
         assert_optimal(bm, solution := bn.solve(bm))
     assert solution.objective == pytest.approx(-2)

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from batchnlp.kernels.ldl import plan as layout
-from batchnlp.kernels.ldl.ordering import Elimination, integers_at, run_pass
-from batchnlp.kernels.ldl.plan import TILE, Tables, check_length
+from batchnlp.kernels.linalg.ldl import plan as layout
+from batchnlp.kernels.linalg.ldl.ordering import Elimination, integers_at, run_pass
+from batchnlp.kernels.linalg.ldl.plan import TILE, Tables, check_length
 from batchnlp.kernels.sparse.adjacency import ranges
 
 PRODUCTS = 4  # of a task, so that the indices of each operand are one 16-byte load

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from batchnlp.kernels.device import Array, HostDevice
-from batchnlp.kernels.masks import unmasked
+from batchnlp.kernels.runtime.device import Array, HostDevice
+from batchnlp.kernels.runtime.masks import unmasked
 
 REAL = np.dtype(np.float64)
 MOST_INDICES = 2**31 - 1  # tables hold 32-bit integers

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from batchnlp.kernels.device import Array, open_device
-from batchnlp.kernels.ldl.ordering import eliminate
-from batchnlp.kernels.ldl.pattern import REAL, check_refinement, checked_columns, checked_pattern
-from batchnlp.kernels.ldl.plan import index_tables, pack
-from batchnlp.kernels.ldl.schedule import schedule_tables
-from batchnlp.kernels.ldl.substitute import VECTORS
-from batchnlp.kernels.ldl.teams import CpuTeams, Job
+from batchnlp.kernels.linalg.ldl.ordering import eliminate
+from batchnlp.kernels.linalg.ldl.pattern import REAL, check_refinement, checked_columns, checked_pattern
+from batchnlp.kernels.linalg.ldl.plan import index_tables, pack
+from batchnlp.kernels.linalg.ldl.schedule import schedule_tables
+from batchnlp.kernels.linalg.ldl.substitute import VECTORS
+from batchnlp.kernels.linalg.ldl.teams import CpuTeams, Job
+from batchnlp.kernels.runtime.device import Array, open_device
 
 
 class SparseLDL:
@@ -49,7 +49,7 @@ class SparseLDL:
         tables = index_tables(pattern, elimination)
         self._teams: Any = CpuTeams()
         if self._device.name != "cpu":
-            from batchnlp.kernels.ldl.cuda_teams import CudaTeams  # only a GPU needs numba-cuda
+            from batchnlp.kernels.linalg.ldl.cuda_teams import CudaTeams  # only a GPU needs numba-cuda
 
             tables |= schedule_tables(elimination, tables)
             self._teams = CudaTeams(self._device, tables)

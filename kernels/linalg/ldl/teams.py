@@ -18,9 +18,9 @@ from batchnlp.kernels.cpu.native import lane_count, native
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.cpu.threads import run_tasks
 from batchnlp.kernels.cpu.words import pointer
-from batchnlp.kernels.ldl.factorise import make_factorise
-from batchnlp.kernels.ldl.pattern import REAL
-from batchnlp.kernels.ldl.substitute import make_solve
+from batchnlp.kernels.linalg.ldl.factorise import make_factorise
+from batchnlp.kernels.linalg.ldl.pattern import REAL
+from batchnlp.kernels.linalg.ldl.substitute import make_solve
 
 BODIES = {"factorise": make_factorise, "solve": make_solve}
 _THREADED_ENTRIES = 4000  # with fewer stored entries in all blocks, one thread is faster

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from batchnlp.kernels.program import CARRY, FOLD_START, INTO, Program, Stage, Term
+from batchnlp.kernels.ir.program import CARRY, FOLD_START, INTO, Program, Stage, Term
 
 MOST_PARTS = 4096  # shares times terms, each of which takes Python 0.1 ms or more to plan
 _LIGHT_COST = 4

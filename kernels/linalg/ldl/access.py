@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 from typing import Any
 
-from batchnlp.kernels.ldl.plan import LOOKAHEAD, SOURCE_STARTS, SOURCES
+from batchnlp.kernels.linalg.ldl.plan import LOOKAHEAD, SOURCE_STARTS, SOURCES
 
 Pointer = Any
 Lanes = Any  # one number of each instance in a block: a vector on the CPU, and a thread's own on CUDA

@@ -8,10 +8,10 @@ import numpy as np
 
 from batchnlp.kernels.cuda.adapter import IS_SIMULATED, Kernel
 from batchnlp.kernels.cuda.grids import SECTOR, WARP, power_of_two
-from batchnlp.kernels.ldl import plan as layout
-from batchnlp.kernels.ldl.pattern import REAL
-from batchnlp.kernels.ldl.schedule import KIND, TILED
-from batchnlp.kernels.ldl.teams import BODIES, Job
+from batchnlp.kernels.linalg.ldl import plan as layout
+from batchnlp.kernels.linalg.ldl.pattern import REAL
+from batchnlp.kernels.linalg.ldl.schedule import KIND, TILED
+from batchnlp.kernels.linalg.ldl.teams import BODIES, Job
 
 # Four blocks of this size fit a multiprocessor, with the 72 registers that a solve needs.
 MOST_THREADS = 12 if IS_SIMULATED else 7 * WARP  # simulated threads are slow

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchnlp.kernels.ldl.ordering import Elimination, inverse, offsets
-from batchnlp.kernels.ldl.pattern import MOST_INDICES, Pattern
+from batchnlp.kernels.linalg.ldl.ordering import Elimination, inverse, offsets
+from batchnlp.kernels.linalg.ldl.pattern import MOST_INDICES, Pattern
 from batchnlp.kernels.sparse.adjacency import ranges
 
 TILE = 4  # the rows and columns of a block of registers

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from batchnlp.kernels.ir.operators import OPERATORS
 from batchnlp.kernels.lazy import cached_property
-from batchnlp.kernels.operators import OPERATORS
 
 # Nothing is stored to a negative row. This one also carries a running sum on to the next row.
 CARRY = -2

@@ -14,7 +14,7 @@ import numpy as np
 import platformdirs
 
 _CHECKSUM_BYTES = 32
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 
 
 def content_key(*parts: object) -> str:

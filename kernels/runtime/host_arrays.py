@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from batchnlp.kernels.resources import memory_share, usable_memory
+from batchnlp.kernels.runtime.resources import memory_share, usable_memory
 
 CACHE_LINE = 64
 

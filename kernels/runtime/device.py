@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
-from batchnlp.kernels.host_arrays import address_of, aligned_empty
-from batchnlp.kernels.masks import unmasked
-from batchnlp.kernels.program import Program
+from batchnlp.kernels.ir.program import Program
+from batchnlp.kernels.runtime.host_arrays import address_of, aligned_empty
+from batchnlp.kernels.runtime.masks import unmasked
 
 Array = Any  # of NumPy or of CuPy
 Strides = tuple[int, int]  # bytes from row to row, and from column to column

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from batchnlp.kernels.ldl import plan as layout
-from batchnlp.kernels.ldl.access import Block, Lanes, Pointer, Seat, View, make_access, make_sweep
-from batchnlp.kernels.ldl.pattern import MOST_INDICES
-from batchnlp.kernels.ldl.plan import FIRST, MAP, STOP, TAIL, TARGETS, TILE, UPDATE_WORDS
-from batchnlp.kernels.ldl.schedule import DETAIL, FACTOR_WORDS, FINAL, KIND, PRODUCTS, TARGET, TILED
+from batchnlp.kernels.linalg.ldl import plan as layout
+from batchnlp.kernels.linalg.ldl.access import Block, Lanes, Pointer, Seat, View, make_access, make_sweep
+from batchnlp.kernels.linalg.ldl.pattern import MOST_INDICES
+from batchnlp.kernels.linalg.ldl.plan import FIRST, MAP, STOP, TAIL, TARGETS, TILE, UPDATE_WORDS
+from batchnlp.kernels.linalg.ldl.schedule import DETAIL, FACTOR_WORDS, FINAL, KIND, PRODUCTS, TARGET, TILED
 
 _DEPTH = 32  # the source columns of one sweep of tiles, whose multipliers then stay in the first cache
 _STRETCH = 64  # the columns that the CPU loads and eliminates at a time, so as to pass over memory once

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from batchnlp.kernels.ldl import plan as layout
-from batchnlp.kernels.ldl.access import Block, Lanes, Pointer, Seat, View, make_access, make_sweep
-from batchnlp.kernels.ldl.schedule import DETAIL, FINAL, KIND, PRODUCTS, SUBSTITUTION_WORDS, TARGET
+from batchnlp.kernels.linalg.ldl import plan as layout
+from batchnlp.kernels.linalg.ldl.access import Block, Lanes, Pointer, Seat, View, make_access, make_sweep
+from batchnlp.kernels.linalg.ldl.schedule import DETAIL, FINAL, KIND, PRODUCTS, SUBSTITUTION_WORDS, TARGET
 
 PROGRESS = 0.9  # refinement stops once a step leaves more than this share of the error
 VECTORS = 3  # in scratch: the right-hand side, the solution, and a residual or correction

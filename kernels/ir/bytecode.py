@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from batchnlp.kernels.operators import OPERATORS, Operator
-from batchnlp.kernels.program import INTO, START, Body
+from batchnlp.kernels.ir.operators import OPERATORS, Operator
+from batchnlp.kernels.ir.program import INTO, START, Body
 
 # An instruction is (opcode, register, a, b, c). Opcodes from 0 up number the primitive operators, whose
 # operands are the registers a, b, c. For the others a is a slot, a row of data or a literal's number,
