@@ -4,7 +4,7 @@ No rule changes whether a result is NaN or infinite; `x + 0` may keep the sign o
 """
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from batchnlp.graph.nodes import (
     SparseProduct,
     number_of,
     operands,
+    ordered,
 )
 from batchnlp.kernels.ir.operators import OPERATORS, numpy_namespace
 
@@ -285,6 +286,15 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
         return sparse_product(args[0], node.rows, node.columns, args[1], node.dims[0], node.dims[2])
     assert isinstance(node, Product)
     return product(args[0], args[1], *node.dims)
+
+
+def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    """The roots with other nodes in place of some. An input's replacement is indexed as the input was."""
+    new = dict(replacements)
+    for node in ordered(roots, lambda node: node not in replacements):
+        if node not in new:
+            new[node] = rebuild(node, [new[arg] for arg in node.args])
+    return [new[root] for root in roots]
 
 
 class Symbol:

@@ -3,6 +3,7 @@
 Build nodes through `batchnlp.graph.build`, which simplifies as it goes.
 """
 
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 from weakref import WeakValueDictionary
@@ -21,6 +22,7 @@ _HIGHEST_COST = 10_000
 
 _interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
 _inputs: dict[tuple[Any, ...], Any] = {}
+next_serial = itertools.count().__next__
 
 
 class Data:
@@ -60,9 +62,10 @@ class Node:
         reads: The inputs that its value depends on.
         slopes: The inputs in which its derivative may be nonzero.
         cost: Rough cycles for one element, counting back to the nearest loads.
+        serial: Grows from each node to the next one built, so that a tracer can tell when it was built.
     """
 
-    __slots__ = ("__weakref__", "args", "cost", "fields", "reads", "size", "slopes")
+    __slots__ = ("__weakref__", "args", "cost", "fields", "reads", "serial", "size", "slopes")
 
     size: int
     args: tuple["Node", ...]
@@ -70,6 +73,7 @@ class Node:
     reads: frozenset[str]
     slopes: frozenset[str]
     cost: int
+    serial: int
 
     def __new__(cls, size: int, args: tuple["Node", ...], *fields: Any) -> Self:
         key = (cls, size, args, fields)
@@ -78,6 +82,7 @@ class Node:
             node = super().__new__(cls)
             node.size, node.args, node.fields, node.cost = size, args, fields, LOAD_COST
             node.reads = node.slopes = frozenset()
+            node.serial = next_serial()
             for arg in args:
                 node.reads = arg.reads if arg.reads >= node.reads else arg.reads | node.reads
                 node.slopes = arg.slopes if arg.slopes >= node.slopes else arg.slopes | node.slopes

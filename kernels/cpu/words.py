@@ -1,9 +1,11 @@
 """Numba intrinsics on raw addresses: pointers, calls, atomics and stack space."""
 
+import functools
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -25,6 +27,18 @@ def pointer(_: Any, address: Any, dtype: Any) -> Any:
         return builder.inttoptr(args[0], context.get_value_type(result))
 
     return result(types.int64, dtype), emit
+
+
+@functools.cache
+def record_reader(dtype: np.dtype) -> Any:
+    """The intrinsic `(address, position)` that gives a record of a structured array, to read and to write."""
+    kind = from_dtype(dtype)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        address = builder.add(args[0], builder.mul(args[1], WORD(dtype.itemsize)))
+        return builder.inttoptr(address, context.get_value_type(kind))
+
+    return intrinsic(lambda _, address, position: (kind(types.int64, types.int64), emit))
 
 
 @intrinsic
