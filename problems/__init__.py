@@ -1,7 +1,7 @@
 """Ready-made models, and readers of model files."""
 
-from batchnlp.problems.dc3 import dc3_samples
-from batchnlp.problems.library import LIBRARY, Problem
+from batchnlp.problems.library.dc3 import dc3_samples
+from batchnlp.problems.library.table import LIBRARY, Problem
 from batchnlp.problems.loading import load, load_grid
 from batchnlp.problems.power.ac_opf import ac_opf
 from batchnlp.problems.power.dc_opf import dc_opf

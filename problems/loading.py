@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import batchnlp as bn
-from batchnlp.problems.library import LIBRARY
-from batchnlp.problems.nl import read_nl
+from batchnlp.problems.importers.nl import read_nl
+from batchnlp.problems.importers.python_file import read_python
+from batchnlp.problems.library.table import LIBRARY
 from batchnlp.problems.power.ac_opf import ac_opf
 from batchnlp.problems.power.dc_opf import dc_opf
 from batchnlp.problems.power.grid import Grid
 from batchnlp.problems.power.matpower import read_matpower
 from batchnlp.problems.power.pglearn_opf import pglearn_opf
 from batchnlp.problems.power.pglib import pglib_path
-from batchnlp.problems.python_file import read_python
 
 _FORMULATIONS: dict[str, Callable[..., bn.Model]] = {"ac": ac_opf, "dc": dc_opf, "pglearn": pglearn_opf}
 _SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True)

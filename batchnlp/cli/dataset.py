@@ -102,11 +102,11 @@ def run(
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))  # what a user's files print is not the summary
         if plot:
-            from batchnlp.scorecard import plots
+            from batchnlp.datasets.figures import open_figure
 
             if plot.parent.resolve() == out.resolve():
                 out.mkdir(parents=True, exist_ok=True)
-            figure = stack.enter_context(plots.open_figure(plot))
+            figure = stack.enter_context(open_figure(plot))
         model = arguments.load_model(problem, options)
         try:
             summary = generate_dataset(

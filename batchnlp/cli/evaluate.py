@@ -67,9 +67,10 @@ def run(
     samples = bn.load_dataset(dataset, (split or "test").lower()) if dataset else None
     with ExitStack() as stack:
         if plot:
+            from batchnlp.datasets.figures import open_figure
             from batchnlp.scorecard import plots
 
-            figure = stack.enter_context(plots.open_figure(plot))
+            figure = stack.enter_context(open_figure(plot))
         bm = arguments.build(problem, option, device, dtype)
         report = score(
             bm,

@@ -36,9 +36,10 @@ def run(
 
     with ExitStack() as stack:
         if plot:
+            from batchnlp.datasets.figures import open_figure
             from batchnlp.scorecard import plots
 
-            figure = stack.enter_context(plots.open_figure(plot))
+            figure = stack.enter_context(open_figure(plot))
         bm = arguments.build(problem, option)
         structures, notes = _structures(bm)
         if plot:

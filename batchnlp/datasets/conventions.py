@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from batchnlp import Model
+    from batchnlp.datasets.draws import Sampler
     from batchnlp.datasets.layout import FileLayout
-    from batchnlp.datasets.samplers import Sampler
+    from batchnlp.modelling.model import Model
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from batchnlp.datasets.fingerprints import block_sizes, part_hashes
 from batchnlp.tables.layout import listing
 
 if TYPE_CHECKING:
-    from batchnlp import Model
+    from batchnlp.modelling.model import Model
 
 UNNAMED = "the sizes are the same, so a formula, a bound, a start or a default differs"
 _MOST_SHOWN = 4
@@ -45,6 +45,11 @@ def problem_differences(
     if parts is None:
         return []
     return [f"{name} differs" for name, digest in part_hashes(model).items() if parts.get(name) != digest]
+
+
+def describe_changes(model: Model, original: Model) -> str:
+    """How a model differs from the one that it was made from, as one phrase; empty if it does not."""
+    return joined(problem_differences(model, block_sizes(original), part_hashes(original)))
 
 
 def setting_differences(theirs: Any, ours: Any, name: str = "") -> Iterator[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from batchnlp.graph.nodes import Data, Node, ordered
 
 if TYPE_CHECKING:
-    from batchnlp import Model
+    from batchnlp.modelling.model import Model
 
 _STACKS = ("objective", "constraints", "x_lower", "x_upper", "c_lower", "c_upper", "start", "theta")
 _DROPPED_BITS = 20  # of 52: processors differ in the last digits of a sine or a matrix product

@@ -24,7 +24,7 @@ from batchnlp.files.drafts import followed, naming, replacing
 from batchnlp.tables.layout import listing
 
 if TYPE_CHECKING:
-    from batchnlp import Model
+    from batchnlp.modelling.model import Model
 
 FORMAT, FORMAT_VERSION = "batchnlp dataset", 1
 MANIFEST = "dataset.json"

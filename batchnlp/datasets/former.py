@@ -11,8 +11,7 @@ from batchnlp.datasets.fingerprints import model_hash
 from batchnlp.datasets.folder import stored_problem_hash
 from batchnlp.datasets.layout import SPLITS
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.modelling.former import Former
-from batchnlp.modelling.model import Model
+from batchnlp.modelling.model import Former, Model
 from batchnlp.tables import Source, Table, layout_of, locate, open_source
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from batchnlp import Model
+    from batchnlp.modelling.model import Model
 
 SPLITS = ("train", "test", "infeasible")
 MODEL_FILE = "model.h5"

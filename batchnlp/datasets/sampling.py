@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from batchnlp.datasets.draws import Sampler
 from batchnlp.datasets.layout import FileLayout
-from batchnlp.datasets.samplers import Sampler, first_seed
+from batchnlp.datasets.samplers import first_seed
 
 if TYPE_CHECKING:
-    from batchnlp import Model
+    from batchnlp.modelling.model import Model
 
 
 class Chunk(NamedTuple):

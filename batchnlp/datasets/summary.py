@@ -13,7 +13,7 @@ from rich.text import Text
 from batchnlp.datasets.reading import load_dataset
 from batchnlp.datasets.writing import GOOD
 from batchnlp.display import as_json_values, as_text, facts, printable
-from batchnlp.scorecard.report import Statistics
+from batchnlp.moments import Statistics
 
 WORRYING_SHARE = 0.1
 
@@ -43,9 +43,9 @@ class Summary:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw the statuses and a histogram of the objective. Needs the `plot` extra."""
-        from batchnlp.scorecard import plots
+        from batchnlp.datasets.figures import open_figure
 
-        with plots.open_figure(path) as figure:
+        with open_figure(path) as figure:
             self.draw(figure)
 
     def draw(self, figure: Any) -> None:

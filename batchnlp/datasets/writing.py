@@ -13,8 +13,7 @@ import numpy as np
 from batchnlp.datasets.folder import FORMAT, FORMAT_VERSION, UNFINISHED, Journal
 from batchnlp.datasets.layout import MODEL_FILE, SPLITS, TEXT, Array, FileLayout
 from batchnlp.files.drafts import hdf5_file, naming, open_draft, sync
-from batchnlp.scorecard.report import Statistics
-from batchnlp.scorecard.tally import Moments
+from batchnlp.moments import Moments, Statistics
 
 SOLVED, EVALUATED = "solved", "evaluated"
 GOOD = (SOLVED, EVALUATED)

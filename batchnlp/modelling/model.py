@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,11 +13,23 @@ from batchnlp.graph.build import MOST_ELEMENTS
 from batchnlp.graph.nodes import Constant, Node, Packed
 from batchnlp.modelling.blocks import Block
 from batchnlp.modelling.expression import Expr, Shape, as_count, as_expr, real_array
-from batchnlp.modelling.former import Former
 from batchnlp.modelling.printing import describe
 
 _MOST_PRINTED_BLOCKS = 40
 _STACKS = ("objective", "constraints", "x_lower", "x_upper", "c_lower", "c_upper", "start", "theta")
+
+
+class Former(NamedTuple):
+    """A model as the first release built it from the same file, to which that release's stored data belongs.
+
+    It comes with its row for each variable, parameter and constraint of the present model.
+    """
+
+    model: "Model"
+    variables: np.ndarray | slice = slice(None)
+    parameters: np.ndarray | slice = slice(None)
+    constraints: np.ndarray | slice = slice(None)
+    notes: tuple[str, ...] = ()
 
 
 class Model:

@@ -1,18 +1,13 @@
 """A report as text for the terminal."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from batchnlp.display import MOST_BLOCKS_SHOWN, block_table, facts, printable
-
-if TYPE_CHECKING:
-    from batchnlp.scorecard.report import BlockViolations, Gap, Report
+from batchnlp.scorecard.findings import BlockViolations, Findings, Gap
 
 _MOST_INSTANCES_SHOWN = 10
 
@@ -83,7 +78,7 @@ def _duration(seconds: float) -> str:
     return f"{seconds:,.1f} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
 
 
-def render(report: Report, heading: Sequence[tuple[str, str]] = ()) -> RenderableType:
+def render(report: Findings, heading: Sequence[tuple[str, str]] = ()) -> RenderableType:
     """The summary below any other facts, a table each for constraints and variable bounds, and the notes."""
     objective = report.objective
     # Rounded down, so that 100% means all of them.

@@ -16,8 +16,8 @@ from batchnlp.scorecard.references import OBJECTIVE, open_reference
 from batchnlp.tables import Layout, Source, Table, layout_of, open_source
 
 if TYPE_CHECKING:
-    from batchnlp import BatchModel
     from batchnlp.datasets import Split
+    from batchnlp.evaluation.batch_model import BatchModel
 
 PERTURBATION = 0.01
 

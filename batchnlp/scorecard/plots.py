@@ -1,31 +1,20 @@
 """Pictures of violations and of sparsity patterns."""
 
 import math
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import NullLocator
 
-from batchnlp.datasets.ownership import refuse_dataset_file
 from batchnlp.display import printable
-from batchnlp.files.drafts import replacing
 from batchnlp.scorecard.display import worst_blocks
-from batchnlp.scorecard.report import HISTOGRAM_DECADES, BlockViolations, Report
+from batchnlp.scorecard.findings import HISTOGRAM_DECADES, BlockViolations, Findings
 
-try:
-    from matplotlib import rc_context
-    from matplotlib.axes import Axes
-    from matplotlib.colors import ListedColormap
-    from matplotlib.figure import Figure
-    from matplotlib.patches import Patch
-    from matplotlib.ticker import NullLocator
-except ImportError as error:
-    raise ImportError("plots need matplotlib; install batchnlp with its `plot` extra") from error
-
-_FORMATS = (".png", ".svg", ".pdf")
 _WITHIN, _BEYOND, _STRADDLING = "#0072b2", "#d55e00", "#999999"
 _MOST_PANELS = 24
 _MOST_CELLS = 450  # per side of a pattern: fewer than its pixels, so that no entry vanishes
@@ -39,31 +28,6 @@ class Pattern(NamedTuple):
     columns: np.ndarray
     row_blocks: Mapping[str, slice]
     column_blocks: Mapping[str, slice]
-
-
-@contextmanager
-def open_figure(path: str | os.PathLike[str]) -> Iterator[Figure]:
-    """A figure that is saved when the block ends without an error. A bad path fails before it starts."""
-    path = Path(path)
-    if path.suffix.lower() not in _FORMATS:
-        raise ValueError(f"cannot plot to {path}: the name must end in one of {', '.join(_FORMATS)}")
-    refuse_dataset_file(path)
-    # A block's name is not a formula, whatever dollar signs it has.
-    with (
-        replacing(path) as draft,
-        rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}),
-    ):
-        _require_earlier(path)
-        figure = Figure(layout="constrained")
-        yield figure
-        figure.savefig(draft, format=path.suffix[1:].lower(), dpi=150)
-        _require_earlier(path)  # a file may have come during a long run
-
-
-def _require_earlier(path: Path) -> None:
-    # Matplotlib signs its files in all three formats. The first release's plots have no other mark.
-    if path.exists() and path.stat().st_size and b"Matplotlib v" not in path.read_bytes():
-        raise ValueError(f"{path} is not an earlier plot: choose another file, or delete it")
 
 
 def _label(name: str) -> str:
@@ -90,7 +54,7 @@ def _draw_histogram(axes: Axes, block: BlockViolations, tol: float, decades: ran
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def draw_violations(figure: Figure, report: Report) -> None:
+def draw_violations(figure: Figure, report: Findings) -> None:
     """One histogram for each constraint block and each violated block of bounds, on common axes."""
     blocks = dict(report.constraints)
     blocks |= {f"bounds on {name}": block for name, block in report.bounds.items() if block.worst > 0}

@@ -17,7 +17,7 @@ from batchnlp.tables.layout import Part
 from batchnlp.tables.reading import group_of
 
 if TYPE_CHECKING:
-    from batchnlp import Solution
+    from batchnlp.solver import Solution
 
 OBJECTIVE, _SOLVED = Layout("objective", 1, {}), Layout("solved", 1, {})
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batchnlp import TooLargeError
 from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.evaluation.outputs import TooLargeError
 
 # Four times the error of storing a number, which leaves room for θ's and for float32 arithmetic.
 _RELATIVE_ERROR = 2 * float(np.finfo(np.float32).eps)

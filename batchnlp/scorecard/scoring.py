@@ -17,17 +17,18 @@ from batchnlp.datasets.former import as_stored
 from batchnlp.display import progress_bar
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.kernels.runtime.resources import memory_share
+from batchnlp.moments import Moments
 from batchnlp.scorecard.inputs import Inputs, StartPoints, open_inputs
 from batchnlp.scorecard.references import as_source
 from batchnlp.scorecard.report import Report
 from batchnlp.scorecard.results import open_results, result_field
 from batchnlp.scorecard.rounding import allowances
-from batchnlp.scorecard.tally import GapTally, InstanceList, Moments, ViolationTally
+from batchnlp.scorecard.tally import GapTally, InstanceList, ViolationTally
 from batchnlp.tables import Field, Source, Table
 
 if TYPE_CHECKING:
-    from batchnlp import Solution
     from batchnlp.datasets import Split
+    from batchnlp.solver import Solution
 
 SCORED = ("objective", "constraint_violations", "bound_violations")
 DERIVATIVES = ("objective_gradient", "constraints_jacobian")

@@ -10,8 +10,8 @@ import numpy as np
 from batchnlp.scorecard.rounding import allowances
 
 if TYPE_CHECKING:
-    from batchnlp import BatchModel
     from batchnlp.datasets import Split
+    from batchnlp.evaluation.batch_model import BatchModel
 
 _WITNESSES = 64
 

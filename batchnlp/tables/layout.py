@@ -14,7 +14,7 @@ import numpy as np
 from batchnlp.modelling.subscripts import Subscript
 
 if TYPE_CHECKING:
-    from batchnlp import Model
+    from batchnlp.modelling.model import Model
 
 Shape = tuple[int, ...]
 

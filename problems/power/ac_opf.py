@@ -13,7 +13,7 @@ def ac_opf(grid: Grid, *, outages: bool = False) -> GridModel:
     """The cheapest dispatch for the loads `pd` and `qd`; `outages` adds `branch_status` and `gen_status`."""
     buses, generators, branches = grid.buses, grid.generators, grid.branches
     count, f, t, rate = len(buses.id), branches.from_bus, branches.to_bus, branches.rate
-    model = GridModel(grid)
+    model = GridModel(grid, ac_opf)
     pd = model.parameter("pd", default=buses.pd)
     qd = model.parameter("qd", default=buses.qd)
     closed, running = dispatch.statuses(model, grid, outages)

@@ -10,7 +10,7 @@ def dc_opf(grid: Grid, *, outages: bool = False) -> bn.Model:
     """The cheapest dispatch for the loads `pd`; `outages` adds `branch_status` and `gen_status`."""
     buses, generators, branches = grid.buses, grid.generators, grid.branches
     count, f, t = len(buses.id), branches.from_bus, branches.to_bus
-    model = GridModel(grid)
+    model = GridModel(grid, dc_opf)
     pd = model.parameter("pd", default=buses.pd)
     closed, running = dispatch.statuses(model, grid, outages)
 

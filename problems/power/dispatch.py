@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import batchnlp as bn
-from batchnlp.modelling.former import Former
+from batchnlp.modelling.model import Former
 from batchnlp.problems.power.grid import Costs, Grid
 from batchnlp.problems.power.start import shifted_angles
 

@@ -1,5 +1,6 @@
 """N-1 outages, and the model that tells datasets how to sample and store a grid."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,14 +14,14 @@ from batchnlp.problems.power.pglearn_layout import pglearn_layout
 
 
 class GridModel(bn.Model):
-    """An optimal power flow that remembers its `grid`."""
+    """An optimal power flow that remembers its `grid`, and the `formulation` that built it from that."""
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: Grid, formulation: Callable[..., bn.Model]) -> None:
         super().__init__()
-        self.grid = grid
+        self.grid, self.formulation = grid, formulation
 
     def copy(self) -> "GridModel":
-        twin = GridModel(self.grid)
+        twin = GridModel(self.grid, self.formulation)
         vars(twin).update(vars(super().copy()))
         return twin
 
@@ -28,10 +29,11 @@ class GridModel(bn.Model):
 
     def dataset_conventions(self) -> Conventions:
         """Scale the loads, take one part out if the model has outages, and store AC solutions as PGLearn."""
+        layout = partial(pglearn_layout, self, self.grid, self.formulation)
         return Conventions(
             scaled=tuple(name for name in ("pd", "qd") if name in self.parameters),
             samplers=(OneOutage(),) if "branch_status" in self.parameters else (),
-            layouts={"pglearn": partial(pglearn_layout, self, self.grid)} if "vm" in self.variables else {},
+            layouts={"pglearn": layout} if "vm" in self.variables else {},
         )
 
 

@@ -1,5 +1,6 @@
 """AC-OPF datasets in the files, keys and dual signs of PGLearn, which ML4OPF reads."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -7,10 +8,7 @@ from typing import Any
 import numpy as np
 
 import batchnlp as bn
-from batchnlp.datasets import Array, FileLayout
-from batchnlp.datasets.differences import joined, problem_differences
-from batchnlp.datasets.fingerprints import block_sizes, part_hashes
-from batchnlp.datasets.layout import ABSENT, TEXT, block_key
+from batchnlp.datasets import ABSENT, TEXT, Array, FileLayout, block_key, describe_changes
 from batchnlp.problems.power.grid import Grid
 from batchnlp.problems.power.pglearn_case import beyond_pglearn, bus_order, case_documents, load_buses
 
@@ -103,29 +101,23 @@ def _meta() -> list[Array]:
     ]
 
 
-def _beyond_case_json(model: bn.Model, grid: Grid) -> str:
+def _beyond_case_json(model: bn.Model, grid: Grid, formulation: Callable[..., bn.Model]) -> str:
     """What the problem has that a case.json of this grid would misstate."""
-    # Imported late, since the formulations import this layout through their model's class.
-    from batchnlp.problems.power.ac_opf import ac_opf
-    from batchnlp.problems.power.pglearn_opf import pglearn_opf
-
     if beyond := beyond_pglearn(grid):
         return f"the grid's {', '.join(beyond)}"
-    found = []
-    for build in (ac_opf, pglearn_opf):
-        plain = build(grid, outages="branch_status" in model.parameters)
-        found.append(problem_differences(model, block_sizes(plain), part_hashes(plain)))
-        if not found[-1]:
-            return ""
-    return f"what was changed in the grid's model ({joined(min(found, key=len))})"
+    changes = describe_changes(model, formulation(grid, outages="branch_status" in model.parameters))
+    return f"what was changed in the grid's model ({changes})" if changes else ""
 
 
-def pglearn_layout(model: bn.Model, grid: Grid) -> FileLayout:
-    """The layout for an AC model of this grid. Blocks that PGLearn lacks are added under their own names."""
+def pglearn_layout(model: bn.Model, grid: Grid, formulation: Callable[..., bn.Model]) -> FileLayout:
+    """The layout for an AC model of this grid, which began as `formulation(grid)`.
+
+    Blocks that PGLearn lacks are added under their own names.
+    """
     arrays = [*_inputs(model, grid), *_solution(model, grid), *_meta()]
     if len({array.name for array in arrays}) < len(arrays):
         raise ValueError("a block added to the model has a name that PGLearn's layout uses; rename it")
-    beyond = _beyond_case_json(model, grid)
+    beyond = _beyond_case_json(model, grid, formulation)
     notes = [f"There is no case.json, which ML4OPF needs: it cannot describe {beyond}."] if beyond else []
     return FileLayout(
         "pglearn",

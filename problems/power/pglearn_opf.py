@@ -23,4 +23,5 @@ def pglearn_opf(grid: Grid, *, outages: bool = False) -> bn.Model:
     linear = Costs(generators.p_cost.polynomial[..., :2])
     model = ac_opf(replace(simple, generators=replace(generators, p_cost=linear)), outages=outages)
     model.grid = simple  # PGLearn's data keeps the quadratic coefficients that its objective ignores
+    model.formulation = pglearn_opf
     return model

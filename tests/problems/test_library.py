@@ -3,7 +3,8 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import batchnlp as bn
-from batchnlp.problems import dc3_samples, load, optimal_control as quadrotor
+from batchnlp.problems import dc3_samples, load
+from batchnlp.problems.library import optimal_control as quadrotor
 
 
 def test_luksan_vlcek_follows_its_formulas():

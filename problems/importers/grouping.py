@@ -1,4 +1,4 @@
-"""Recover the repeated structure of a file: few groups of like terms, each to become one array expression.
+"""Recover the repeated structure of a tape: few groups of like terms, each to become one array expression.
 
 Every expression is a weighted sum of numbers, cells and nonlinear *terms*. A long sum inside a term is
 *opened*: it becomes a cell, computed in an earlier stage as a defined variable is. If too many shapes remain,
@@ -10,9 +10,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from batchnlp.problems.nl.opcodes import ADD, MULTIPLY, NEGATE, NUMBER, POWER, SUBTRACT, SUM, VARIABLE
-from batchnlp.problems.nl.segments import Contents
-from batchnlp.problems.nl.tape import NO_PARENT
+from batchnlp.problems.importers.operators import (
+    ADD,
+    MULTIPLY,
+    NEGATE,
+    NUMBER,
+    POWER,
+    SUBTRACT,
+    SUM,
+    VARIABLE,
+)
+from batchnlp.problems.importers.tape import NO_PARENT, Tape
 
 Integers = NDArray[np.int64]
 Reals = NDArray[np.float64]
@@ -39,7 +47,7 @@ class Group(NamedTuple):
     weights: Reals
 
 
-class Plan(NamedTuple):
+class Grouping(NamedTuple):
     """How to compute every cell. The last two stages are the constraints and the objective.
 
     Attributes:
@@ -55,19 +63,19 @@ class Plan(NamedTuple):
     groups: list[Group]
 
 
-def make_plan(contents: Contents) -> Plan:
-    """Of whole terms and of rare terms taken apart, the plan with fewer array operations."""
-    sums = _Sums(contents)
-    split = _Split(contents, sums, np.zeros(len(sums.codes), bool))
+def group_terms(tape: Tape) -> Grouping:
+    """Of whole terms and of rare terms taken apart, the grouping with fewer array operations."""
+    sums = _Sums(tape)
+    split = _Split(tape, sums, np.zeros(len(sums.codes), bool))
     if (rare := split.rare_tokens()).any():
-        split = min(split, _Split(contents, sums, rare), key=lambda candidate: candidate.operations)
+        split = min(split, _Split(tape, sums, rare), key=lambda candidate: candidate.operations)
     if split.operations > MOST_OPERATIONS:
-        raise contents.tape.error(
+        raise tape.error(
             f"expressions or defined variables are nested too deeply: they need {split.operations:,} "
             f"array operations, and the limit is {MOST_OPERATIONS:,}",
             split.deepest_token(),
         )
-    return split.plan()
+    return split.grouping()
 
 
 def _climb(links: Integers, factors: Reals | None = None) -> Integers:
@@ -83,8 +91,7 @@ def _climb(links: Integers, factors: Reals | None = None) -> Integers:
 class _Sums:
     """The tape's linear operators: token i enters the sum at `tops[i]` with the factor `weights[i]`."""
 
-    def __init__(self, contents: Contents) -> None:
-        tape = contents.tape
+    def __init__(self, tape: Tape) -> None:
         self.codes, self.values = np.asarray(tape.codes), np.asarray(tape.values)
         self.tokens = np.arange(len(self.codes))
         self.is_root = np.asarray(tape.parents) == NO_PARENT
@@ -110,8 +117,8 @@ class _Sums:
 class _Split:
     """The tape as cells and terms, with every operator in `apart` opened."""
 
-    def __init__(self, contents: Contents, sums: _Sums, apart: Mask) -> None:
-        self._contents, self._sums, self._first_cell = contents, sums, contents.header.variables
+    def __init__(self, tape: Tape, sums: _Sums, apart: Mask) -> None:
+        self._tape, self._sums, self._first_cell = tape, sums, tape.inputs
         is_operator = sums.codes >= 0
         self._is_open = (
             sums.is_root | (sums.lengths > _LONGEST_INLINE_SUM) | (apart & is_operator & ~sums.is_operand)
@@ -165,7 +172,7 @@ class _Split:
             sums.values[tokens].astype(np.int64),
             sums.weights[tokens],
         )
-        owners, cells, weights = (np.append(*pair) for pair in zip(self._contents.linear, found, strict=True))
+        owners, cells, weights = (np.append(*pair) for pair in zip(self._tape.linear, found, strict=True))
         return owners[weights != 0], cells[weights != 0], weights[weights != 0]
 
     def _references(self) -> tuple[Integers, Integers]:
@@ -176,7 +183,7 @@ class _Split:
         return users[used >= self._first_cell], used[used >= self._first_cell]
 
     def _find_stages(self) -> tuple[Integers, int]:
-        contents = self._contents
+        tape = self._tape
         users, used = self._references()
         # A cell needs only later tokens of its own expression, and earlier expressions.
         expressions = np.cumsum(self._sums.is_root)[users - self._first_cell]
@@ -187,9 +194,9 @@ class _Split:
                 levels[user] = levels[cell] + 1
         stages = np.array(levels, np.int64)
         last_stage = int(stages.max(initial=0)) + 2
-        stages[contents.constraints] = last_stage - 1
-        if contents.objective is not None:
-            stages[contents.objective] = last_stage
+        stages[tape.constraints] = last_stage - 1
+        if tape.objective is not None:
+            stages[tape.objective] = last_stage
         return stages, last_stage
 
     def _linking_cost(self) -> int:
@@ -213,7 +220,7 @@ class _Split:
             return int(self._terms[self._sizes.argmax()])
         return int(np.where(self._stages < self._last_stage - 1, self._stages, 0).argmax()) - self._first_cell
 
-    def plan(self) -> Plan:
+    def grouping(self) -> Grouping:
         sums = self._sums
         numbers = np.flatnonzero(self._is_summand & (sums.codes == NUMBER))
         with np.errstate(all="ignore"):
@@ -226,4 +233,4 @@ class _Split:
             groups.append(
                 Group(*shape, self._values[members], self._owners[terms], sums.weights[self._terms[terms]])
             )
-        return Plan(self._stages, self._last_stage, offsets.astype(np.float64), self._linear, groups)
+        return Grouping(self._stages, self._last_stage, offsets.astype(np.float64), self._linear, groups)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from batchnlp.modelling.subscripts import natural_order, split_name
-from batchnlp.problems.nl.grouping import Integers
+from batchnlp.problems.importers.grouping import Integers
 
 MOST_BLOCKS = 2000
 _SUBSCRIPT = re.compile(r"\[[^\[\]]*\]")

@@ -1,14 +1,13 @@
 """The segments of an `.nl` file, checked against its header."""
 
 import math
-from array import array
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from batchnlp.problems.nl.records import Header, Records
-from batchnlp.problems.nl.tape import Tape
+from batchnlp.problems.importers.nl.expressions import NlTape
+from batchnlp.problems.importers.nl.records import Header, Records
 
 _BOUND_FIELDS = {"0": "dd", "1": "d", "2": "d", "3": "", "4": "d"}
 _ORDERED_SET_SUFFIXES = ("sos", "sosno")
@@ -20,19 +19,15 @@ class Contents:
     """What a file says, with its expressions on a tape.
 
     Attributes:
-        constraints: The cell of each constraint's body.
-        objective: The cell of the first objective, if there is one.
-        linear: The linear parts, as the cell that gets each product, the cell in it, and its coefficient.
         bounds: The lower and upper bounds, (2, count), under "b" for variables and "r" for constraints.
     """
 
     def __init__(self, header: Header, records: Records, relax_integers: bool) -> None:
         self.header, self._records, self._relax_integers = header, records, relax_integers
-        self.tape = Tape(records, header.variables)
+        self.tape = NlTape(records, header.variables)
         self.start = np.zeros(header.variables)
         self.bounds: dict[str, NDArray[np.float64]] = {"b": np.zeros((2, 0)), "r": np.zeros((2, 0))}
         self.maximize = False
-        self.linear: tuple[array, array, array] = array("q"), array("q"), array("d")
         self._cells: dict[tuple[str, int], int] = {}
         self._seen: set[tuple[str, int]] = set()
         self._linear_parts: list[tuple[tuple[str, int], list[tuple[int, float]]]] = []
@@ -41,9 +36,9 @@ class Contents:
         self._check_complete()
         for owner, entries in self._linear_parts:
             if owner in self._cells:
-                self._add_linear(self._cells[owner], entries)
-        self.constraints = np.array([self._cells["C", i] for i in range(header.constraints)], np.int64)
-        self.objective = self._cells.get(("O", 0))
+                self.tape.add_linear(self._cells[owner], entries)
+        self.tape.constraints = [self._cells["C", i] for i in range(header.constraints)]
+        self.tape.objective = self._cells.get(("O", 0))
 
     def _refuse_unsupported(self) -> None:
         header = self.header
@@ -118,13 +113,6 @@ class Contents:
             entries.append((index, value))
         return entries
 
-    def _add_linear(self, owner: int, entries: list[tuple[int, float]]) -> None:
-        owners, cells, coefficients = self.linear
-        for cell, coefficient in entries:
-            owners.append(owner)
-            cells.append(cell)
-            coefficients.append(coefficient)
-
     def _read_constraint(self, key: str) -> None:
         (index,) = self._records.fields("i")
         self._begin(key, index, self.header.constraints)
@@ -144,7 +132,7 @@ class Contents:
         self._begin(key, index, self.header.variables + self.header.defined_variables, self.header.variables)
         entries = self._entries(count, with_defined=True)
         self.tape.defined[index] = self.tape.read()
-        self._add_linear(self.tape.defined[index], entries)
+        self.tape.add_linear(self.tape.defined[index], entries)
 
     def _read_linear_part(self, key: str) -> None:
         index, count = self._records.fields("ii")

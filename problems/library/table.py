@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import batchnlp as bn
-from batchnlp.problems.dc3 import dc3
 from batchnlp.problems.graph_classifier import graph_classifier
-from batchnlp.problems.luksan_vlcek import luksan_vlcek
-from batchnlp.problems.optimal_control import optimal_control
-from batchnlp.problems.portfolio import portfolio
+from batchnlp.problems.library.dc3 import dc3
+from batchnlp.problems.library.luksan_vlcek import luksan_vlcek
+from batchnlp.problems.library.optimal_control import optimal_control
+from batchnlp.problems.library.portfolio import portfolio
 from batchnlp.problems.power.ac_opf import ac_opf
 from batchnlp.problems.power.dc_opf import dc_opf
 from batchnlp.problems.power.synthetic import generate_grid

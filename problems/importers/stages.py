@@ -1,4 +1,4 @@
-"""Carry out a plan: one array expression for each group, and one sum for each stage."""
+"""Build a grouping's expressions: one array expression for each group, and one sum for each stage."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import batchnlp as bn
-from batchnlp.problems.nl.grouping import Group, Integers, Plan, Reals
-from batchnlp.problems.nl.opcodes import NUMBER, OPCODES, VARIABLE
+from batchnlp.problems.importers.grouping import Group, Grouping, Integers, Reals
+from batchnlp.problems.importers.operators import NUMBER, OPERATORS, VARIABLE
 
 
 def _by_key(keys: Integers) -> Iterator[tuple[int, Integers]]:
@@ -24,32 +24,32 @@ def _data(values: Reals) -> Any:
 
 
 class Stages:
-    """The cells of a plan as expressions.
+    """The cells of a grouping as expressions.
 
     `inputs` are vectors, each with the cells that it holds. They stay apart, so that a term which reads
     only variables gathers straight from x.
     """
 
-    def __init__(self, plan: Plan, inputs: list[tuple[bn.Expr, Integers]]) -> None:
-        self._plan = plan
+    def __init__(self, grouping: Grouping, inputs: list[tuple[bn.Expr, Integers]]) -> None:
+        self._grouping = grouping
         self._vectors: list[bn.Expr] = []
-        self._vector_of, self._row_of = np.zeros((2, len(plan.stages)), np.int64)
+        self._vector_of, self._row_of = np.zeros((2, len(grouping.stages)), np.int64)
         for vector, cells in inputs:
             self._number(cells)
             self._vectors.append(vector)
         self._groups: dict[int, list[Group]] = defaultdict(list)
-        for group in plan.groups:
-            self._groups[plan.stages[group.owners[0]]].append(group)
-        self._linear = dict(_by_key(plan.stages[plan.linear[0]]))
-        inner = np.flatnonzero((plan.stages > 0) & (plan.stages < plan.last_stage - 1))
-        for _, places in _by_key(plan.stages[inner]):
+        for group in grouping.groups:
+            self._groups[grouping.stages[group.owners[0]]].append(group)
+        self._linear = dict(_by_key(grouping.stages[grouping.linear[0]]))
+        inner = np.flatnonzero((grouping.stages > 0) & (grouping.stages < grouping.last_stage - 1))
+        for _, places in _by_key(grouping.stages[inner]):
             self._vectors.append(self.compute(inner[places]))
 
     def compute(self, cells: Integers) -> bn.Expr:
         """All the cells of one stage, in this order."""
-        stage = int(self._plan.stages[cells[0]])
+        stage = int(self._grouping.stages[cells[0]])
         self._number(cells)
-        parts = [(self._plan.offsets[cells], cells), *self._linear_parts(stage), *self._terms(stage)]
+        parts = [(self._grouping.offsets[cells], cells), *self._linear_parts(stage), *self._terms(stage)]
         values, owners = zip(*parts, strict=True)
         return bn.segment_sum(bn.concatenate(values), self._row_of[np.concatenate(owners)], len(cells))
 
@@ -63,7 +63,7 @@ class Stages:
 
     def _linear_parts(self, stage: int) -> Iterator[tuple[Any, Integers]]:
         if stage in self._linear:
-            (owners, cells, weights), entries = self._plan.linear, self._linear[stage]
+            (owners, cells, weights), entries = self._grouping.linear, self._linear[stage]
             for values, places in self._gathered(cells[entries]):
                 yield values * _data(weights[entries[places]]), owners[entries[places]]
 
@@ -80,17 +80,17 @@ class Stages:
             yield _evaluate(group, leaves) * _data(group.weights), group.owners
 
     def _read(self, columns: list[Integers]) -> Iterator[bn.Expr]:
-        """Each column of cells. Those that mix several vectors read from one pool."""
+        """Each column of cells. Those that mix several vectors read from one merged vector."""
         is_mixed = [np.ptp(self._vector_of[cells]) > 0 for cells in columns]
         if any(is_mixed):
-            pooled = np.unique(
+            merged_cells = np.unique(
                 np.concatenate([c for c, mixed in zip(columns, is_mixed, strict=True) if mixed])
             )
-            values, places = zip(*self._gathered(pooled), strict=True)
-            pool = bn.segment_sum(bn.concatenate(values), np.concatenate(places), len(pooled))
+            values, places = zip(*self._gathered(merged_cells), strict=True)
+            merged = bn.segment_sum(bn.concatenate(values), np.concatenate(places), len(merged_cells))
         for cells, mixed in zip(columns, is_mixed, strict=True):
             if mixed:
-                yield pool[np.searchsorted(pooled, cells)]
+                yield merged[np.searchsorted(merged_cells, cells)]
             else:
                 yield self._vectors[self._vector_of[cells[0]]][self._row_of[cells]]
 
@@ -109,6 +109,6 @@ def _evaluate(group: Group, leaves: Iterator[bn.Expr]) -> bn.Expr:
             args = operands.pop(token)[::-1]
             if not any(isinstance(arg, bn.Expr) for arg in args):  # the engine's arithmetic, not Python's
                 args[0] = bn.concatenate([np.broadcast_to(args[0], len(group.owners))])
-            value = OPCODES[code].function(*args)
+            value = OPERATORS[code].function(*args)
         operands[group.parents[token]].append(value)
     return value

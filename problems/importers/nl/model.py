@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import batchnlp as bn
-from batchnlp.modelling.former import Former
-from batchnlp.problems.nl.grouping import Integers, Reals, make_plan
-from batchnlp.problems.nl.names import Names, listed_names
-from batchnlp.problems.nl.records import open_records
-from batchnlp.problems.nl.segments import Contents
-from batchnlp.problems.nl.stages import Stages
+from batchnlp.modelling.model import Former
+from batchnlp.problems.importers.grouping import Integers, Reals, group_terms
+from batchnlp.problems.importers.nl.names import Names, listed_names
+from batchnlp.problems.importers.nl.records import open_records
+from batchnlp.problems.importers.nl.segments import Contents
+from batchnlp.problems.importers.stages import Stages
 
 
 def read_nl(
@@ -100,8 +100,8 @@ class _Builder:
         self.order: dict[str, Integers] = {}
 
     def build(self, parameters: list[str]) -> bn.Model:
-        model, contents = self._model, self._contents
-        plan = make_plan(contents)
+        model, contents, tape = self._model, self._contents, self._contents.tape
+        grouping = group_terms(tape)
         theta = _joined([self._parameter(name) for name in parameters])
         taken = np.concatenate(list(self._theta_rows.values()))
         self.order["theta"] = np.argsort(taken)[len(taken) - model.npar :]
@@ -114,14 +114,14 @@ class _Builder:
             for name, at in self._blocks("b", free)
         ]
         inputs = [(_joined(variables), self.order["x"]), (theta[self._theta_rows["b"][fixed]], fixed)]
-        stages = Stages(plan, inputs)
-        if blocks := self._blocks("r", np.arange(len(contents.constraints))):
-            bodies = stages.compute(contents.constraints)
+        stages = Stages(grouping, inputs)
+        if blocks := self._blocks("r", np.arange(len(tape.constraints))):
+            bodies = stages.compute(np.array(tape.constraints, np.int64))
             for name, at in blocks:
                 low, high = (self._bound(side[at], at, theta) for side in contents.bounds["r"])
                 model.constraint(name, bodies[at], lower=low, upper=high)
-        if contents.objective is not None:
-            objective = stages.compute(np.array([contents.objective]))
+        if tape.objective is not None:
+            objective = stages.compute(np.array([tape.objective]))
             (model.maximize if contents.maximize else model.minimize)(objective)
         return model
 
