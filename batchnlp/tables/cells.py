@@ -24,6 +24,11 @@ def split(line: str, separator: str) -> list[str]:
     return list(map(str.strip, cells))
 
 
+def width_of(cells: list[str]) -> int:
+    """The number of cells up to the last that is filled."""
+    return next((position + 1 for position in reversed(range(len(cells))) if cells[position]), 0)
+
+
 def _number(cell: str) -> float:
     if "_" in cell:  # Python reads the label 1_2 as twelve
         raise ValueError(cell)

@@ -22,6 +22,8 @@ _STATISTIC = re.compile(
 _SUMMARY = re.compile(rf"(?<!\w)({_SUMS})(?!\w)|^{_STATISTIC.pattern}$", re.IGNORECASE)
 _BUFFERED_VALUES = 2**16
 _FOOTER_ROWS = 3  # a sum may have a mean and a maximum below it
+_MOST_CHANCE_TERMS = 3
+_MOST_CHANCE_DIGITS = 6
 _LOOSEST = 5e-3  # of a total, however few digits it shows
 
 
@@ -36,6 +38,17 @@ def _shows(shown: np.ndarray, exact: np.ndarray, terms: int) -> np.ndarray:
     rounding = unit * min((1 + terms) / 2, 1.5 * terms**0.5)
     allowed = np.minimum(rounding, _LOOSEST * abs(exact)) + 1e-9 * abs(exact) + 1e-12
     return abs(shown - exact) <= allowed
+
+
+def _may_be_chance(rows: np.ndarray, has_header: bool) -> bool:
+    """Whether the last of a few rows may just happen to be their sum: in a series, or in small numbers."""
+    if np.allclose(np.diff(rows, 2, axis=0), 0):
+        return True
+    if has_header or not (abs(rows) < 1e9).all():  # whoever adds a total also names the columns
+        return False
+    units = np.rint(abs(rows) * 1e6).astype(np.int64)
+    digits = np.log10(1 + units[-1] / max(1, np.gcd.reduce(units, axis=None))).sum()
+    return bool(digits * (len(rows) - 2) <= _MOST_CHANCE_DIGITS)
 
 
 class Instances:
@@ -92,7 +105,7 @@ class Instances:
         )
 
     @np.errstate(all="ignore")
-    def finish(self) -> StoredArray:
+    def finish(self, has_header: bool = True) -> StoredArray:
         """All the instances. A row near the end that is the sum of those above it is refused."""
         self._flush()
         stored = StoredArray(self._file, 0, (self._count, self._width), np.dtype(np.float64))
@@ -102,9 +115,9 @@ class Instances:
         for index in reversed(range(max(2, self._count - _FOOTER_ROWS), self._count)):
             row = stored[index : index + 1][0]
             total, terms = total - np.nan_to_num(row), terms - (abs(row) > 0)
-            # In a series such as 1, 2, 3, or with few terms, a sum turns up by chance.
-            is_series = index <= 3 and np.allclose(np.diff(stored[0 : index + 1], 2, axis=0), 0)
-            if terms[terms > 1].sum() > 2 and not is_series and _shows(row, total, index).all():
+            if terms[terms > 1].sum() <= 2 or not _shows(row, total, index).all():
+                continue
+            if index > _MOST_CHANCE_TERMS or not _may_be_chance(stored[0 : index + 1], has_header):
                 raise ValueError(
                     f"row {index + 1} of its {self._count} rows of numbers is the sum of those above it: "
                     "delete it or, if it is an instance, move it to the top"

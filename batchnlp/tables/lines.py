@@ -2,22 +2,19 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import compress, pairwise
+from itertools import compress
 from typing import NamedTuple
 
-import numpy as np
-
-from batchnlp.tables.cells import is_number, is_spoilt_instance, numeric_separator, split
+from batchnlp.tables.cells import is_number, is_spoilt_instance, numeric_separator, split, width_of
+from batchnlp.tables.first_row import labels_by_number
 from batchnlp.tables.labels import parse_label
-from batchnlp.tables.layout import ROW_LABELS, Layout, listing
+from batchnlp.tables.layout import Layout, listing
 
 LONGEST_LINE = 2**27  # characters: five million numbers at full precision
 MOST_TITLE_LINES = 100
-_FEWEST_NUMBERED_COLUMNS = 5  # a shorter row 0, 1, 2, … may well be an instance
 _BLANK = re.compile(r'(?!""$)[\s,;|"\x1a]*')  # pandas writes a lone missing value as ""
 # A spreadsheet's error value, such as #DIV/0! or #N/A, begins an instance with a bad cell, not a comment.
 _COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/?[ADV]\b|#*[,;\t])")
-_WHOLE = re.compile(r"0|[1-9][0-9]{0,14}")
 
 
 class Line(NamedTuple):
@@ -40,11 +37,6 @@ def filled_lines(texts: Iterable[str]) -> Iterator[Line]:
             )
         if not _BLANK.fullmatch(text):
             yield Line(number, text)
-
-
-def width_of(cells: list[str]) -> int:
-    """The number of cells up to the last that is filled."""
-    return next((position + 1 for position in reversed(range(len(cells))) if cells[position]), 0)
 
 
 def _text_columns(line: Line, separator: str) -> list[int]:
@@ -120,7 +112,7 @@ def find_header(above: list[Line], first_row: list[str], separator: str, layout:
                 f"the header on line {line.number} has {width_of(cells)} columns, "
                 f"but the row below it has {width_of(first_row)}"
             )
-        if fits and not named and not line.is_comment and _labels_by_number(cells, first_row, layout):
+        if fits and not named and not line.is_comment and labels_by_number(cells, first_row, layout):
             header = header if most_named else ["", *cells[1:]]
             continue
         if not line.is_comment:
@@ -137,58 +129,3 @@ def find_header(above: list[Line], first_row: list[str], separator: str, layout:
 def _covers(cells: list[str], first_row: list[str]) -> bool:
     labels = [cell for cell, below in zip(cells, first_row, strict=False) if is_number(below)]
     return any(labels) and all(labels[1:])  # row numbers may have no label
-
-
-def _labels_by_number(cells: list[str], first_row: list[str], layout: Layout) -> bool:
-    """Whether a line is a header such as `,101,102,205`, above a column of row labels."""
-    corner, *labels = cells[: width_of(cells)] or [""]
-    is_corner = corner.casefold() in ROW_LABELS and first_row[0] != ""
-    is_series = labels == ["0"]  # one column, which may be one instance
-    return is_corner and (len(labels) == layout.size or is_series) and _are_ids(labels)
-
-
-def _are_ids(cells: list[str]) -> bool:
-    return all(map(_WHOLE.fullmatch, cells)) and len(set(cells)) == len(cells)
-
-
-def is_header_of_numbers(line: Line, first: list[str], below: list[list[str]], layout: Layout) -> bool:
-    """Whether a table's first row is the numbers of its columns. Where it could be either, it is refused."""
-    if not below:
-        return False
-    if _labels_by_number(first, below[0], layout):
-        return True
-    positions = [position for position, cell in enumerate(first) if is_number(cell)]
-    labels = [first[position] for position in positions]
-    cells = [[row[position] for position in positions] for row in below if len(row) >= width_of(first)]
-    cells = [row for row in cells if all(map(is_number, row))]
-    if not cells or not labels or not _are_ids(labels):
-        return False
-    ids = [int(label) for label in labels]
-    is_decimal = np.array([[not cell.lstrip("-+−").isdigit() for cell in row] for row in cells])
-    if ids == list(range(len(ids))) and len(ids) >= _FEWEST_NUMBERED_COLUMNS and is_decimal[0].all():
-        return True  # what a data frame without column names writes
-    if not _stands_out(ids, cells, is_decimal):
-        return False
-    if len(ids) > 1 and {(number,) for number in ids} == set(layout.members(None) or ()):
-        return True
-    raise ValueError(
-        f"line {line.number} has only whole numbers and is unlike the rest, so it may be a header or an "
-        "instance: delete a header, and put the columns' names above an instance "
-        f"(or, in a text file, write {labels[0]} as {labels[0]}.0)"
-    )
-
-
-def _stands_out(ids: list[int], cells: list[list[str]], is_decimal: np.ndarray) -> bool:
-    first = np.array(ids, float)
-    rest = np.char.replace(np.char.replace(cells, ",", "."), "−", "-").astype(float)
-    if len(ids) == 1:
-        return bool(is_decimal.all() and (first == 0 or first > 10 * abs(rest).max()))
-    rises = all(left < right for left, right in pairwise(ids))
-    if is_decimal.mean() >= 0.5 or (rises and is_decimal.any()):
-        return True
-    if len(ids) >= _FEWEST_NUMBERED_COLUMNS and (np.diff(first) == 1).all():
-        return bool((np.diff(rest[0]) != 1).any())
-    # Whole numbers throughout: a series such as 1, 2, 3 and 2, 4, 6 is data.
-    is_series = np.ptp(rest[0] - first) == 0 or (rest[0] * first[-1] == first * rest[0, -1]).all()
-    is_apart = ((first < rest.min(axis=0)) | (first > rest.max(axis=0))).all()
-    return bool(rises and is_apart and not is_series and rest.size > 2)

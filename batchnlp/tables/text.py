@@ -7,11 +7,12 @@ from itertools import chain, islice, pairwise
 
 from batchnlp.tables.arrays import count_instances
 from batchnlp.tables.binary import StoredArray
-from batchnlp.tables.cells import NumberReader, is_number, split
+from batchnlp.tables.cells import NumberReader, is_number, split, width_of
+from batchnlp.tables.first_row import is_header_of_numbers
 from batchnlp.tables.headers import Columns, choose_columns
 from batchnlp.tables.instances import Instances, summary_label
 from batchnlp.tables.layout import Layout, Part, Table
-from batchnlp.tables.lines import Line, filled_lines, find_header, find_table, is_header_of_numbers, width_of
+from batchnlp.tables.lines import Line, filled_lines, find_header, find_table
 
 _ROWS_COMPARED = 4  # with the first, to tell whether that is a header
 
@@ -45,7 +46,7 @@ def read_text(
     # Under repeated labels, such as `pd,pd,pd`, a second header may tell the columns apart.
     labels = [label for label in header or [] if label]
     is_open = len(set(labels)) < len(labels) or not labels
-    if is_open and is_header_of_numbers(rows[0], first_row, below, layout):
+    if is_open and is_header_of_numbers(rows[0].number, first_row, below, layout):
         header, first_row, rows = _joined(header, first_row), below[0], rows[1:]
     columns = choose_columns(header, first_row, layout)
     width = max(width_of(first_row), width_of(header or []))
@@ -73,7 +74,8 @@ def read_text(
         else:
             instances.append(values)
     numbers.finish()
-    return replace(table_of_instances(instances.finish(), columns, layout, source), labels=header or ())
+    stored = instances.finish(has_header=header is not None)
+    return replace(table_of_instances(stored, columns, layout, source), labels=header or ())
 
 
 def _joined(header: list[str] | None, numbers: list[str]) -> list[str]:

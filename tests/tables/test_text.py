@@ -3,6 +3,7 @@ import random
 
 import numpy as np
 import pytest
+from rich.progress import Progress
 
 from batchnlp.tables import Field, Layout, lines, open_table, open_writer
 
@@ -15,10 +16,13 @@ BODY = "1.5,-2,0.25\n4,5e-3,6.125\n"
 
 @pytest.fixture
 def read(tmp_path):
+    quiet = Progress(disable=True)
+
     def read(content, layout=X, notes=None):
         path = tmp_path / "table.csv"
+        path.unlink(missing_ok=True)  # ext4 flushes a file that is written over
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        with open_table(path, layout) as table:
+        with open_table(path, layout, quiet) as table:
             if notes is not None:
                 notes += table.notes
             return table.read(0, table.count).tolist()
@@ -104,6 +108,8 @@ def test_files_as_people_save_them_give_the_clean_result(read, content):
         ("205,102,101\n" + BODY, "a header or an instance"),
         ("101,102,205\n50,60,70\n55,65,75\n", "a header or an instance"),
         ("Loads,,\nu,u,pg\n101,102,205\n" + BODY, "line 3 .* a header or an instance"),
+        ("101,102,103\n99.5,104.2,100.1\n", "a header or an instance"),
+        ("u0,u1,pg\n1,2,3\n2,1,4\n3,3,7\n", "row 3 of its 3 rows of numbers is the sum"),
         (BODY + "5.5,-1.995,6.375\n", "row 3 of its 3 rows of numbers is the sum"),
         (BODY + "5.5,-1.995,6.375\n2.75,-0.9975,3.1875\n", "row 3 of its 4 rows"),
         ("id,u0,u1,pg\n0,1,2,3\n1,3,2,7\nTotal,4,4,5\n", "line 4 is called 'Total' and is not the sum"),
@@ -137,6 +143,24 @@ def test_a_data_frame_header_is_not_an_instance(read):
     assert read("0,1,2,3,4\n1.0,2.0,3.0,4.0,5.5\n", wide) == [[1, 2, 3, 4, 5.5]]
     assert read("Title\n0,1,2,3,4\n1.0,2.0,3.0,4.0,5.5\n", wide) == [[1, 2, 3, 4, 5.5]]
     assert read("0,1,2\n3,4,5\n") == [[0, 1, 2], [3, 4, 5]]
+    assert read("0,1,2,3,4\n0.3,0.9,0.1,0.7,0.2\n", wide) == [[0.3, 0.9, 0.1, 0.7, 0.2]]
+    with pytest.raises(ValueError, match="a header or an instance"):
+        read("0,1,2,3,4\n0.1,1.1,1.9,3.2,4.1\n", wide)
+
+
+def test_a_header_of_decimals_is_not_an_instance(read):
+    wide, hours = Layout("x", 4, {"v": slice(0, 4)}), "0.5,1.0,1.5,2.0\n"
+    with pytest.raises(ValueError, match=r"line 1 rises in equal steps .* a header or an instance"):
+        read(hours + "31.2,35.9,33.1,40.4\n", wide)
+    for row in ("0.6,0.9,1.7,1.9", "10,20,30,40"):
+        assert len(read(hours + row, wide)) == 2
+
+
+def test_random_digits_are_all_instances(read):
+    rng = np.random.default_rng(0)
+    for count in rng.integers(2, 6, 100):
+        rows = rng.integers(0, 10, (count, 3)).tolist()
+        assert read("".join(f"{a},{b},{c}\n" for a, b, c in rows)) == rows
 
 
 def test_one_column_is_one_instance_or_one_number_each(read):
@@ -171,9 +195,22 @@ def test_a_column_that_may_be_a_missing_block_is_refused(read, content, column):
 
 
 @pytest.mark.parametrize(
-    "rows", [[[1, 2, 3], [4, 5, 6]], [[1, 2, 4], [2, 4, 8], [3, 6, 12]], [[1, 0, 0], [0, 1, 1], [1, 1, 1]]]
+    "rows",
+    [
+        [[1, 2, 3], [4, 5, 6]],
+        [[1, 2, 4], [2, 4, 8], [3, 6, 12]],
+        [[1, 0, 0], [0, 1, 1], [1, 1, 1]],
+        [[1, 2, 3], [4, 5, 7]],
+        [[1, 2, 3], [2, 3, 4.5]],
+        [[2, 1, 3], [0.5, 1.5, 2.5]],
+        [[1, 2, 3], [2, 1, 4], [3, 3, 7]],
+        [[1, 0, 2], [0, 1, 1], [1, 1, 0], [2, 2, 3]],
+        [[20, 10, 30], [40, 60, 15], [60, 70, 45]],
+        [[0.5, 0.25, 1], [0.25, 0.5, 2], [0.75, 0.75, 3]],
+        [[100, 50, 30], [101.5, 48.2, 31.1], [93.4, 55.5, 29.9]],
+    ],
 )
-def test_a_series_of_whole_numbers_has_no_header_and_no_total(read, rows):
+def test_plain_small_numbers_have_no_header_and_no_total(read, rows):
     assert read("".join(f"{a},{b},{c}\n" for a, b, c in rows)) == rows
 
 
@@ -216,6 +253,11 @@ def loads(*subscripts):
 )
 def test_columns_go_by_the_problem_s_own_subscripts(read, header, subscripts):
     assert read(header + "\n3.5,1.5,2.5\n", loads(*subscripts)) == [[1.5, 2.5, 3.5]]
+
+
+def test_a_short_count_may_be_an_instance_although_the_subscripts_count_too(read):
+    with pytest.raises(ValueError, match="a header or an instance"):
+        read("1,2,3\n1.5,2.5,3.5\n", loads(1, 2, 3))
 
 
 def test_numbers_above_labelled_rows_are_a_header(read):
@@ -290,9 +332,9 @@ def test_any_text_gives_rows_or_a_message_with_the_file(read):
         BODY,
     ]
     accepted = 0
-    for _ in range(2000):
+    for content in {"".join(rng.choices(pieces, k=rng.randrange(12))) for _ in range(2000)}:
         try:
-            rows = read("".join(rng.choices(pieces, k=rng.randrange(12))))
+            rows = read(content)
         except ValueError as error:
             assert "table.csv: " in str(error)
         else:
