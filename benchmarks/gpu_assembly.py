@@ -22,6 +22,7 @@ from batchnlp.kernels.cuda.executor import plan_stages
 from batchnlp.kernels.cuda.interpreter import interpreted_launch
 from batchnlp.kernels.ir.program import Program
 from batchnlp.kernels.linalg.ldl import cuda_teams as ldl
+from batchnlp.kernels.linalg.ldl.jobs import FactorJob, SolveJob
 from batchnlp.kernels.margin import bodies, teams as margin
 from batchnlp.kernels.relu import gate
 from batchnlp.kernels.sparse.cuda_kernels import sampling_kernel, segment_kernel, window_kernel
@@ -30,12 +31,6 @@ from benchmarks.report import table
 from benchmarks.workloads import WORKLOADS
 
 _CALLS = ("constraints", "constraints_jacobian", "lagrangian_hessian")
-_MARGIN_BODIES = (
-    bodies.margin_forward,
-    bodies.margin_backward,
-    bodies.entropy_forward,
-    bodies.entropy_backward,
-)
 
 
 class Assembly(NamedTuple):
@@ -92,12 +87,16 @@ def kernels(dtype: np.dtype) -> Iterator[tuple[str, Kernel]]:
     for precision in ("full", "tf32") if dtype == np.float32 else ("full",):
         yield f"SpMM, tensor cores, {precision}", window_kernel(dtype, precision)
     yield "SDDMM", sampling_kernel(dtype)
-    for body in _MARGIN_BODIES:
-        yield body.__name__.replace("_", " "), margin.cuda_kernel(body, dtype)
+    for job, body in bodies.BODIES.items():
+        yield body.__name__.replace("_", " "), margin.cuda_kernel(job, dtype)
     yield "sparse ReLU", gate.cuda_kernel(np.dtype(f"i{dtype.itemsize}"))
     if dtype == np.float64:
-        for name, has_tiles in (("factorise", False), ("factorise", True), ("solve", False)):
-            yield f"LDL {name}" + ", with tiles" * has_tiles, ldl.cuda_kernel(name, has_tiles)
+        for name, job, has_tiles in (
+            ("factorise", FactorJob, False),
+            ("factorise", FactorJob, True),
+            ("solve", SolveJob, False),
+        ):
+            yield f"LDL {name}" + ", with tiles" * has_tiles, ldl.cuda_kernel(job, has_tiles)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

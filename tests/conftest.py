@@ -6,6 +6,7 @@ import pytest
 
 import batchnlp as bn
 from tests import emulator as emulated_cards
+from tests.modes import run_terms
 
 os.environ.setdefault("BATCHNLP_CACHE_DIR", str(Path(tempfile.gettempdir()) / "batchnlp-tests"))
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
@@ -29,8 +30,8 @@ def device(request, monkeypatch):
     if request.param == "cuda":
         _need_cuda()
         return "cuda"
-    forced = {"interpreted": "interpret", "compiled": "compile"}[request.param]
-    monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", forced)
+    mode = {"interpreted": "interpret", "compiled": "compile"}[request.param]
+    run_terms(monkeypatch, mode)
     return "cpu"
 
 

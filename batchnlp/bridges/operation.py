@@ -109,7 +109,8 @@ class Compiled:
     """An operation for one device and dtype. It works on a framework's own memory, in place."""
 
     def __init__(self, operation: Operation, name: str, dtype: np.dtype) -> None:
-        compilation, device = Compilation(operation.nodes, name == "cpu"), open_device(name)
+        device = open_device(name)
+        compilation = Compilation(operation.nodes, device.runs_in_order)
         with device.scope():
             executor = device.executor(compilation.program, dtype)
             self._fixed = [device.upload(array.astype(dtype)) for array in operation.fixed.values()]

@@ -19,7 +19,8 @@ from batchnlp.graph.nodes import (
     operands,
     ordered,
 )
-from batchnlp.kernels.ir.program import INTO, START, MatrixProduct, Program, SparseMatrixProduct, Stage
+from batchnlp.kernels.ir.program import INTO, START, MatrixProduct, Program, Stage
+from batchnlp.kernels.sparse.product_step import SparseMatrixProduct
 
 # A value that a later stage needs again is stored if it costs more than this, and else recomputed.
 _CHEAP = 24

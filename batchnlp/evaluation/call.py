@@ -1,14 +1,14 @@
 """One compiled set of outputs: checks a call's arrays, finds its batch size, and runs the program."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchnlp.compiler.pipeline import Compilation
 from batchnlp.graph.nodes import Node
-from batchnlp.kernels.runtime.device import Array, HostDevice, Runner, Strides
+from batchnlp.kernels.runtime.device import Array, Device, Runner, Strides
 from batchnlp.kernels.runtime.host_arrays import check_room, view_at
 
 _REMEMBERED_LAYOUTS = 256
@@ -44,14 +44,14 @@ class _Layout(NamedTuple):
 class Call:
     def __init__(
         self,
-        device: HostDevice,
+        device: Device,
         dtype: np.dtype,
         arguments: list[Slot],
         results: list[Slot],
         nodes: list[Node],
     ) -> None:
         self.device, self.dtype, self.arguments, self.results = device, dtype, arguments, results
-        compilation = Compilation(nodes, device.name == "cpu")
+        compilation = Compilation(nodes, device.runs_in_order)
         names = [slot.name for slot in arguments]
         self._read = [names.index(name) for name in compilation.inputs]
         self._defaults = [(i, *slot.default) for i, slot in enumerate(arguments) if slot.default]
@@ -59,8 +59,8 @@ class Call:
         self._layouts: dict[Hashable, _Layout] = {}
         with device.scope():
             self.executor = device.executor(compilation.program, dtype)
-        self._is_host = device.xp is np
-        self._signature, self._addresses = _readers(device)
+        self._is_host = not device.has_own_memory
+        self._signature, self._addresses = device.readers()
 
     def run(self, values: list[Any], outs: Sequence[Any]) -> list[Array]:
         """`outs` has None or an array for each result. New results stay on a GPU if any value is there."""
@@ -168,18 +168,6 @@ class Call:
             self.device.adopt(out, self.dtype, f"out for {slot.label}")  # it must be on the same card
         elif not array.flags.writeable:
             raise ValueError(f"out for {slot.label} is read-only")
-
-
-def _readers(device: HostDevice) -> tuple[Callable[..., Hashable], Callable[..., Sequence[int]]]:
-    """Functions of several arrays, that give what tells their layouts apart, and their addresses."""
-    if device.xp is np:
-        from batchnlp.kernels.cpu import array_fields  # importing Numba takes a while
-
-        return array_fields.signature_reader(), array_fields.address_reader()
-    return (
-        lambda *arrays: tuple([None if array is None else (array.shape, array.strides) for array in arrays]),
-        lambda *arrays: list(map(device.address, arrays)),
-    )
 
 
 def _batch_size(slots: list[Slot], arrays: list[Array]) -> int | None:

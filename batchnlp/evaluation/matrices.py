@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from batchnlp.graph.nodes import Integers
-from batchnlp.kernels.runtime.device import Array, HostDevice
+from batchnlp.kernels.runtime.device import Array, Device, HostDevice
 
 
 def csr_matrix(
-    device: HostDevice, values: Array, rows: Integers, columns: Integers, shape: tuple[int, int], mirror: bool
+    device: Device, values: Array, rows: Integers, columns: Integers, shape: tuple[int, int], mirror: bool
 ) -> Any:
     """One instance's matrix, or a batch's as a block diagonal; `mirror` completes a lower triangle."""
     is_resident = device.is_resident(values)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from batchnlp.kernels.runtime.device import Array, HostDevice, device_of
+from batchnlp.kernels.runtime.device import Array, Device, device_of
 from batchnlp.training.optimizers import Optimizer, State
 
 
@@ -16,7 +16,7 @@ from batchnlp.training.optimizers import Optimizer, State
 class _Entry:
     """A key's value and its optimiser's state, on the device of the first replica."""
 
-    device: HostDevice
+    device: Device
     value: Array
     bounds: tuple[Array, Array] | None = None
     state: State = field(default_factory=dict)
@@ -159,13 +159,14 @@ def _host_copy(array: Array) -> np.ndarray:
         return np.array(device.to_host(device.view(array)))
 
 
-def _moved(array: Array, device: HostDevice, dtype: np.dtype, what: str) -> Array:
+def _moved(array: Array, device: Device, dtype: np.dtype, what: str) -> Array:
     """Between two cards the way is through the host, which needs no peer access and orders their streams."""
-    is_reachable = device_of(array).name in ("cpu", device.name)
+    home = device_of(array)
+    is_reachable = not home.has_own_memory or home.name == device.name
     return device.adopt(array if is_reachable else _host_copy(array), dtype, what)
 
 
-def _writable(replica: Array, what: str) -> tuple[HostDevice, Array]:
+def _writable(replica: Array, what: str) -> tuple[Device, Array]:
     device = device_of(replica)
     if not (isinstance(replica, np.ndarray) or device.is_resident(replica)):
         raise TypeError(f"{what} must be a NumPy or CuPy array, got {type(replica).__name__}")
@@ -178,7 +179,7 @@ def _writable(replica: Array, what: str) -> tuple[HostDevice, Array]:
     return device, replica  # a view of another library's array keeps in order with it only within its scope
 
 
-def _targets(entry: _Entry, replicas: Sequence[Array], key: Hashable) -> list[tuple[HostDevice, Array]]:
+def _targets(entry: _Entry, replicas: Sequence[Array], key: Hashable) -> list[tuple[Device, Array]]:
     targets = [_writable(r, f"replica {i} of {key!r}") for i, r in enumerate(_listed(replicas, "replicas"))]
     for i, (_, array) in enumerate(targets):
         if array.shape != entry.value.shape:
@@ -186,7 +187,7 @@ def _targets(entry: _Entry, replicas: Sequence[Array], key: Hashable) -> list[tu
     return targets
 
 
-def _write(value: Array, targets: list[tuple[HostDevice, Array]]) -> None:
+def _write(value: Array, targets: list[tuple[Device, Array]]) -> None:
     for device, replica in targets:
         with device.scope():
             array = device.view(replica)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from llvmlite import ir
 from numba.core import cgutils
 
-from batchnlp.kernels.cpu import memory, records as at
+from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.memory import element
+from batchnlp.kernels.cpu.records import TILE, WIDEST_TILE
 from batchnlp.kernels.cpu.tracing import Access, Wrapper, trace
 from batchnlp.kernels.cpu.vector import Mask, Vector, either_way, splat
 from batchnlp.kernels.cpu.words import WORD
@@ -35,7 +36,10 @@ class _Row(NamedTuple):
 class AcrossColumns(Wrapper):
     def emit(self, first: ir.Value, last: ir.Value) -> None:
         builder, lanes = self.builder, WORD(self.lanes)
-        self.width, self.shift = element(builder, self.tile, at.WIDTH), element(builder, self.tile, at.SHIFT)
+        self.width, self.shift = (
+            memory.field(builder, self.tile, TILE, "width"),
+            memory.field(builder, self.tile, TILE, "shift"),
+        )
         early, cost = builder.neg(self.shift), self.body.cost
         is_paired = cost <= _MOST_PAIRED_COST and len(self.access) <= max(
             _FEW_SLOTS, cost / _CYCLES_FOR_A_SLOT
@@ -66,7 +70,7 @@ class AcrossColumns(Wrapper):
         builder, body, slots = self.builder, self.body, range(len(self.access))
         targets = [self.buffer_row(slot, row) for slot in slots]
         starts = list(map(self.row_address, slots, targets))
-        later = builder.add(row, element(builder, self.tile, at.AHEAD))
+        later = builder.add(row, memory.field(builder, self.tile, TILE, "ahead"))
         later = builder.select(builder.icmp_signed("<", later, self.rows), later, row)
         coming = [
             self.row_address(slot, self.buffer_row(slot, later))
@@ -138,4 +142,4 @@ class AcrossColumns(Wrapper):
 
     def _row_on_stack(self) -> ir.Value:
         """The address of column 0 in a row as wide as any tile, whose vectors are aligned."""
-        return self._at(self.stack(at.WIDEST_TILE // self.lanes + 2), self.shift)
+        return self._at(self.stack(WIDEST_TILE // self.lanes + 2), self.shift)

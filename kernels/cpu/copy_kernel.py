@@ -8,19 +8,12 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from batchnlp.kernels.cpu import memory, records as at
+from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.native import helper, lane_count, native
+from batchnlp.kernels.cpu.records import step_at, tile_at, view_of
 from batchnlp.kernels.cpu.vector import Vector
 from batchnlp.kernels.cpu.words import WORD, pointer
 from batchnlp.kernels.runtime.device import Strides
-
-
-@helper
-def view_of(step: int, tile: int, slot: int) -> tuple[int, int, int]:
-    """The address, row stride and column stride of the buffer in a step's `slot`."""
-    buffer = pointer(step, np.int64)[at.STEP_BUFFERS + slot]
-    view = pointer(tile + 8 * (at.TILE_VIEWS + at.VIEW_WORDS * buffer), np.int64)
-    return view[at.ADDRESS], view[at.ROW_STRIDE], view[at.COLUMN_STRIDE]
 
 
 def copy_kernel(dtype: np.dtype, rows: int, strides: Strides, is_output: bool) -> tuple[int, int]:
@@ -80,7 +73,7 @@ def _make_transposer(dtype: np.dtype) -> Callable[..., None]:
     def copy(step: int, tile: int, first: int, last: int) -> None:
         source, source_row, source_column = view_of(step, tile, 0)
         target, target_row, target_column = view_of(step, tile, 1)
-        offset, width = pointer(step, np.int64)[at.INDEX], pointer(tile, np.int64)[at.WIDTH]
+        offset, width = step_at(step, 0).index, tile_at(tile, 0).width
         first, last = first + offset, last + offset
         inward = source_row == size and target_column == size
         is_worth_blocks = width > 1 and 4 * (last - first) > lanes
@@ -140,7 +133,7 @@ def _make_dealer(dtype: np.dtype, rows: int, is_output: bool) -> Callable[..., N
         return types.void(*[types.int64] * 3), emit
 
     def copy(step: int, tile: int, first: int, last: int) -> None:
-        offset, width = pointer(step, np.int64)[at.INDEX], pointer(tile, np.int64)[at.WIDTH]
+        offset, width = step_at(step, 0).index, tile_at(tile, 0).width
         array, (scratch, pitch, _) = view_of(step, tile, is_output)[0], view_of(step, tile, not is_output)
         whole = width - width % lanes
         for column in range(0, whole, lanes):

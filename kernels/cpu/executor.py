@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from batchnlp.kernels.cpu import records as at
 from batchnlp.kernels.cpu.native import vector_bytes
 from batchnlp.kernels.cpu.plan import Plan
+from batchnlp.kernels.cpu.records import WIDEST_TILE
 from batchnlp.kernels.cpu.routes import Layout, alignment_matters, choose_route
 from batchnlp.kernels.cpu.steps import Steps
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.cpu.tiling import useful_threads
 from batchnlp.kernels.cpu.tracing import Access
 from batchnlp.kernels.ir.program import MatrixProduct, Program
-from batchnlp.kernels.runtime.device import HostDevice, Runner, Strides
+from batchnlp.kernels.runtime.device import HostMemory, Runner, Strides
 from batchnlp.kernels.runtime.host_arrays import view_at
 from batchnlp.kernels.runtime.resources import memory_share
 
@@ -64,7 +64,7 @@ class CpuExecutor:
         """Libraries do the products, so Python goes through the stages, for one wide tile at a time."""
         size = self.dtype.itemsize
         column_bytes = self._program(True).scratch_rows * size
-        width = max(1, min(at.WIDEST_TILE, memory_share(_PRODUCT_SCRATCH_BYTES) // column_bytes))
+        width = max(1, min(WIDEST_TILE, memory_share(_PRODUCT_SCRATCH_BYTES) // column_bytes))
         plan_for = functools.cache(lambda count, threads: self._plan(Layout(count, strides, (), threads)))
 
         def run(addresses: Sequence[int]) -> None:
@@ -83,7 +83,7 @@ class CpuExecutor:
         self, product: MatrixProduct, rows: np.ndarray, addresses: list[int], strides: list[Strides]
     ) -> None:
         if product not in self._matrices:
-            self._matrices[product] = product.load(HostDevice(), self.dtype)
+            self._matrices[product] = product.load(HostMemory(), self.dtype)
         matrix, (m, k, _), source = self._matrices[product], product.dims, product.right_input
         with np.errstate(all="ignore"):
             if source is None:

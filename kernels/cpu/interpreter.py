@@ -10,9 +10,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from batchnlp.kernels.cpu import memory, records as at
-from batchnlp.kernels.cpu.copy_kernel import view_of
+from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.native import lane_count, vector_bytes
+from batchnlp.kernels.cpu.records import step_at, tile_at, view_of
 from batchnlp.kernels.cpu.tracing import trace
 from batchnlp.kernels.cpu.vector import Vector, splat
 from batchnlp.kernels.cpu.words import WORD, pointer
@@ -96,16 +96,14 @@ def make_interpreter(dtype: np.dtype) -> Callable[..., None]:
     size, real, capacity = dtype.itemsize, dtype.type, REGISTER_BYTES // dtype.itemsize
 
     def interpret(step: int, tile: int, first: int, last: int) -> None:
-        fields, width = pointer(step, np.int64), pointer(tile, np.int64)[at.WIDTH]
+        fields, width = step_at(step, 0), tile_at(tile, 0).width
         rows, index, words = (
-            fields[at.ROWS],
-            pointer(fields[at.INDEX], np.int32),
-            pointer(fields[at.CODE], np.int64),
+            fields.rows,
+            pointer(fields.index, np.int32),
+            pointer(fields.code, np.int64),
         )
-        literals = pointer(
-            fields[at.CODE] + 8 * (_HEADER + code.INSTRUCTION_WORDS * words[_LENGTH]), np.float64
-        )
-        registers = pointer(tile, np.int64)[at.REGISTERS]
+        literals = pointer(fields.code + 8 * (_HEADER + code.INSTRUCTION_WORDS * words[_LENGTH]), np.float64)
+        registers = tile_at(tile, 0).registers
         sums = registers + words[_REGISTERS] * _PITCH
         for column in range(0, width, capacity):
             columns = min(capacity, width - column)
@@ -124,9 +122,7 @@ def make_interpreter(dtype: np.dtype) -> Callable[..., None]:
                         move(here, here, 0, count * columns)
                     elif opcode == code.DATUM:
                         for row in range(count):
-                            move(
-                                here + row * line, fields[at.DATA] + (a * rows + top + row) * size, 0, columns
-                            )
+                            move(here + row * line, fields.data + (a * rows + top + row) * size, 0, columns)
                     else:
                         start, row_stride, column_stride = view_of(step, tile, a)
                         for row in range(count):

@@ -93,6 +93,11 @@ def prefetch(builder: ir.IRBuilder, address: ir.Value, locality: int = 3) -> Non
     builder.call(function, [place, _INT(0), _INT(locality), _INT(1)])
 
 
+def field(builder: ir.IRBuilder, address: ir.Value, record: np.dtype, name: str) -> ir.Value:
+    """Load a field of the record of words at `address`."""
+    return element(builder, address, (record.names or ()).index(name))
+
+
 def element(
     builder: ir.IRBuilder, address: ir.Value, position: ir.Value | int, kind: ir.Type = WORD
 ) -> ir.Value:

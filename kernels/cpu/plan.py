@@ -1,15 +1,14 @@
 """The plan of a call on the CPU: its tiles, views and steps for one layout of the arrays."""
 
-import struct
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from batchnlp.kernels.cpu import memory, records as at, task
+from batchnlp.kernels.cpu import memory, task
 from batchnlp.kernels.cpu.copy_kernel import copy_kernel
 from batchnlp.kernels.cpu.native import native
 from batchnlp.kernels.cpu.packing import packed
+from batchnlp.kernels.cpu.records import new_step
 from batchnlp.kernels.cpu.routes import Layout, choose_access, choose_route
 from batchnlp.kernels.cpu.steps import Steps
 from batchnlp.kernels.cpu.threads import run_tasks
@@ -17,14 +16,13 @@ from batchnlp.kernels.cpu.tiling import Tiling, choose_tiling
 from batchnlp.kernels.cpu.tracing import Access
 from batchnlp.kernels.ir.program import Program
 from batchnlp.kernels.runtime.host_arrays import CACHE_LINE
+from batchnlp.kernels.runtime.launch import job_struct, packed_job
 
 _PREFETCH_AHEAD_BYTES = 1024
 
-Record = NDArray[np.int64]
-
 
 class Plan:
-    """The words that `task.make_task` reads, with everything that they point to."""
+    """The record that `task.make_task` reads, with everything that it points to."""
 
     def __init__(
         self,
@@ -49,10 +47,12 @@ class Plan:
 
         views, slot_bytes = self._lay_out(self._pitch(cut.tile, shift))
         self._order_steps(cut.per_worker)
-        self._words = self._encode(cut, shift, views, slot_bytes)
-        self._address, self._task = self._words.ctypes.data, native(task.make_task)
-        self._pack = struct.Struct(f"{task.ARRAYS + cut.program.scratch}q").pack
-        self._scratch_bytes = int(self._words[task.REGISTERS]) + cut.threads * self._steps.register_bytes
+        self._views = np.array(views, task.PLANNED_VIEW)
+        record = self._describe(cut, shift, slot_bytes)
+        self._record = np.frombuffer(packed_job(record), np.int64)
+        self._address, self._task = self._record.ctypes.data, native(task.make_task)
+        self._pack = job_struct(task.Evaluation, cut.program.scratch).pack
+        self._scratch_bytes = record.registers + cut.threads * record.register_bytes
         self._tasks, self._threads = cut.tiles * cut.pieces, cut.threads
 
     def run(self, addresses: Sequence[int]) -> None:
@@ -81,21 +81,21 @@ class Plan:
             return size * columns
         return size * (tile // width + bool(shift) | 1) * width
 
-    def _lay_out(self, pitch: int) -> tuple[list[list[int]], int]:
+    def _lay_out(self, pitch: int) -> tuple[list[tuple[int, ...]], int]:
         """The views, and the bytes of one tile's scratch. Also makes the steps that copy in and out."""
         program, strides, size = self.program, self.layout.strides, self.dtype.itemsize
-        views = [[0, *strides[i], i] for i in range(program.scratch)]
-        views.append([0, pitch, size, task.IN_SCRATCH])
+        views: list[tuple[int, ...]] = [(0, *strides[i], i) for i in range(program.scratch)]
+        views.append((0, pitch, size, task.IN_SCRATCH))
         used = _whole_lines(program.scratch_rows * pitch)
-        self._copies: tuple[list[Record], ...] = [], []
+        self._copies: tuple[list[np.ndarray], ...] = [], []
         for i in self._route.staged:
             span, is_output = program.spans[i], i >= len(program.inputs)
-            record = np.array([0] * at.STEP_BUFFERS + [len(views), i][:: -1 if is_output else 1], np.int64)
-            record[[at.ROWS, at.INDEX]] = len(span), span.start
-            record[[at.KERNEL, at.CHUNKS]] = copy_kernel(self.dtype, len(span), strides[i], is_output)
+            record = new_step([i, len(views)] if is_output else [len(views), i])  # source and target
+            record["rows"], record["index"] = len(span), span.start
+            record["kernel"], record["chunks"] = copy_kernel(self.dtype, len(span), strides[i], is_output)
             self._copies[is_output].append(record)
             views.append(views[i])
-            views[i] = [used - span.start * pitch, pitch, size, task.IN_SCRATCH]
+            views[i] = (used - span.start * pitch, pitch, size, task.IN_SCRATCH)
             used += _whole_lines(len(span) * pitch)
         return views, used
 
@@ -108,22 +108,22 @@ class Plan:
         lengths = [len(self._order)] if per_worker else [len(records) for _, records in phases]
         self._phases, self._phase_starts = range(len(lengths)), np.cumsum([0, *lengths], dtype=np.int64)
 
-    def _encode(self, cut: Tiling, shift: int, views: list[list[int]], slot_bytes: int) -> Record:
-        fields = {
-            task.TILE: cut.tile,
-            task.TILES: cut.tiles,
-            task.SHIFT: shift,
-            task.AHEAD: max(1, _PREFETCH_AHEAD_BYTES // (cut.tile * self.dtype.itemsize)),
-            task.PIECES: cut.pieces,
-            task.PER_WORKER: cut.per_worker,
-            task.SLOT_BYTES: slot_bytes,
-            task.REGISTER_BYTES: self._steps.register_bytes,
-            task.REGISTERS: slot_bytes * (cut.threads if cut.per_worker else cut.tiles),
-            task.STEPS: self._order.ctypes.data,
-            task.PHASES: self._phase_starts.ctypes.data,
-            task.VIEWS: len(views),
-        }
-        return np.array([*(fields[i] for i in range(task.PLAN_WORDS)), *np.ravel(views)], np.int64)
+    def _describe(self, cut: Tiling, shift: int, slot_bytes: int) -> task.PlanRecord:
+        return task.PlanRecord(
+            tile=cut.tile,
+            tiles=cut.tiles,
+            shift=shift,
+            ahead=max(1, _PREFETCH_AHEAD_BYTES // (cut.tile * self.dtype.itemsize)),
+            pieces=cut.pieces,
+            per_worker=int(cut.per_worker),
+            slot_bytes=slot_bytes,
+            registers=slot_bytes * (cut.threads if cut.per_worker else cut.tiles),
+            register_bytes=self._steps.register_bytes,
+            steps=self._order.ctypes.data,
+            phases=self._phase_starts.ctypes.data,
+            views=self._views.ctypes.data,
+            buffers=len(self._views),
+        )
 
 
 def _whole_lines(size: int) -> int:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchnlp.kernels.cpu import interpreter, records as at
+from batchnlp.kernels.cpu import interpreter
 from batchnlp.kernels.cpu.across_columns import AcrossColumns
 from batchnlp.kernels.cpu.across_rows import AcrossRows
 from batchnlp.kernels.cpu.native import is_compiled, lane_count, native
+from batchnlp.kernels.cpu.records import new_step
 from batchnlp.kernels.cpu.tracing import Access, Variant, Wrapper, make_term_kernel
 from batchnlp.kernels.ir.bytecode import assemble
 from batchnlp.kernels.ir.program import INTO, START, Body, Program, Term
@@ -25,15 +26,38 @@ _LARGEST_COMPILED_COST = 6000
 _READY_PRICE, _READINESS = 1e9, 400
 _MOST_LOOKED_UP = 64
 
-# For tests: "interpret" or "compile" overrides the choice.
-forced: str | None = None
+Recipe = tuple[type[Wrapper], Variant]  # with the dtype, the arguments of `make_term_kernel`
+
+
+def compile_thresholds(works: dict[Recipe, int], dtype: np.dtype) -> dict[Recipe, float]:
+    """After how many vectors of columns to compile each kernel, given its work for one vector.
+
+    That is when interpreting it has cost as much as compiling would. Those that do most of the work are
+    compiled much sooner, and those in the disk cache are loaded at once.
+    """
+    costs = {(wrapper, variant): variant.body.cost for wrapper, variant in works}
+    prices = {
+        r: _PRICE + _PRICE_PER_COST * cost for r, cost in costs.items() if cost <= _LARGEST_COMPILED_COST
+    }
+    thresholds = dict.fromkeys(works, math.inf) | {r: price / works[r] for r, price in prices.items()}
+    ready: list[Recipe] = []
+    spent, all_work = 0.0, sum(works.values())
+    for recipe in sorted(prices, key=thresholds.__getitem__):
+        if works[recipe] * 1000 >= all_work and (spent + prices[recipe] <= _READY_PRICE or not ready):
+            ready.append(recipe)
+            spent += prices[recipe]
+    if ready:  # together, so that a program pauses for its compiler only once
+        thresholds |= dict.fromkeys(ready, spent / _READINESS / sum(works[recipe] for recipe in ready))
+    if len(works) <= _MOST_LOOKED_UP:
+        thresholds |= {recipe: 0 for recipe in works if is_compiled(make_term_kernel, *recipe, dtype)}
+    return thresholds
 
 
 @dataclass
 class _Kernel:
     """The records that one compiled kernel would serve, and their work for a vector of columns."""
 
-    records: list[NDArray[np.int64]] = field(default_factory=list)
+    records: list[np.ndarray] = field(default_factory=list)
     work: int = 0
     threshold: float = math.inf  # in vectors of columns evaluated
 
@@ -45,7 +69,7 @@ class Steps:
         """`access` says how each buffer is reached."""
         self.dtype, self._access = dtype, access
         self._alive: list[NDArray[np.generic]] = []
-        self._waiting: dict[tuple[type[Wrapper], Variant], _Kernel] = defaultdict(_Kernel)
+        self._waiting: dict[Recipe, _Kernel] = defaultdict(_Kernel)
         self._choosing: dict[int, threading.Lock] = {}  # by process, as a fork may find it held
         self.stages = [
             [self._record(term, program.shares > 0) for term in stage.terms] for stage in program.stages
@@ -53,22 +77,24 @@ class Steps:
         self.register_bytes = 0
         self._vectors = 0  # of columns, evaluated so far
         self._next_choice = 0.0
-        self._set_thresholds()
+        works = {recipe: kernel.work for recipe, kernel in self._waiting.items()}
+        for recipe, threshold in compile_thresholds(works, dtype).items():
+            self._waiting[recipe].threshold = threshold
 
     def _keep(self, array: NDArray[np.generic]) -> int:
         self._alive.append(array)
         return array.ctypes.data
 
-    def _record(self, term: Term, is_shared_out: bool) -> NDArray[np.int64]:
-        record = np.array([0] * at.STEP_BUFFERS + list(term.buffers), np.int64)
-        record[at.ROWS] = record[at.CHUNKS] = term.rows
-        record[at.INDEX] = self._keep(np.ascontiguousarray(term.index))
+    def _record(self, term: Term, is_shared_out: bool) -> np.ndarray:
+        record = new_step(term.buffers)
+        record["rows"] = record["chunks"] = term.rows
+        record["index"] = self._keep(np.ascontiguousarray(term.index))
         with np.errstate(over="ignore"):
-            record[at.DATA] = self._keep(np.ascontiguousarray(term.data, self.dtype))
+            record["data"] = self._keep(np.ascontiguousarray(term.data, self.dtype))
         if term.starts is not None:
-            record[at.CHUNKS], record[at.STARTS] = len(term.starts) - 1, self._keep(term.starts)
+            record["chunks"], record["starts"] = len(term.starts) - 1, self._keep(term.starts)
         if not is_shared_out and any(mode in (START, INTO) for _, mode in term.body.results):
-            record[at.CHUNKS] = 0
+            record["chunks"] = 0
         access = tuple(self._access[buffer] for buffer in term.buffers)
         is_single = self._access[-1] is Access.COUNTING
         is_across_rows = is_single and term.rows >= lane_count(self.dtype)
@@ -81,23 +107,6 @@ class Steps:
         kernel.records.append(record)
         kernel.work += -(-term.rows * term.body.cost // (2 if is_across_rows else 1))
         return record
-
-    def _set_thresholds(self) -> None:
-        """Each kernel is compiled when interpreting it has cost as much, and the weightiest much sooner."""
-        priced = [
-            (_PRICE + _PRICE_PER_COST * body.cost, kernel)
-            for (_, (body, *_)), kernel in self._waiting.items()
-            if body.cost <= _LARGEST_COMPILED_COST
-        ]
-        ready: list[_Kernel] = []
-        spent, all_work = 0.0, sum(kernel.work for kernel in self._waiting.values())
-        for price, kernel in sorted(priced, key=lambda pair: pair[0] / pair[1].work):
-            kernel.threshold = price / kernel.work
-            if kernel.work * 1000 >= all_work and (spent + price <= _READY_PRICE or not ready):
-                ready.append(kernel)
-                spent += price
-        for kernel in ready:  # together, so that a program pauses for its compiler only once
-            kernel.threshold = spent / _READINESS / sum(each.work for each in ready)
 
     def count(self, vectors: int) -> None:
         """Before each call: note its vectors of columns, and give every record the kernel it has earned."""
@@ -112,18 +121,16 @@ class Steps:
             return
         try:
             is_first = self._next_choice == 0
-            looks_up = is_first and len(self._waiting) <= _MOST_LOOKED_UP
             for key, kernel in list(self._waiting.items()):
-                recipe: Any = (make_term_kernel, *key, self.dtype)
-                is_due = self._vectors >= kernel.threshold or (looks_up and is_compiled(*recipe))
-                if forced == "compile" or (is_due and forced is None):
+                if self._vectors >= kernel.threshold:
+                    recipe: Any = (make_term_kernel, *key, self.dtype)
                     address = native(*recipe)
                     for record in kernel.records:
-                        record[at.KERNEL] = address
+                        record["kernel"] = address
                     del self._waiting[key]  # last, so that an interrupt leaves no record without a kernel
                 elif is_first:
                     self._interpret(key[1].body, kernel)
-            thresholds = [kernel.threshold for kernel in self._waiting.values() if forced is None]
+            thresholds = [kernel.threshold for kernel in self._waiting.values()]
             self._next_choice = min(thresholds, default=math.inf)
         finally:
             lock.release()
@@ -133,7 +140,7 @@ class Steps:
         self.register_bytes = max(self.register_bytes, register_bytes)
         code, address = self._keep(words), native(interpreter.make_interpreter, self.dtype)
         for record in kernel.records:
-            record[at.CODE], record[at.KERNEL] = code, address
+            record["code"], record["kernel"] = code, address
 
 
 def _along_rows(best: Access, index: NDArray[np.int32], jumps: int) -> Access:

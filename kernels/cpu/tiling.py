@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchnlp.kernels.cpu import records as at
+from batchnlp.kernels.cpu.records import WIDEST_TILE
 from batchnlp.kernels.cpu.routes import Route, is_streamed
 from batchnlp.kernels.cpu.shares import shared_out
 from batchnlp.kernels.ir.program import Program
@@ -71,7 +71,7 @@ def choose_tiling(
     widest = min(
         max(_CACHED_BYTES // row_bytes, work.narrowest, 2 * lanes),
         _MOST_SCRATCH_BYTES // row_bytes,
-        at.WIDEST_TILE if lanes > 1 else 1,
+        WIDEST_TILE if lanes > 1 else 1,
     )
     tiles = -(-vectors // max(1, widest // lanes))
     if per_worker and not program.shares:
@@ -118,7 +118,7 @@ def _shares_for_the_cache(program: Program, work: _Work) -> Program | None:
     column_bytes = (program.scratch_rows + program.summed_rows) * size
     if column_bytes * min(narrowest, columns) <= _UNCACHED_BYTES:
         return None
-    tile_bytes = column_bytes * (min(columns, at.WIDEST_TILE) if route.width > 1 else 1)
+    tile_bytes = column_bytes * (min(columns, WIDEST_TILE) if route.width > 1 else 1)
     count = threads << (tile_bytes // threads // _CACHED_BYTES).bit_length()
     return shared_out(program, count, threads, work.cycles, _UNCACHED_LOSS * work.cycles(program) / threads)
 

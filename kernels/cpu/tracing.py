@@ -11,10 +11,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from batchnlp.kernels.cpu import memory, records as at
+from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.elementary import FUNCTIONS
-from batchnlp.kernels.cpu.memory import element
+from batchnlp.kernels.cpu.memory import element, field
 from batchnlp.kernels.cpu.native import lane_count
+from batchnlp.kernels.cpu.records import STEP, STEP_BYTES, TILE_BYTES, VIEW, VIEW_BYTES
 from batchnlp.kernels.cpu.vector import Vector
 from batchnlp.kernels.cpu.words import WORD
 from batchnlp.kernels.ir.operators import OPERATORS
@@ -72,12 +73,12 @@ class Wrapper:
         self.lanes = lane_count(dtype)
         self.kind = memory.vector_type(dtype, self.lanes)
         self.zero = Vector(builder, self.kind(None))
-        self.rows, self.index, self.data = (element(builder, step, i) for i in (at.ROWS, at.INDEX, at.DATA))
+        self.rows, self.index, self.data = (field(builder, step, STEP, n) for n in ("rows", "index", "data"))
         self.views = []
+        buffers, views = builder.add(step, WORD(STEP_BYTES)), builder.add(tile, WORD(TILE_BYTES))
         for slot in range(len(self.access)):
-            view = builder.mul(element(builder, step, at.STEP_BUFFERS + slot), WORD(at.VIEW_WORDS))
-            words = (builder.add(view, WORD(at.TILE_VIEWS + word)) for word in range(at.VIEW_WORDS))
-            self.views.append(View(*(element(builder, tile, word) for word in words)))
+            view = builder.add(views, builder.mul(element(builder, buffers, slot), WORD(VIEW_BYTES)))
+            self.views.append(View(*(field(builder, view, VIEW, name) for name in View._fields)))
 
     def emit(self, first: ir.Value, last: ir.Value) -> None:
         raise NotImplementedError

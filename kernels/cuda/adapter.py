@@ -14,6 +14,7 @@ from numba import cuda
 from batchnlp.kernels.cuda import pointers
 from batchnlp.kernels.ir.operators import NUMPY_FUNCTIONS, numpy_namespace
 from batchnlp.kernels.runtime.cache import cached, content_key, maker_key
+from batchnlp.kernels.runtime.launch import Kind, numba_type
 
 IS_SIMULATED = bool(numba.config.ENABLE_CUDASIM)
 
@@ -23,14 +24,14 @@ class Kernel(NamedTuple):
 
     Attributes:
         signature: For each parameter, a dtype for a pointer to such values, `int` for a 64-bit integer,
-            or `float` for a real of `dtype`.
+            `float` for a real of `dtype`, or the class of a job (`runtime.launch`).
         options: Plain values, whose `repr` tells the variants apart.
         bounds: The most threads in a block, and the blocks that a multiprocessor must have registers for.
     """
 
     make: Callable[..., Callable[..., None]]
     dtype: np.dtype
-    signature: tuple[np.dtype | type, ...]
+    signature: tuple[Kind, ...]
     options: tuple[Any, ...] = ()
     bounds: tuple[int, int] | None = None
 
@@ -107,11 +108,7 @@ def compile_ptx(kernel: Kernel, capability: tuple[int, int]) -> str:
     """The kernel's PTX, through the disk cache. It needs no GPU."""
 
     def build() -> bytes:
-        scalars = {int: numba.int64, float: numba.from_dtype(kernel.dtype)}
-        kinds = [
-            scalars[kind] if isinstance(kind, type) else numba.types.CPointer(numba.from_dtype(kind))
-            for kind in kernel.signature
-        ]
+        kinds = [numba_type(kind, kernel.dtype) for kind in kernel.signature]
         function = kernel.make(thread_operations(kernel.dtype), *kernel.options)
         ptx, _ = cuda.compile_ptx(function, numba.void(*kinds), cc=capability, launch_bounds=kernel.bounds)
         return ptx.encode()

@@ -15,19 +15,33 @@ import numpy as np
 from batchnlp.kernels.cuda import adapter
 from batchnlp.kernels.cuda.scope import Scope, is_capturing
 from batchnlp.kernels.ir.program import Program
-from batchnlp.kernels.runtime.device import Array, Executor, HostDevice, check_real
+from batchnlp.kernels.runtime.device import Array, Choice, Device, Executor, HostMemory, Readers, check_real
+from batchnlp.kernels.runtime.launch import Kind, flat_kinds, rebuilt
 
 
 class Launcher(Protocol):
     def __call__(
         self, grid: tuple[int, ...], block: tuple[int, ...], args: Sequence[Any], shared: int = 0
     ) -> None:
-        """`args` has an address for each pointer. Each block gets `shared` bytes of dynamic shared memory."""
+        """`args` is flat, with addresses for pointers. Each block gets `shared` bytes of shared memory."""
 
 
-class CudaDevice(HostDevice):
-    name = "cuda"
+class CudaDevice(Device):
+    """A device that also launches CUDA kernels."""
+
+    runs_in_order = False
     capability = (9, 0)
+
+    def select(self, *, cpu: Choice, cuda: Choice) -> Choice:
+        return cuda
+
+    def readers(self) -> Readers:
+        return (
+            lambda *arrays: tuple(
+                [None if array is None else (array.shape, array.strides) for array in arrays]
+            ),
+            lambda *arrays: list(map(self.address, arrays)),
+        )
 
     def executor(self, program: Callable[[bool], Program], dtype: np.dtype) -> Executor:
         from batchnlp.kernels.cuda.executor import CudaExecutor
@@ -45,6 +59,8 @@ class CudaDevice(HostDevice):
 
 
 class _Gpu(CudaDevice):
+    has_own_memory = True
+
     def __init__(self, cupy: Any, number: int) -> None:
         self.xp, self.number, self.name = cupy, number, f"cuda:{number}"
         self._scope = Scope(cupy, number)
@@ -80,7 +96,7 @@ class _Gpu(CudaDevice):
             return value
         with self._card, self.temporaries():
             if not self.is_resident(value):
-                return self._uploaded(super().adopt(value, dtype, what, is_contiguous), what)
+                return self._uploaded(HostMemory().adopt(value, dtype, what, is_contiguous), what)
             if (card := self.card_of(value)) != self.number:
                 raise ValueError(f"{what} is on cuda:{card}, but the device is {self.name}")
             array = self.view(value)
@@ -97,7 +113,7 @@ class _Gpu(CudaDevice):
         return self.xp.full((), array[()], array.dtype)
 
     def temporaries(self) -> contextlib.AbstractContextManager[Any]:
-        # The pool lends memory again only to later work on the same stream, but a replay comes later still.
+        # CuPy's pool lends memory again only to later work on the same stream, but a replay is later still.
         if is_capturing(self.xp.cuda.get_current_stream()):
             return self.xp.cuda.using_allocator(self.xp.cuda.malloc_async)  # the graph then owns the memory
         return contextlib.nullcontext()
@@ -134,7 +150,8 @@ class _Gpu(CudaDevice):
             module.load(ptx.encode())
             function = module.get_function(re.findall(r"\.entry\s+([\w$]+)", ptx)[0])
         # CuPy passes a Python integer in 64 bits, and a NumPy scalar in its own width.
-        kinds = [kernel.dtype.type if kind is float else int for kind in kernel.signature]
+        flat = flat_kinds(kernel.signature, kernel.dtype)
+        kinds = [kernel.dtype.type if kind is float else int for kind in flat]
         return lambda grid, block, args, shared=0: function(
             grid, block, [*map(operator.call, kinds, args)], shared
         )
@@ -161,9 +178,10 @@ class _SimulatedPointer:
         self.values[position] = value
 
 
-class _Simulator(CudaDevice):
+class _Simulator(HostMemory, CudaDevice):
     """Host memory stands in for the card's."""
 
+    name = "cuda"
     _one_at_a_time = threading.Lock()  # the simulator keeps the running kernel in a global
 
     def kernel(self, kernel: adapter.Kernel) -> Launcher:
@@ -172,11 +190,14 @@ class _Simulator(CudaDevice):
         def launch(
             grid: tuple[int, ...], block: tuple[int, ...], args: Sequence[Any], shared: int = 0
         ) -> None:
-            pairs = zip(args, kernel.signature, strict=True)
+            words = iter(args)
+
+            def next_field(kind: Kind) -> Any:
+                return next(words) if isinstance(kind, type) else _SimulatedPointer(next(words), kind)
+
+            values = [rebuilt(kind, kernel.dtype, next_field) for kind in kernel.signature]
             with self._one_at_a_time:
-                function[grid, block, 0, shared](
-                    *(a if isinstance(t, type) else _SimulatedPointer(a, t) for a, t in pairs)
-                )
+                function[grid, block, 0, shared](*values)
 
         return launch
 

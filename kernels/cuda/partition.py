@@ -10,8 +10,8 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, dijkstra, reverse_cuthill_mckee
 
 from batchnlp.kernels.ir.program import CARRY, Program
+from batchnlp.kernels.ir.ranges import ranges
 from batchnlp.kernels.ir.shares import MOST_PARTS, Owners, cut_down
-from batchnlp.kernels.sparse.adjacency import ranges
 
 GRANULE = 32  # the adjacent rows of a buffered output that stay together, so that they fill whole sectors
 _ROWS_PER_SLOT = 8  # a share with more rows than this would keep one block busy while the card idles

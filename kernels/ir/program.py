@@ -156,19 +156,6 @@ class MatrixProduct:
             xp.matmul(matrix, right.reshape(k, -1), out=result.reshape(m, -1))
 
 
-class SparseMatrixProduct(MatrixProduct):
-    """The same for SpMM: `left` is a SciPy sparse matrix."""
-
-    def load(self, device: Any, dtype: np.dtype) -> Any:
-        from batchnlp.kernels.sparse.matrix import SparseMatrix  # it imports this module
-
-        return SparseMatrix(self.left, device.name, dtype)
-
-    def run(self, xp: Any, matrix: Any, scratch: Any) -> None:
-        right, result = (matrix.memory.address(scratch[start:]) for start in (self.right, self.result))
-        matrix.products.multiply(matrix.addresses, right, result, self.dims[2] * scratch.shape[1], 0.0)
-
-
 @dataclass(frozen=True, eq=False)
 class Stage:
     """Work that reads only the inputs and earlier stages, so its order is free unless `is_ordered`."""

@@ -16,7 +16,7 @@ from batchnlp.kernels.margin.formula import (
     loss_weight,
 )
 from batchnlp.kernels.margin.teams import for_each_row, team_count
-from batchnlp.kernels.runtime.device import Array, HostDevice, device_of, precision_of
+from batchnlp.kernels.runtime.device import Array, Device, device_of, precision_of
 from batchnlp.kernels.runtime.masks import unmasked
 
 # A run of samples has a copy of dW, which must stay small beside the run itself.
@@ -27,7 +27,7 @@ class _Operands:
     """Brings a call's arrays to one device and dtype, and its results back to where the first came from."""
 
     def __init__(self, first: Array, device: str | None) -> None:
-        self.device: HostDevice = device_of(first, device)
+        self.device: Device = device_of(first, device)
         self.dtype = precision_of(first, np.float32)
         self._stays = self.device.is_resident(first)
 
@@ -46,6 +46,9 @@ class _Operands:
         check_layer(X.shape, W.shape)
         return X, W, self.labels(labels, (len(X), len(W)))
 
+    def addresses(self, *arrays: Array) -> Any:
+        return map(self.device.address, arrays)
+
     def result(self, array: Array) -> Array:
         return array if self._stays else self.device.to_host(array)[()]
 
@@ -57,8 +60,11 @@ def lsoftmax(
     call, margin, share = _Operands(X, device), checked_margin(margin), 1 / (1 + checked_beta(beta))
     with call.device.scope():
         X, W, labels = call.layer(X, W, labels)
-        logits, sizes = X @ W.T, (X.shape[1], len(W), margin)
-        for_each_row(call.device, bodies.margin_forward, len(X), labels, (X, W, logits), sizes, share)
+        logits = X @ W.T
+        job = bodies.MarginForward._make(
+            [*call.addresses(labels, X, W, logits), X.shape[1], len(W), margin, share]
+        )
+        for_each_row(call.device, job, len(X), X)
         return call.result(logits)
 
 
@@ -78,8 +84,9 @@ def lsoftmax_backward(
         dX, dW = grad @ W, call.device.empty((runs, classes, features), call.dtype)
         call.device.xp.matmul(grad.T, X, out=dW[0])
         dW[1:] = 0
-        arrays, sizes = (X, W, grad, dX, dW), (features, classes, margin, samples, runs, groups)
-        for_each_row(call.device, bodies.margin_backward, runs * groups, labels, arrays, sizes, share)
+        arrays = call.addresses(labels, X, W, grad, dX, dW)
+        job = bodies.MarginBackward._make([*arrays, features, classes, margin, samples, runs, groups, share])
+        for_each_row(call.device, job, runs * groups, X)
         return call.result(dX), call.result(dW.sum(axis=0) if runs > 1 else dW[0])
 
 
@@ -91,9 +98,8 @@ def cross_entropy(logits: Array, labels: Any, reduction: str = "mean", *, device
         labels = call.labels(labels, logits.shape)
         samples, classes = logits.shape
         losses, weight = call.device.empty((samples,), call.dtype), loss_weight(reduction, samples)
-        for_each_row(
-            call.device, bodies.entropy_forward, samples, labels, (logits, losses), [classes], weight
-        )
+        job = bodies.EntropyForward._make([*call.addresses(labels, logits, losses), classes, weight])
+        for_each_row(call.device, job, samples, logits)
         return call.result(losses if reduction == "none" else losses.sum())
 
 
@@ -110,6 +116,7 @@ def cross_entropy_backward(
         if grad.shape != () and (reduction != "none" or grad.shape != (samples,)):
             raise ValueError(f"grad must have the shape of the {reduction!r} loss, got shape {grad.shape}")
         result = call.device.empty(logits.shape, call.dtype)
-        arrays, sizes = (logits, grad, result), (classes, grad.ndim)
-        for_each_row(call.device, bodies.entropy_backward, samples, labels, arrays, sizes, weight)
+        arrays = call.addresses(labels, logits, grad, result)
+        job = bodies.EntropyBackward._make([*arrays, classes, grad.ndim, weight])
+        for_each_row(call.device, job, samples, logits)
         return call.result(result)

@@ -1,12 +1,11 @@
 """Run one body for each row on either device. A team works along the row: a vector's lanes, or a CUDA block.
 
-A body is `body(team, row, labels, arrays, sizes, factor)`. It walks a row of `length` elements with
-`range(team[0], length, team[1])`, and every member of the team gets the result of a reduction.
+A body is `body(team, row, job)`. It walks a row of `length` elements with
+`range(team.member, length, team.stride)`, and every member of the team gets the result of a reduction.
 """
 
 import math
-import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -20,18 +19,30 @@ from batchnlp.kernels.cpu.native import native
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.cpu.threads import run_tasks
 from batchnlp.kernels.cpu.vector import Vector
-from batchnlp.kernels.cpu.words import WORD, pointer
-from batchnlp.kernels.runtime.device import Array, HostDevice
+from batchnlp.kernels.cpu.words import WORD
+from batchnlp.kernels.margin.bodies import BODIES
+from batchnlp.kernels.runtime.device import Array, Device
+from batchnlp.kernels.runtime.launch import job_reader, job_struct, packed_job
 
-MakeBody = Callable[[SimpleNamespace], Callable[..., None]]
-
-_ARRAYS, _SIZES = 5, 6
 _LARGEST_BLOCK = 128
 _ELEMENTS_PER_TASK = 1 << 14
 _BLOCKS_TO_FILL_A_GPU = 2048
 
 
-def _lane_team(dtype: np.dtype) -> SimpleNamespace:
+class Team(NamedTuple):
+    member: int  # on the CPU 0, as one thread holds the whole vector
+    stride: int
+    shared: Any  # on CUDA, the block's memory for reductions
+
+
+class Rows(NamedTuple):
+    """How the CPU's tasks divide the rows. The body's job follows it."""
+
+    rows: int
+    tasks: int
+
+
+def _vector_team(dtype: np.dtype) -> SimpleNamespace:
     ops = lane_operations(dtype)
     width, add_lanes = ops.width, ops.total
 
@@ -87,72 +98,53 @@ def _block_team(ops: SimpleNamespace) -> SimpleNamespace:
     )
 
 
-class Body(NamedTuple):
-    """The maker of a body, under a `repr` that is the same in every process."""
+def _make_task(dtype: np.dtype, kind: type) -> Callable[..., None]:
+    ops, job_offset = _vector_team(dtype), job_struct(Rows).size
+    body, width = BODIES[kind](ops), ops.width
+    read_rows, read_job = job_reader(Rows), job_reader(kind, dtype)
 
-    make: MakeBody
-
-    def __repr__(self) -> str:
-        return self.make.__name__
-
-
-def _make_task(dtype: np.dtype, of: Body) -> Callable[..., None]:
-    ops, real = _lane_team(dtype), dtype.type
-    body, width = of.make(ops), ops.width
-
-    def task(job: int, phase: int, index: int, worker: int) -> None:
-        words, factor = pointer(job + 8, np.int64), real(pointer(job, np.float64)[0])
-        rows, tasks, labels = words[0], words[1], pointer(words[2], np.int64)
-        a, b, c = pointer(words[3], real), pointer(words[4], real), pointer(words[5], real)
-        arrays = (a, b, c, pointer(words[6], real), pointer(words[7], real))
-        sizes = (words[8], words[9], words[10], words[11], words[12], words[13])
+    def task(address: int, phase: int, index: int, worker: int) -> None:
+        (rows, tasks), job = read_rows(address), read_job(address + job_offset)
         for row in range(rows * index // tasks, rows * (index + 1) // tasks):
-            body((np.int64(0), np.int64(width)), row, labels, arrays, sizes, factor)
+            body(Team(0, width, 0), row, job)
 
     return task
 
 
-def _make_kernel(ops: SimpleNamespace, of: Body) -> Callable[..., None]:
-    body, cuda, real = of.make(_block_team(ops)), ops.cuda, ops.real
+def _make_kernel(ops: SimpleNamespace, kind: type) -> Callable[..., None]:
+    body, cuda, real = BODIES[kind](_block_team(ops)), ops.cuda, ops.real
 
-    def kernel(labels, a, b, c, d, e, i, j, k, m, n, p, factor):  # type: ignore[no-untyped-def]
-        team = (cuda.threadIdx.x, cuda.blockDim.x, cuda.shared.array(_LARGEST_BLOCK, real))
-        body(team, cuda.blockIdx.x, labels, (a, b, c, d, e), (i, j, k, m, n, p), real(factor))
+    def kernel(job: Any) -> None:
+        team = Team(cuda.threadIdx.x, cuda.blockDim.x, cuda.shared.array(_LARGEST_BLOCK, real))
+        body(team, cuda.blockIdx.x, job)
 
     return kernel
 
 
-def cuda_kernel(make: MakeBody, dtype: np.dtype) -> Any:
+def cuda_kernel(kind: type, dtype: np.dtype) -> Any:
+    """The kernel for jobs of this class."""
     from batchnlp.kernels.cuda.adapter import Kernel
 
-    signature: Any = (np.dtype(np.int64), *[dtype] * _ARRAYS, *[int] * _SIZES, float)
-    return Kernel(_make_kernel, dtype, signature, (Body(make),))
+    return Kernel(_make_kernel, dtype, (kind,), (kind,))
 
 
-def team_count(device: HostDevice) -> int:
+def team_count(device: Device) -> int:
     """How many rows keep the whole device busy."""
-    return get_num_threads() if device.name == "cpu" else _BLOCKS_TO_FILL_A_GPU
+    return device.select(cpu=get_num_threads(), cuda=_BLOCKS_TO_FILL_A_GPU)
 
 
-def for_each_row(
-    device: Any,
-    make: MakeBody,
-    rows: int,
-    labels: Array,
-    arrays: Sequence[Array],
-    sizes: Sequence[int],
-    factor: float,
-) -> None:
-    """Run a body on contiguous arrays. The first of them is (samples, length of a row)."""
-    if not rows or not labels.size:
-        return
-    first = arrays[0]
-    words = [device.address(labels), *map(device.address, arrays), *[0] * (_ARRAYS - len(arrays))]
-    words += [*sizes, *[0] * (_SIZES - len(sizes))]
-    if device.name == "cpu":
-        tasks = min(rows, max(1, math.ceil(first.size / _ELEMENTS_PER_TASK)))
-        job = struct.pack(f"d{2 + len(words)}q", factor, rows, tasks, *words)
-        run_tasks(native(_make_task, first.dtype, Body(make)), job, tasks, min(tasks, get_num_threads()))
-    else:
-        members = min(_LARGEST_BLOCK, 1 << (first.shape[1] // 4).bit_length())
-        device.kernel(cuda_kernel(make, first.dtype))((rows,), (members,), [*words, factor])
+def _run_on_cpu(device: Device, job: tuple[Any, ...], rows: int, walked: Array) -> None:
+    tasks = min(rows, max(1, math.ceil(walked.size / _ELEMENTS_PER_TASK)))
+    task, words = native(_make_task, walked.dtype, type(job)), packed_job(Rows(rows, tasks)) + packed_job(job)
+    run_tasks(task, words, tasks, min(tasks, get_num_threads()))
+
+
+def _run_on_cuda(device: Any, job: tuple[Any, ...], rows: int, walked: Array) -> None:
+    members = min(_LARGEST_BLOCK, 1 << (walked.shape[1] // 4).bit_length())
+    device.kernel(cuda_kernel(type(job), walked.dtype))((rows,), (members,), job)
+
+
+def for_each_row(device: Device, job: tuple[Any, ...], rows: int, walked: Array) -> None:
+    """Run the job's body, on contiguous arrays. `walked` is the one whose rows the teams walk along."""
+    if rows and len(walked):
+        device.select(cpu=_run_on_cpu, cuda=_run_on_cuda)(device, job, rows, walked)

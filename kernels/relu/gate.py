@@ -1,20 +1,29 @@
 """Zero the values whose gate is at most zero. It compares bits, so one body serves every precision."""
 
-import struct
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchnlp.kernels.cpu.native import helper, native
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.cpu.threads import run_tasks
-from batchnlp.kernels.cpu.words import pointer
-from batchnlp.kernels.runtime.device import Array
+from batchnlp.kernels.runtime.device import Array, Device
+from batchnlp.kernels.runtime.launch import Elements, job_reader, packed_job
 
 _ELEMENTS_PER_TASK = 1 << 15
 _BLOCK = 256
+
+
+class GateJob(NamedTuple):
+    """The launch's dtype is the signed integer of the floats' width."""
+
+    gates: Elements
+    values: Elements
+    result: Elements
+    size: int
+    minus_infinity: int
 
 
 def _gated(gate: int, value: int, minus_infinity: int) -> int:
@@ -23,14 +32,12 @@ def _gated(gate: int, value: int, minus_infinity: int) -> int:
 
 
 def _make_task(bits: np.dtype) -> Callable[..., None]:
-    gated, word = helper(_gated), bits.type
+    gated, word, read_job = helper(_gated), bits.type, job_reader(GateJob, bits)
 
-    def task(job: int, phase: int, index: int, worker: int) -> None:
-        words = pointer(job, np.int64)
-        gates, values, result = pointer(words[0], word), pointer(words[1], word), pointer(words[2], word)
-        start, minus_infinity = index * _ELEMENTS_PER_TASK, word(words[4])
-        for i in range(start, min(start + _ELEMENTS_PER_TASK, words[3])):
-            result[i] = gated(gates[i], values[i], minus_infinity)
+    def task(address: int, phase: int, index: int, worker: int) -> None:
+        job, start = read_job(address), index * _ELEMENTS_PER_TASK
+        for i in range(start, min(start + _ELEMENTS_PER_TASK, job.size)):
+            job.result[i] = gated(job.gates[i], job.values[i], word(job.minus_infinity))
 
     return task
 
@@ -38,10 +45,10 @@ def _make_task(bits: np.dtype) -> Callable[..., None]:
 def _make_kernel(ops: SimpleNamespace) -> Callable[..., None]:
     gated, cuda = ops.function(_gated), ops.cuda
 
-    def kernel(gates: Any, values: Any, result: Any, count: int, minus_infinity: int) -> None:
+    def kernel(job: GateJob) -> None:
         i = cuda.blockIdx.x * _BLOCK + cuda.threadIdx.x
-        if i < count:
-            result[i] = gated(gates[i], values[i], minus_infinity)
+        if i < job.size:
+            job.result[i] = gated(job.gates[i], job.values[i], job.minus_infinity)
 
     return kernel
 
@@ -49,17 +56,25 @@ def _make_kernel(ops: SimpleNamespace) -> Callable[..., None]:
 def cuda_kernel(bits: np.dtype) -> Any:
     from batchnlp.kernels.cuda.adapter import Kernel
 
-    return Kernel(_make_kernel, np.dtype(np.float32), (bits, bits, bits, int, int))
+    return Kernel(_make_kernel, bits, (GateJob,))
 
 
-def apply_gate(device: Any, gates: Array, values: Array) -> Array:
+def _run_on_cpu(device: Device, bits: np.dtype, job: GateJob) -> None:
+    tasks = -(-job.size // _ELEMENTS_PER_TASK)
+    run_tasks(native(_make_task, bits), packed_job(job), tasks, min(tasks, get_num_threads()))
+
+
+def _run_on_cuda(device: Any, bits: np.dtype, job: GateJob) -> None:
+    device.kernel(cuda_kernel(bits))((-(-job.size // _BLOCK),), (_BLOCK,), job)
+
+
+def apply_gate(device: Device, gates: Array, values: Array) -> Array:
     """`values`, with zero where `gates <= 0`. Both are contiguous, and alike in shape and dtype."""
     result, bits = device.empty(gates.shape, gates.dtype), np.dtype(f"i{gates.itemsize}")
     minus_infinity = int(np.array(-np.inf, gates.dtype).view(bits))
-    words = [*map(device.address, (gates, values, result)), gates.size, minus_infinity]
-    if device.name == "cpu":
-        tasks = -(-gates.size // _ELEMENTS_PER_TASK)
-        run_tasks(native(_make_task, bits), struct.pack("5q", *words), tasks, min(tasks, get_num_threads()))
-    elif gates.size:
-        device.kernel(cuda_kernel(bits))((-(-gates.size // _BLOCK),), (_BLOCK,), words)
+    job = GateJob(
+        device.address(gates), device.address(values), device.address(result), gates.size, minus_infinity
+    )
+    if job.size:
+        device.select(cpu=_run_on_cpu, cuda=_run_on_cuda)(device, bits, job)
     return result

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from batchnlp.kernels.relu.gate import apply_gate
-from batchnlp.kernels.runtime.device import Array, HostDevice, device_of, precision_of
+from batchnlp.kernels.runtime.device import Array, Device, device_of, precision_of
 
 _INDEX_ARRAYS = {"coo": ("row", "col"), "csr": ("indptr", "indices")}
 
@@ -64,7 +64,7 @@ def _same_pattern(matrix: Any, other: Any) -> bool:
     return all((getattr(matrix, name) == getattr(other, name)).all() for name in _INDEX_ARRAYS[matrix.format])
 
 
-def _gate(device: HostDevice, matrix: Any, values: Array) -> Any:
+def _gate(device: Device, matrix: Any, values: Array) -> Any:
     given = _values(matrix)
     dtype = precision_of(given, np.float16, np.float32)
     gates = device.adopt(given, dtype, "matrix", is_contiguous=True)

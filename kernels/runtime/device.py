@@ -2,8 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,6 +15,9 @@ from batchnlp.kernels.runtime.masks import unmasked
 Array = Any  # of NumPy or of CuPy
 Strides = tuple[int, int]  # bytes from row to row, and from column to column
 Runner = Callable[[Sequence[int]], None]  # takes the address of each input and output
+# Two functions of a call's arrays: one gives what tells their layouts apart, and the other their addresses.
+Readers = tuple[Callable[..., Hashable], Callable[..., Sequence[int]]]
+Choice = TypeVar("Choice")
 
 
 class Executor(Protocol):
@@ -25,40 +28,80 @@ class Executor(Protocol):
         """The generated Python source."""
 
 
-class HostDevice:
-    """The CPU. Other devices override what differs."""
+class Device(Protocol):
+    """All that code above the back ends may ask of the CPU or of a GPU."""
 
-    name = "cpu"
-    xp: Any = np
+    name: str
+    xp: Any  # NumPy or CuPy
+    has_own_memory: bool  # whether its arrays are elsewhere than in the host's memory
+    runs_in_order: bool  # whether one thread takes a column through all terms, so that sums may add in place
+
+    def select(self, *, cpu: Choice, cuda: Choice) -> Choice:
+        """Of two implementations or settings, the one for this kind of device."""
 
     def executor(self, program: Callable[[bool], Program], dtype: np.dtype) -> Executor:
         """`program` is told whether the one that it gives may be ordered."""
-        from batchnlp.kernels.cpu.executor import CpuExecutor  # importing Numba takes a while
 
-        return CpuExecutor(program, dtype)
+    def readers(self) -> Readers:
+        """The fastest way to look at many arrays at once."""
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """The context in which to allocate and run."""
-        return contextlib.nullcontext()
-
-    def is_resident(self, value: Any) -> bool:
-        """Whether `value` is an array in a memory other than the host's, which results then stay in."""
-        return False
-
-    def card_of(self, value: Any) -> int:
-        """The number of the card that holds a resident array."""
-        raise TypeError(f"the array is on a GPU, but the device is {self.name!r}")
 
     def temporaries(self) -> contextlib.AbstractContextManager[Any]:
         """The context in which to allocate what a call drops before it returns."""
-        return contextlib.nullcontext()
+
+    def is_resident(self, value: Any) -> bool:
+        """Whether `value` is an array in a memory other than the host's, which results then stay in."""
+
+    def card_of(self, value: Any) -> int:
+        """The number of the card that holds a resident array."""
 
     def view(self, value: Any) -> Array:
         """`value` as an array of `xp`, of any dtype. Within a `scope`, it may be another library's."""
-        return np.asarray(value)
 
     def adopt(self, value: Any, dtype: np.dtype, what: str, is_contiguous: bool = False) -> Array:
         """`value` as an array of this device: a temporary copy if its type, place or order differs."""
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        """An uninitialised contiguous array."""
+
+    def upload(self, array: np.ndarray) -> Array:
+        """A contiguous copy that any stream may read from now on."""
+
+    def address(self, array: Array) -> int:
+        """Where the array's first element is."""
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """The array as NumPy's, once the work that writes it has finished."""
+
+    def sparse(self) -> Any:
+        """The sparse-matrix module that goes with this device's arrays."""
+
+
+class HostMemory:
+    """The methods of a `Device` whose arrays are NumPy's."""
+
+    name = "cpu"
+    xp: Any = np
+    has_own_memory = False
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def temporaries(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def is_resident(self, value: Any) -> bool:
+        return False
+
+    def card_of(self, value: Any) -> int:
+        raise TypeError(f"the array is on a GPU, but the device is {self.name!r}")
+
+    def view(self, value: Any) -> Array:
+        return np.asarray(value)
+
+    def adopt(self, value: Any, dtype: np.dtype, what: str, is_contiguous: bool = False) -> Array:
         is_plain = type(value) is np.ndarray and value.dtype is dtype and value.flags.aligned
         if is_plain and (not is_contiguous or value.flags.c_contiguous):
             return value
@@ -80,7 +123,6 @@ class HostDevice:
         return aligned_empty(shape, dtype)
 
     def upload(self, array: np.ndarray) -> Array:
-        """A contiguous copy that any stream may read from now on."""
         return np.array(array, order="C")
 
     def address(self, array: Array) -> int:
@@ -90,10 +132,28 @@ class HostDevice:
         return array
 
     def sparse(self) -> Any:
-        """The sparse-matrix module that goes with this device's arrays."""
         import scipy.sparse
 
         return scipy.sparse
+
+
+class HostDevice(HostMemory, Device):
+    """The CPU. Its methods import their modules late, as importing Numba takes a while."""
+
+    runs_in_order = True
+
+    def select(self, *, cpu: Choice, cuda: Choice) -> Choice:
+        return cpu
+
+    def executor(self, program: Callable[[bool], Program], dtype: np.dtype) -> Executor:
+        from batchnlp.kernels.cpu.executor import CpuExecutor
+
+        return CpuExecutor(program, dtype)
+
+    def readers(self) -> Readers:
+        from batchnlp.kernels.cpu import array_fields
+
+        return array_fields.signature_reader(), array_fields.address_reader()
 
 
 def check_real(array: Array, what: str) -> None:
@@ -108,7 +168,7 @@ def real_dtype(dtype: DTypeLike) -> np.dtype:
     raise ValueError(f"dtype must be float64 or float32, got {dtype!r}")
 
 
-def open_device(name: str) -> HostDevice:
+def open_device(name: str) -> Device:
     """The device "cpu", "cuda" (the current GPU) or "cuda:N"."""
     match = re.fullmatch(r"cpu|cuda(?::(\d+))?", str(name))
     if match is None:
@@ -120,7 +180,7 @@ def open_device(name: str) -> HostDevice:
     return open_cuda(None if match[1] is None else int(match[1]))
 
 
-def device_of(array: Array, name: str | None = None) -> HostDevice:
+def device_of(array: Array, name: str | None = None) -> Device:
     """The device called `name`, or else the one that holds `array`."""
     if name is None and hasattr(array, "__cuda_array_interface__"):
         name = f"cuda:{open_device('cuda').card_of(array)}"

@@ -38,11 +38,6 @@ def entry_rows(csr: Csr) -> np.ndarray:
     return np.repeat(np.arange(csr.shape[0]), np.diff(csr.indptr))
 
 
-def ranges(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The ranges with these first members and lengths, end to end."""
-    return np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
-
-
 def normalize_adjacency(A: Any, mode: str = "symmetric", self_loops: bool = True) -> Csr:
     """A graph's matrix `A[target, source]`, scaled by the degrees D, which are its row sums.
 

@@ -1,6 +1,5 @@
 """Runs the products of one sparsity pattern on the CPU."""
 
-import struct
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +9,17 @@ from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.cpu.threads import run_tasks
 from batchnlp.kernels.lazy import cached_property
 from batchnlp.kernels.runtime.host_arrays import CACHE_LINE, address_of, aligned_empty
+from batchnlp.kernels.runtime.launch import job_struct, packed_job
 from batchnlp.kernels.sparse.adjacency import Csr, entry_rows
-from batchnlp.kernels.sparse.cpu_kernels import JOB_WORDS, MOST_AHEAD, Panel, make_product, make_sampler
+from batchnlp.kernels.sparse.cpu_kernels import (
+    MOST_AHEAD,
+    Panel,
+    PassLayout,
+    ProductJob,
+    SampleJob,
+    make_product,
+    make_sampler,
+)
 from batchnlp.kernels.sparse.segments import Pass, copying_pass, miss_rate, plan_passes, row_order
 
 _LONGEST_SEGMENT = 4096
@@ -25,7 +33,7 @@ _PACKED_BYTES = 8 << 20  # a smaller copy would mostly have to be fetched from o
 _PACKED_MISSES = 6  # of each row of X; that many repay an aligned copy
 _REMEMBERED_LAYOUTS = 64
 
-_pack_job = struct.Struct(f"{JOB_WORDS}qd").pack
+_pack_job = job_struct(ProductJob).pack
 
 
 class _Step(NamedTuple):
@@ -76,10 +84,8 @@ class CpuProducts:
         """For each entry (i, j), the dot product of row i of `left` and row j of `right`."""
         task, (rows, columns), count = *self._sampler, self.csr.nnz
         tasks, threads = _share(count * (width // lane_count(self.dtype) + 4), get_num_threads())
-        job = struct.pack(
-            "8q", rows.ctypes.data, columns.ctypes.data, left, right, result, width, count, tasks
-        )
-        run_tasks(task, job, tasks, threads)
+        job = SampleJob(rows.ctypes.data, columns.ctypes.data, left, right, result, width, count, tasks)
+        run_tasks(task, packed_job(job), tasks, threads)
 
     @cached_property
     def _sampler(self) -> tuple[int, np.ndarray]:
@@ -112,9 +118,18 @@ class CpuProducts:
                 make_product, self.dtype, panel._replace(fetched_lines=lines * is_far * (number == 1))
             )
             bounds, used = _balanced(each, vectors, threads)
-            tables = [table.ctypes.data for table in (bounds, each.starts, each.targets, each.columns)]
-            source_pitch = padded * size if steps else pitch
-            words = np.array([*tables, width, skew, source_pitch, padded * size, is_streamed], np.int64)
+            layout = PassLayout(
+                bounds=bounds.ctypes.data,
+                starts=each.starts.ctypes.data,
+                targets=each.targets.ctypes.data,
+                columns=each.columns.ctypes.data,
+                width=width,
+                skew=skew,
+                source_pitch=padded * size if steps else pitch,
+                partial_pitch=padded * size,
+                is_streamed=int(is_streamed),
+            )
+            words = np.frombuffer(packed_job(layout), np.int64)
             partials = (each.partials, padded) if each.partials else None
             steps.append(
                 _Step(number, task, len(bounds) - 1, used, words.ctypes.data, partials, (words, bounds))

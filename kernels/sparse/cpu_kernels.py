@@ -12,15 +12,50 @@ from numba.extending import intrinsic
 from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.lanes import lane_operations
 from batchnlp.kernels.cpu.vector import Vector, splat
-from batchnlp.kernels.cpu.words import WORD, pointer
+from batchnlp.kernels.cpu.words import WORD
 from batchnlp.kernels.runtime.host_arrays import CACHE_LINE
-
-# A product's job. The word after these holds the diagonal's shift, as a float64.
-LAYOUT, VALUES, SOURCE, PARTIALS, FEATURES, RESULT, JOB_WORDS = range(7)
-# Its layout, which calls of one width share. Rows start SKEW elements early, to align their vectors.
-BOUNDS, STARTS, TARGETS, COLUMNS, WIDTH, SKEW, SOURCE_PITCH, PARTIAL_PITCH, STREAM = range(9)
+from batchnlp.kernels.runtime.launch import Elements, Int32s, Int64s, job_reader
 
 MOST_AHEAD = 32  # entries; the columns are padded by as many
+
+
+class PassLayout(NamedTuple):
+    """What the products of one width share in one pass. Pitches are in bytes."""
+
+    bounds: Int64s  # each task's first segment
+    starts: Int64s  # each segment's first entry
+    targets: Int32s  # each segment's row of the result, or the complement of its row of the partial sums
+    columns: int  # the address of each entry's row of the source
+    width: int
+    skew: int  # rows start so many elements early, to align their vectors
+    source_pitch: int
+    partial_pitch: int
+    is_streamed: int
+
+
+class ProductJob(NamedTuple):
+    """One pass of result = (A + shift·I)·features. All but `shift` are addresses."""
+
+    layout: int
+    values: int
+    source: int  # the features, or the partial sums of the pass before
+    partials: int
+    features: int
+    result: int
+    shift: float
+
+
+class SampleJob(NamedTuple):
+    """result[e] = left[rows[e]] · right[columns[e]], for each entry e."""
+
+    rows: Int32s
+    columns: Int32s
+    left: Elements
+    right: Elements
+    result: Elements
+    width: int
+    entries: int
+    tasks: int
 
 
 class Panel(NamedTuple):
@@ -99,23 +134,23 @@ def _segment_summer(dtype: np.dtype, panel: Panel) -> Any:
 
 
 def make_product(dtype: np.dtype, panel: Panel) -> Callable[..., None]:
-    """Task i computes the segments from `BOUNDS[i]` to `BOUNDS[i + 1]`, a panel at a time."""
-    sum_segment, real, size = _segment_summer(dtype, panel), dtype.type, dtype.itemsize
+    """Task i computes the segments from `bounds[i]` to `bounds[i + 1]`, a panel at a time."""
+    sum_segment, size = _segment_summer(dtype, panel), dtype.itemsize
+    read_job, read_layout = job_reader(ProductJob, dtype), job_reader(PassLayout)
     lanes, span = panel.lanes, panel.lanes * panel.vectors
 
     def multiply(address: int, phase: int, task: int, worker: int) -> None:
-        job, shift = pointer(address, np.int64), real(pointer(address, np.float64)[JOB_WORDS])
-        layout = pointer(job[LAYOUT], np.int64)
-        bounds, starts = pointer(layout[BOUNDS], np.int64), pointer(layout[STARTS], np.int64)
-        targets, columns, values = pointer(layout[TARGETS], np.int32), layout[COLUMNS], job[VALUES]
-        width, skew, stream = layout[WIDTH], layout[SKEW], layout[STREAM]
-        source_pitch, partial_pitch, pitch = layout[SOURCE_PITCH], layout[PARTIAL_PITCH], width * size
+        job = read_job(address)
+        layout, values, shift = read_layout(job.layout), job.values, job.shift
+        bounds, starts, targets, columns = layout.bounds, layout.starts, layout.targets, layout.columns
+        width, skew, stream = layout.width, layout.skew, layout.is_streamed
+        source_pitch, partial_pitch, pitch = layout.source_pitch, layout.partial_pitch, width * size
         covered = (skew + width + lanes - 1) // lanes * lanes
         for position in range(0, covered, span):
             start = min(position, covered - span) - skew  # the last panel may overlap the one before
             head, tail = max(0, -start), min(span, width - start)
-            source, partials = job[SOURCE] + start * size, job[PARTIALS] + start * size
-            features, result = job[FEATURES] + start * size, job[RESULT] + start * size
+            source, partials = job.source + start * size, job.partials + start * size
+            features, result = job.features + start * size, job.result + start * size
             for segment in range(bounds[task], bounds[task + 1]):
                 row = np.int64(targets[segment])
                 target = result + row * pitch if row >= 0 else partials + ~row * partial_pitch
@@ -129,14 +164,13 @@ def make_product(dtype: np.dtype, panel: Panel) -> Callable[..., None]:
 
 def make_sampler(dtype: np.dtype) -> Callable[..., None]:
     """Task i computes the i-th of `tasks` equal runs of entries."""
-    o, real = lane_operations(dtype), dtype.type
+    o, read_job = lane_operations(dtype), job_reader(SampleJob, dtype)
     lanes, load, load_first, prefetch, total = o.width, o.load, o.load_first, o.prefetch, o.total
 
     def sample(address: int, phase: int, task: int, worker: int) -> None:
-        job = pointer(address, np.int64)
-        rows, columns = pointer(job[0], np.int32), pointer(job[1], np.int32)
-        left, right, result = pointer(job[2], real), pointer(job[3], real), pointer(job[4], real)
-        width, count, tasks = job[5], job[6], job[7]
+        job = read_job(address)
+        rows, columns, left, right = job.rows, job.columns, job.left, job.right
+        width, count, tasks = job.width, job.entries, job.tasks
         whole = (width - 1) // lanes * lanes
         for entry in range(count * task // tasks, count * (task + 1) // tasks):
             a, b = rows[entry] * width, columns[entry] * width
@@ -146,6 +180,6 @@ def make_sampler(dtype: np.dtype) -> Callable[..., None]:
             for i in range(0, whole, lanes):
                 prefetch(right, coming + i)
                 dot += load(left, a + i) * load(right, b + i)
-            result[entry] = total(dot)
+            job.result[entry] = total(dot)
 
     return sample

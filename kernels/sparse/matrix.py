@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from batchnlp.kernels.lazy import cached_property
-from batchnlp.kernels.runtime.device import Array, HostDevice, open_device, real_dtype
+from batchnlp.kernels.runtime.device import Array, Device, open_device, real_dtype
 from batchnlp.kernels.sparse.adjacency import Csr, canonical_csr
 
 LONGEST_AXIS = 2**31 - 1
@@ -27,18 +27,10 @@ class Products(Protocol):
 class _Pattern:
     """What matrices that differ only in their values share."""
 
-    def __init__(self, csr: Csr, device: HostDevice, dtype: np.dtype, tensor_cores: str) -> None:
+    def __init__(self, csr: Csr, device: Device, dtype: np.dtype, tensor_cores: str) -> None:
         self.csr, self.device, self.dtype, self.tensor_cores = csr, device, dtype, tensor_cores
         self.constants = device.upload(np.array([0, 1], dtype))  # at segments.ZERO and segments.ONE
-        self.products: Products
-        if device.name == "cpu":
-            from batchnlp.kernels.sparse.cpu import CpuProducts
-
-            self.products = CpuProducts(csr, dtype)
-        else:
-            from batchnlp.kernels.sparse.cuda import CudaProducts
-
-            self.products = CudaProducts(csr, dtype, device, tensor_cores)
+        self.products: Products = device.select(cpu=_cpu_products, cuda=_cuda_products)(self)
 
     def holding(self, data: np.ndarray) -> Csr:
         return type(self.csr)((data, self.csr.indices, self.csr.indptr), self.csr.shape, copy=True)
@@ -49,6 +41,22 @@ class _Pattern:
         numbered = self.holding(np.arange(self.csr.nnz)).T.tocsr()
         pattern = _Pattern(numbered, self.device, self.dtype, self.tensor_cores)
         return pattern, self.device.upload(numbered.data)
+
+
+def _cpu_products(pattern: _Pattern) -> Products:
+    from batchnlp.kernels.sparse.cpu import CpuProducts  # importing Numba takes a while
+
+    if pattern.tensor_cores != "off":
+        raise ValueError(f"tensor_cores={pattern.tensor_cores!r} needs device='cuda'")
+    return CpuProducts(pattern.csr, pattern.dtype)
+
+
+def _cuda_products(pattern: _Pattern) -> Products:
+    from batchnlp.kernels.sparse.cuda import CudaProducts  # only a GPU needs numba-cuda
+
+    if pattern.tensor_cores == "tf32" and pattern.dtype != np.float32:
+        raise ValueError("tensor_cores='tf32' needs dtype=float32; use 'full' for float64")
+    return CudaProducts(pattern.csr, pattern.dtype, pattern.device, pattern.tensor_cores)
 
 
 class SparseMatrix:
@@ -79,10 +87,6 @@ class SparseMatrix:
         self.memory, self.dtype = open_device(device), real_dtype(dtype)
         if tensor_cores not in ("off", "full", "tf32"):
             raise ValueError(f"tensor_cores must be 'off', 'full' or 'tf32', got {tensor_cores!r}")
-        if tensor_cores != "off" and self.device == "cpu":
-            raise ValueError(f"tensor_cores={tensor_cores!r} needs device='cuda'")
-        if tensor_cores == "tf32" and self.dtype != np.float32:
-            raise ValueError("tensor_cores='tf32' needs dtype=float32; use 'full' for float64")
         with self.memory.scope(), np.errstate(over="ignore"):
             pattern = _Pattern(csr, self.memory, self.dtype, tensor_cores)
             self._hold(pattern, self.memory.upload(csr.data.astype(self.dtype)))

@@ -15,7 +15,7 @@ def spmm(S: SparseMatrix, X: Any, out: Array | None = None) -> Array:
         if out is None:
             return delivered(S, multiply(S, x), X)
         _check_out(S, out, (S.shape[0], *x.shape[1:]))
-        is_here = S.device == "cpu" or S.memory.is_resident(out)
+        is_here = not S.memory.has_own_memory or S.memory.is_resident(out)
         if is_here and _is_plain(out) and not S.memory.xp.may_share_memory(x, out):
             return multiply(S, x, out)
         with S.memory.temporaries():

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from batchnlp.kernels.sparse.adjacency import Csr, entry_rows, ranges
+from batchnlp.kernels.ir.ranges import ranges
+from batchnlp.kernels.sparse.adjacency import Csr, entry_rows
 
 # In place of the number of a stored entry: the constants that follow a matrix's values.
 ZERO, ONE = -2, -1

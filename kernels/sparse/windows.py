@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchnlp.kernels.sparse.adjacency import Csr, entry_rows, ranges
+from batchnlp.kernels.ir.ranges import ranges
+from batchnlp.kernels.sparse.adjacency import Csr, entry_rows
 from batchnlp.kernels.sparse.segments import ZERO
 
 WINDOW_ROWS, TILE_COLUMNS = 16, 4

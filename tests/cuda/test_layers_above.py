@@ -7,11 +7,12 @@ import batchnlp as bn
 from batchnlp.bridges.model_outputs import DEFAULT_OUTPUTS, ModelOutputs
 from batchnlp.bridges.streams import on_stream
 from tests.bridges import twins
+from tests.modes import run_terms
 from tests.training.test_train import SHORT, THETA, allocation
 
 
 def test_a_batch_with_failures_goes_through_few_lanes_as_on_the_cpu(cupy, monkeypatch):
-    monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", "interpret")
+    run_terms(monkeypatch, "interpret")
     m = bn.Model()
     x, area = m.variable("x", 2, lower=0, start=0.5), m.parameter("area", default=1.0)
     m.minimize(bn.sum(x))

@@ -11,6 +11,7 @@ import batchnlp as bn
 from batchnlp.datasets import Box, folder
 from batchnlp.datasets.fingerprints import model_hash
 from batchnlp.problems import load
+from tests.modes import run_terms
 
 FROZEN = Path(__file__).parent / "format_1.zip"
 
@@ -91,7 +92,7 @@ def test_the_hash_follows_the_problem():
 
 
 def test_memory_does_not_grow_with_the_samples(tmp_path, projection, monkeypatch):
-    monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", "interpret")  # compiling takes memory too
+    run_terms(monkeypatch, "interpret")  # compiling takes memory too
     monkeypatch.setattr(folder, "_READ_BYTES", 2**17)
 
     def peak(name, samples):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import batchnlp as bn
+from tests.modes import run_terms
 
 MATRIX = np.random.default_rng(0).normal(size=(30, 200)) / 15
 LAYOUTS = {
@@ -101,7 +102,7 @@ def test_short_instances_that_follow_each_other(size, dtype):
 @pytest.mark.parametrize(("formulas", "shape"), [(stencil, (700,)), (grid, (21, 23))])
 def test_one_instance_at_a_time(formulas, shape, mode, is_packed, monkeypatch, restore_threads):
     monkeypatch.setattr("batchnlp.kernels.cpu.routes._COPY", 10**6)
-    monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", mode)
+    run_terms(monkeypatch, mode)
     if is_packed:
         monkeypatch.setattr("batchnlp.kernels.cpu.routes._PACKED_BYTES", 0)
         monkeypatch.setattr("batchnlp.kernels.cpu.routes._jumps", lambda program, buffer: np.inf)

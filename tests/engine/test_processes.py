@@ -129,7 +129,7 @@ def test_kernels_do_not_depend_on_the_model_s_size():
 PROGRAM = """
 import sys, numpy as np, batchnlp as bn
 from batchnlp.kernels.cpu import steps
-steps.forced = "compile"
+steps.compile_thresholds = lambda works, dtype: dict.fromkeys(works, 0)
 m = bn.Model()
 m.minimize(float(sys.argv[1]) * bn.sum(m.variable("x", 20) ** 2))
 print(bn.BatchModel(m).objective_gradient(np.ones(20))[0])

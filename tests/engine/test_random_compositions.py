@@ -7,6 +7,7 @@ import pytest
 
 import batchnlp as bn
 from tests.engine.reference import assert_matches_jax, build
+from tests.modes import run_terms
 
 UNARY = [
     lambda o, a: o.sin(a),
@@ -92,14 +93,14 @@ SEEDS = int(os.environ.get("BATCHNLP_TEST_SEEDS", "40"))
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_composition(seed, monkeypatch):
-    monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", "interpret")
+    run_terms(monkeypatch, "interpret")
     largest = [6, 12, 80][seed % 3]
     assert_matches_jax(random_formula(seed, 6 + seed % 14, largest), largest, 3, "cpu", 1 + seed % 11, seed)
 
 
 @pytest.mark.parametrize("seed", range(2000, 2008))
 def test_random_composition_after_batching(seed, monkeypatch):
-    monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", "interpret")
+    run_terms(monkeypatch, "interpret")
     monkeypatch.setattr("batchnlp.compiler.batching._FEWEST_SMALL_NODES", 0)
     monkeypatch.setattr("batchnlp.compiler.batching._LONG_CHAIN", 3)
     assert_matches_jax(random_formula(seed, 16, 20), 6, 3, "cpu", seed=seed)
@@ -122,7 +123,7 @@ def test_a_python_loop_becomes_array_terms():
 
 @pytest.mark.parametrize("seed", [3002, 3005])
 def test_a_single_instance_runs_across_rows(seed, monkeypatch):
-    monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", "compile")
+    run_terms(monkeypatch, "compile")
     assert_matches_jax(random_formula(seed, 10, 80), 75, 3, "cpu", 1, seed, blocks=("x",))
 
 

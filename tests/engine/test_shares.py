@@ -8,6 +8,7 @@ from batchnlp.compiler.pipeline import Compilation
 from batchnlp.evaluation.outputs import METHODS, Outputs, Request
 from batchnlp.kernels.cpu import shares
 from batchnlp.problems import load
+from tests.modes import run_terms
 
 OUTPUTS = ["objective", "objective_gradient", "constraints", "constraints_jacobian", "lagrangian_hessian"]
 
@@ -37,7 +38,7 @@ def test_shares_give_the_same_results(make, mode, monkeypatch, restore_threads):
         used.append(shares.shared_out(program, 2 * count + 1, threads, cycles, np.inf))
         return used[-1]
 
-    monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", mode)
+    run_terms(monkeypatch, mode)
     monkeypatch.setattr("batchnlp.kernels.cpu.tiling.shared_out", always)
     monkeypatch.setattr(shares, "_MOST_REPEATS", np.inf)
     bm, rng = bn.BatchModel(make()), np.random.default_rng(0)

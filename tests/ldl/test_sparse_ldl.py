@@ -9,6 +9,7 @@ from scipy.sparse.linalg import spsolve
 
 from batchnlp.kernels import SparseLDL
 from batchnlp.kernels.cpu.thread_count import get_num_threads
+from batchnlp.kernels.linalg.ldl.jobs import FactorJob, SolveJob
 from batchnlp.kernels.runtime.device import open_device
 from tests.ldl.matrices import banded, bordered, cliques, dense, dominant, scattered, solutions
 
@@ -200,13 +201,13 @@ def test_mistakes_are_named(mistake, kind, message):
 
 
 @pytest.mark.parametrize(
-    ("body", "has_tiles", "blocks"), [("factorise", False, 4), ("factorise", True, 2), ("solve", False, 4)]
+    ("job", "has_tiles", "blocks"), [(FactorJob, False, 4), (FactorJob, True, 2), (SolveJob, False, 4)]
 )
-def test_several_blocks_fit_a_multiprocessor(body, has_tiles, blocks, tmp_path):
+def test_several_blocks_fit_a_multiprocessor(job, has_tiles, blocks, tmp_path):
     pytest.importorskip("numba_cuda")
     from batchnlp.kernels.linalg.ldl.cuda_teams import MOST_THREADS, cuda_kernel
     from tests.cuda.ptx import assemble
 
-    ptx, registers = assemble(cuda_kernel(body, has_tiles), tmp_path)
+    ptx, registers = assemble(cuda_kernel(job, has_tiles), tmp_path)
     assert f".maxntid {MOST_THREADS}" in ptx and blocks * registers * MOST_THREADS <= 65536
     assert "ld.global.nc.v4.u32" in ptx, "a task's indices come four at a time, and are known to be constant"

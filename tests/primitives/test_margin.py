@@ -160,7 +160,7 @@ def test_bad_arguments(library, change, error, message):
         )
 
 
-@pytest.mark.parametrize("name", ["margin_forward", "margin_backward", "entropy_forward", "entropy_backward"])
+@pytest.mark.parametrize("name", ["MarginForward", "MarginBackward", "EntropyForward", "EntropyBackward"])
 def test_the_kernels_assemble(name, tmp_path):
     pytest.importorskip("numba_cuda")
     from batchnlp.kernels.margin import bodies, teams

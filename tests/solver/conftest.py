@@ -1,8 +1,10 @@
 import pytest
 
+from tests.modes import run_terms
+
 
 @pytest.fixture(autouse=True)
 def interpreted(request, monkeypatch):
     """Compiling would take most of the time. Tests with the `device` fixture choose for themselves."""
     if "device" not in request.fixturenames:
-        monkeypatch.setattr("batchnlp.kernels.cpu.steps.forced", "interpret")
+        run_terms(monkeypatch, "interpret")

@@ -1,15 +1,29 @@
 """How the numeric bodies reach their block of storage and the caller's arrays."""
 
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
-from batchnlp.kernels.linalg.ldl.plan import LOOKAHEAD, SOURCE_STARTS, SOURCES
+from batchnlp.kernels.linalg.ldl.jobs import View
+from batchnlp.kernels.linalg.ldl.tables import LOOKAHEAD, SOURCE_STARTS, SOURCES
 
 Pointer = Any
 Lanes = Any  # one number of each instance in a block: a vector on the CPU, and a thread's own on CUDA
-Block = tuple[Pointer, int]  # with an offset; the lanes of each entry are adjacent
-View = tuple[Pointer, int, int]  # a caller's array, its row stride, and 1, or 0 if one column serves all
-Seat = tuple[int, int, int, int]  # the first column, the columns left, this worker, and the block's workers
+
+
+class Block(NamedTuple):
+    """The storage of a block of lanes, from `data[offset]` on. The lanes of each entry are adjacent."""
+
+    data: Pointer
+    offset: int
+
+
+class Seat(NamedTuple):
+    """A thread's place in the launch."""
+
+    column: int  # of the caller's arrays, for this thread's first lane
+    columns_left: int  # from that one to the end of the batch
+    worker: int  # among those that share this block's rows
+    workers: int
 
 
 def make_access(team: SimpleNamespace) -> SimpleNamespace:
@@ -18,48 +32,53 @@ def make_access(team: SimpleNamespace) -> SimpleNamespace:
 
     @team.function
     def get(block: Block, entry: int) -> Lanes:
-        return load(block[0], block[1] + entry * lanes())
+        return load(block.data, block.offset + entry * lanes())
 
     @team.function
     def put(block: Block, entry: int, value: Lanes) -> None:
-        store(block[0], block[1] + entry * lanes(), value)
+        store(block.data, block.offset + entry * lanes(), value)
 
     @team.function
     def part(block: Block, entry: int) -> Block:
-        return block[0], block[1] + entry * lanes()
+        return Block(block.data, block.offset + entry * lanes())
 
     @team.function
     def read(view: View, row: int, seat: Seat) -> Lanes:
-        if view[2] == 0:
-            return splat(view[0][row * view[1]])
-        return load_first(view[0], row * view[1] + seat[0], seat[1])
+        if view.column_stride == 0:
+            return splat(view.data[row * view.row_stride])
+        return load_first(view.data, row * view.row_stride + seat.column, seat.columns_left)
 
     @team.function
     def write(view: View, row: int, seat: Seat, chosen: Lanes, value: Lanes) -> None:
-        place = row * view[1] + seat[0]
-        store_first(view[0], place, where(chosen, value, load_first(view[0], place, seat[1])), seat[1])
+        place = row * view.row_stride + seat.column
+        store_first(
+            view.data,
+            place,
+            where(chosen, value, load_first(view.data, place, seat.columns_left)),
+            seat.columns_left,
+        )
 
     @team.function
     def assemble(
-        plan: Pointer, values: View, matrix: Block, seat: Seat, first: int, stop: int, kept: Lanes
+        tables: Pointer, values: View, matrix: Block, seat: Seat, first: int, stop: int, kept: Lanes
     ) -> None:
         """Add up the rows of `values` into a range of the matrix's entries, except in the `kept` lanes."""
-        starts, sources = plan[SOURCE_STARTS], plan[SOURCES]
-        for entry in range(first + seat[2], stop, seat[3]):
+        starts, sources = tables[SOURCE_STARTS], tables[SOURCES]
+        for entry in range(first + seat.worker, stop, seat.workers):
             value = splat(0.0)
-            for link in range(plan[starts + entry], plan[starts + entry + 1]):
-                prefetch(values[0], plan[sources + link + LOOKAHEAD] * values[1] + seat[0])
-                value += read(values, plan[sources + link], seat)
+            for link in range(tables[starts + entry], tables[starts + entry + 1]):
+                prefetch(values.data, tables[sources + link + LOOKAHEAD] * values.row_stride + seat.column)
+                value += read(values, tables[sources + link], seat)
             put(matrix, entry, where(kept, get(matrix, entry), value))
         wait()
 
     def reduction(combine: Any) -> Any:
         @team.function
         def reduce(exchange: Block, seat: Seat, value: Lanes) -> Lanes:
-            put(exchange, seat[2], value)
+            put(exchange, seat.worker, value)
             wait()
             result = get(exchange, 0)
-            for worker in range(1, seat[3]):
+            for worker in range(1, seat.workers):
                 result = combine(result, get(exchange, worker))
             wait()
             return result
@@ -79,13 +98,13 @@ def make_sweep(team: SimpleNamespace, run: Any, name: int, words: int) -> Any:
     wait = team.wait
 
     @team.function
-    def sweep(plan: Pointer, seat: Seat, blocks: Any) -> None:
-        ends, records, start = plan[name], plan[name + 1], 0
-        for level in range(plan[ends]):
-            task, stop = start + seat[2], plan[ends + 1 + level]
+    def sweep(tables: Pointer, seat: Seat, blocks: Any) -> None:
+        ends, records, start = tables[name], tables[name + 1], 0
+        for level in range(tables[ends]):
+            task, stop = start + seat.worker, tables[ends + 1 + level]
             while task < stop:
-                run(plan, records + task * words, blocks)
-                task += seat[3]
+                run(tables, records + task * words, blocks)
+                task += seat.workers
             start = stop
             wait()
 

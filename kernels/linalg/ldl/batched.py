@@ -1,17 +1,26 @@
 """`SparseLDL`, which analyses a pattern, and the `Factor` that it gives for a batch of values."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from batchnlp.kernels.linalg.ldl.ordering import eliminate
+from batchnlp.kernels.linalg.ldl.jobs import Blocks, FactorJob, SolveJob, View
+from batchnlp.kernels.linalg.ldl.ordering import Elimination, eliminate
 from batchnlp.kernels.linalg.ldl.pattern import REAL, check_refinement, checked_columns, checked_pattern
-from batchnlp.kernels.linalg.ldl.plan import index_tables, pack
 from batchnlp.kernels.linalg.ldl.schedule import schedule_tables
-from batchnlp.kernels.linalg.ldl.substitute import VECTORS
-from batchnlp.kernels.linalg.ldl.teams import CpuTeams, Job
-from batchnlp.kernels.runtime.device import Array, open_device
+from batchnlp.kernels.linalg.ldl.tables import Tables, index_tables, pack
+from batchnlp.kernels.linalg.ldl.teams import CpuTeams, Teams
+from batchnlp.kernels.runtime.device import Array, Device, open_device
+
+
+def _cpu_teams(device: Device, elimination: Elimination, tables: Tables) -> tuple[Teams, Tables]:
+    return CpuTeams(), tables
+
+
+def _cuda_teams(device: Device, elimination: Elimination, tables: Tables) -> tuple[Teams, Tables]:
+    from batchnlp.kernels.linalg.ldl.cuda_teams import CudaTeams  # only a GPU needs numba-cuda
+
+    tables = tables | schedule_tables(elimination, tables)
+    return CudaTeams(device, tables), tables
 
 
 class SparseLDL:
@@ -46,20 +55,15 @@ class SparseLDL:
             raise ValueError(f"weak must be {size} booleans, got shape {mask.shape} and type {mask.dtype}")
         self._device = open_device(device)
         elimination = eliminate(pattern, mask)
-        tables = index_tables(pattern, elimination)
-        self._teams: Any = CpuTeams()
-        if self._device.name != "cpu":
-            from batchnlp.kernels.linalg.ldl.cuda_teams import CudaTeams  # only a GPU needs numba-cuda
-
-            tables |= schedule_tables(elimination, tables)
-            self._teams = CudaTeams(self._device, tables)
-        self._plan = plan = pack(tables)
+        arrange = self._device.select(cpu=_cpu_teams, cuda=_cuda_teams)
+        self._teams, tables = arrange(self._device, elimination, index_tables(pattern, elimination))
+        self._packed = packed = pack(tables)
         self._entries = len(pattern.rows)
         with self._device.scope():
-            self._tables = self._device.upload(plan.tables)
+            self._tables = self._device.upload(packed.words)
             self._no_shift = self._device.upload(np.zeros(size))
-        self.size, self.order, self.nnz, self.flops = plan.size, elimination.order, plan.nnz, plan.flops
-        self.bytes_per_instance = plan.stored * REAL.itemsize
+        self.size, self.order, self.nnz, self.flops = packed.size, elimination.order, packed.nnz, packed.flops
+        self.bytes_per_instance = packed.stored * REAL.itemsize
 
     def factor(
         self, values: Array, *, shift: Array = None, out: "Factor | None" = None, active: Array = None
@@ -81,7 +85,7 @@ class SparseLDL:
             factor = out or Factor(self, array.shape[1:], device.is_resident(values))
             shift = self._no_shift if shift is None else shift
             shift = checked_columns(device, shift, self.size, factor.batch, "shift")
-            factor._run("factorise", active, [array, shift, factor._signs, shift], 0, (0, 0, 0.0))
+            factor._run(FactorJob, active, [array, shift, factor._signs], 0)
         return factor
 
 
@@ -92,7 +96,7 @@ class Factor:
         self._ldl, self._shape, self._is_resident = ldl, shape, is_resident
         self.batch = shape[0] if shape else 1
         device, self._lanes = ldl._device, ldl._teams.lanes(self.batch)
-        self._storage = device.empty((-(-self.batch // self._lanes), ldl._plan.stored, self._lanes), REAL)
+        self._storage = device.empty((-(-self.batch // self._lanes), ldl._packed.stored, self._lanes), REAL)
         self._storage.fill(0.0)
         self._signs = device.xp.zeros((2, self.batch))
         self._everyone = device.xp.ones(self.batch)
@@ -149,8 +153,9 @@ class Factor:
             shape = b.shape[1:] or self._shape
             x = self._output(out, (ldl.size, *shape), is_partial=active is not None)
             errors = device.xp.zeros((1, self.batch))
-            room = VECTORS * ldl.size + (0 if values is None else ldl._plan.matrix_nnz)
-            self._run("solve", active, [b, x, errors, matrix], room, (refine, values is not None, tol))
+            has_values = values is not None
+            room = ldl._packed.solve_scratch(has_values)
+            self._run(SolveJob, active, [b, x, errors, matrix], room, has_values, refine, tol)
             is_resident = self._is_resident or device.is_resident(rhs)
             if out is None:
                 out = x if is_resident else device.to_host(x)
@@ -182,7 +187,8 @@ class Factor:
             counts = counts if self._is_resident else device.to_host(counts)
             return counts.astype(int).reshape(self._shape)[()]
 
-    def _run(self, body: str, active: Array, arrays: list[Array], scratch: int, options: Any) -> None:
+    def _run(self, kind: type, active: Array, arrays: list[Array], room: int, *options: float) -> None:
+        """Run the job of this class whose fields are this factor's blocks, `arrays` and `options`."""
         ldl, device = self._ldl, self._ldl._device
         mask = self._everyone
         if active is not None:
@@ -190,10 +196,8 @@ class Factor:
                 raise ValueError(f"active must be a mask of shape ({self.batch},), got {np.shape(active)}")
             mask = device.adopt(active, REAL, "active", is_contiguous=True)
         arrays = [self._with_adjacent_columns(array) for array in arrays]
-        views = [
-            word for a in arrays for word in (device.address(a), a.strides[0] // REAL.itemsize, a.ndim - 1)
-        ]
-        addresses = device.address(ldl._tables), device.address(self._storage)
-        job = Job(*addresses, ldl._plan.stored, scratch, self.batch, device.address(mask), views, options)
+        views = [View(device.address(a), a.strides[0] // REAL.itemsize, a.ndim - 1) for a in arrays]
+        tables, storage, mask_address = map(device.address, (ldl._tables, self._storage, mask))
+        blocks = Blocks(tables, storage, ldl._packed.stored, self.batch, mask_address, scratch=0, room=room)
         if self.batch:
-            ldl._teams.run(body, self._lanes, job)
+            ldl._teams.run(kind(blocks, *views, *options), self._lanes)

@@ -8,10 +8,13 @@ import numpy as np
 
 from batchnlp.kernels.cuda.adapter import IS_SIMULATED, Kernel
 from batchnlp.kernels.cuda.grids import SECTOR, WARP, power_of_two
-from batchnlp.kernels.linalg.ldl import plan as layout
+from batchnlp.kernels.linalg.ldl import tables as layout
+from batchnlp.kernels.linalg.ldl.access import Block, Seat
+from batchnlp.kernels.linalg.ldl.jobs import FactorJob, Job, SolveJob
 from batchnlp.kernels.linalg.ldl.pattern import REAL
 from batchnlp.kernels.linalg.ldl.schedule import KIND, TILED
-from batchnlp.kernels.linalg.ldl.teams import BODIES, Job
+from batchnlp.kernels.linalg.ldl.teams import BODIES
+from batchnlp.kernels.runtime.launch import flattened
 
 # Four blocks of this size fit a multiprocessor, with the 72 registers that a solve needs.
 MOST_THREADS = 12 if IS_SIMULATED else 7 * WARP  # simulated threads are slow
@@ -29,9 +32,9 @@ class CudaTeams:
         self.has_tiles = bool((tables[layout.ELIMINATION + 1][:, KIND] == TILED).any())
         size, nnz = len(tables[layout.ORDER]), len(tables[layout.ROWS])
         # Around its sweeps, a body copies the factor or takes a residual, which is as much as so many tasks.
-        self._busy_workers = {
-            "factorise": _busy_workers([tables[layout.ELIMINATION]], nnz // 2),
-            "solve": _busy_workers([tables[layout.FORWARD], tables[layout.BACKWARD]], 2 * size),
+        self._busy_workers: dict[type, int] = {
+            FactorJob: _busy_workers([tables[layout.ELIMINATION]], nnz // 2),
+            SolveJob: _busy_workers([tables[layout.FORWARD], tables[layout.BACKWARD]], 2 * size),
         }
 
     def lanes(self, batch: int) -> int:
@@ -40,13 +43,18 @@ class CudaTeams:
             return 1
         return min(WARP, max(_SECTOR_LANES, _rounded_down(batch // _BLOCKS)))
 
-    def run(self, body: str, lanes: int, job: Job) -> None:
-        workers = max(self._busy_workers[body], _rounded_down(_THREADS // job.batch), WARP // lanes)
-        blocks, workers = -(-job.batch // lanes), max(1, min(workers, MOST_THREADS // lanes))
-        room = (job.scratch + workers) * lanes
-        space = self.device.scratch(blocks * room, REAL)
-        launch = self.device.kernel(cuda_kernel(body, self.has_tiles and body == "factorise"))
-        launch((blocks,), (lanes, workers), job.words(lanes, self.device.address(space), room))
+    def workers(self, kind: type, batch: int, lanes: int) -> int:
+        """How many threads share each lane of a block, in a job of this class."""
+        workers = max(self._busy_workers[kind], _rounded_down(_THREADS // batch), WARP // lanes)
+        return max(1, min(workers, MOST_THREADS // lanes))
+
+    def run(self, job: Job, lanes: int) -> None:
+        blocks, workers = -(-job.blocks.batch // lanes), self.workers(type(job), job.blocks.batch, lanes)
+        room = job.blocks.room + workers
+        space = self.device.scratch(blocks * room * lanes, REAL)
+        job = job._replace(blocks=job.blocks._replace(scratch=self.device.address(space), room=room))
+        launch = self.device.kernel(cuda_kernel(type(job), self.has_tiles and isinstance(job, FactorJob)))
+        launch((blocks,), (lanes, workers), flattened(job))
 
 
 def _rounded_down(count: int) -> int:
@@ -63,13 +71,12 @@ def _busy_workers(sweeps: list[np.ndarray], free_tasks: int) -> int:
     return workers
 
 
-def cuda_kernel(body: str, has_tiles: bool) -> Kernel:
-    signature = (np.dtype(np.int32), REAL, int, REAL, int, int, REAL, *(REAL, int, int) * 4, int, int, float)
+def cuda_kernel(kind: type, has_tiles: bool) -> Kernel:
     blocks = 2 if has_tiles else 4  # on a multiprocessor
-    return Kernel(_make_kernel, REAL, signature, (body, has_tiles), (MOST_THREADS, blocks))
+    return Kernel(_make_kernel, REAL, (kind,), (kind, has_tiles), (MOST_THREADS, blocks))
 
 
-def _make_kernel(ops: SimpleNamespace, name: str, has_tiles: bool) -> Callable[..., None]:
+def _make_kernel(ops: SimpleNamespace, kind: type, has_tiles: bool) -> Callable[..., None]:
     cuda, real = ops.cuda, ops.real
 
     @ops.function
@@ -101,24 +108,18 @@ def _make_kernel(ops: SimpleNamespace, name: str, has_tiles: bool) -> Callable[.
 
     team = SimpleNamespace(**vars(ops), **memory, lanes=lanes, is_shared=True, wait=wait, any_lane=any_lane)
     team.has_tiles = has_tiles
-    body, restrict = BODIES[name](team), ops.restrict_first
+    body, restrict = BODIES[kind](team), ops.restrict_first
 
-    def kernel(  # type: ignore[no-untyped-def]
-        plan, storage, stored, space, room, batch, active,
-        a, a_row, a_column, b, b_row, b_column, c, c_row, c_column, d, d_row, d_column,
-        steps, has_values, tol,
-    ):  # fmt: skip
-        restrict()
-        block, lane = cuda.blockIdx.x, cuda.threadIdx.x
-        column = block * lanes() + lane
+    def kernel(job: Job) -> None:
+        restrict()  # the tables
+        blocks, first, lane = job.blocks, cuda.blockIdx.x * lanes(), cuda.threadIdx.x
+        factor = Block(blocks.storage, first * blocks.stored + lane)
+        space = Block(blocks.scratch, first * blocks.room + lane)
         body(
-            plan,
-            (storage, block * stored + lane),
-            (space, block * room + lane),
-            (column, batch - column, cuda.threadIdx.y, cuda.blockDim.y),
-            (active, 0, 1),
-            ((a, a_row, a_column), (b, b_row, b_column), (c, c_row, c_column), (d, d_row, d_column)),
-            (steps, has_values, tol),
+            job,
+            factor,
+            space,
+            Seat(first + lane, blocks.batch - first - lane, cuda.threadIdx.y, cuda.blockDim.y),
         )
 
     return kernel

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from batchnlp.kernels.linalg.ldl import plan as layout
-from batchnlp.kernels.linalg.ldl.access import Block, Lanes, Pointer, Seat, View, make_access, make_sweep
+from batchnlp.kernels.linalg.ldl import tables as layout
+from batchnlp.kernels.linalg.ldl.access import Block, Lanes, Pointer, Seat, make_access, make_sweep
+from batchnlp.kernels.linalg.ldl.jobs import FactorJob, View
 from batchnlp.kernels.linalg.ldl.pattern import MOST_INDICES
-from batchnlp.kernels.linalg.ldl.plan import FIRST, MAP, STOP, TAIL, TARGETS, TILE, UPDATE_WORDS
 from batchnlp.kernels.linalg.ldl.schedule import DETAIL, FACTOR_WORDS, FINAL, KIND, PRODUCTS, TARGET, TILED
+from batchnlp.kernels.linalg.ldl.tables import FIRST, MAP, STOP, TAIL, TARGETS, TILE, UPDATE_WORDS
 
 _DEPTH = 32  # the source columns of one sweep of tiles, whose multipliers then stay in the first cache
 _STRETCH = 64  # the columns that the CPU loads and eliminates at a time, so as to pass over memory once
@@ -25,31 +26,31 @@ def _make_tile(team: SimpleNamespace) -> Any:
 
     @team.function
     def subtract(
-        plan: Pointer, factor: Block, end: int, distances: int, low: int, high: int, sums: Any
+        tables: Pointer, factor: Block, end: int, distances: int, low: int, high: int, sums: Any
     ) -> None:
         for row in range(TILE):
             if low <= row < high:
-                entry = end - plan[distances + row]
+                entry = end - tables[distances + row]
                 put(factor, entry, get(factor, entry) - sums[row])
 
     @team.function
-    def tile(plan: Pointer, factor: Block, update: int, first: int, stop: int, row: int, low: int) -> None:
+    def tile(tables: Pointer, factor: Block, update: int, first: int, stop: int, row: int, low: int) -> None:
         """Apply the columns `first` to `stop` of an update to the tile at `row`, from row `low` on."""
-        starts, tail, zero = plan[layout.STARTS], plan[update + TAIL], splat(0.0)
+        starts, tail, zero = tables[layout.STARTS], tables[update + TAIL], splat(0.0)
         a = b = c = d = (zero, zero, zero, zero)
         for source in range(first, stop):
-            head, scale = plan[starts + source + 1] - tail, get(factor, plan[starts + source])
+            head, scale = tables[starts + source + 1] - tail, get(factor, tables[starts + source])
             at = head + row
             left = get(factor, at), get(factor, at + 1), get(factor, at + 2), get(factor, at + 3)
             a = add_multiple(a, left, get(factor, head) * scale)
             b = add_multiple(b, left, get(factor, head + 1) * scale)
             c = add_multiple(c, left, get(factor, head + 2) * scale)
             d = add_multiple(d, left, get(factor, head + 3) * scale)
-        rows = plan[layout.ROWS] + plan[starts + stop] - tail
-        distances = plan[layout.DISTANCES] + plan[update + MAP] + row
-        for target in range(plan[update + TARGETS]):
-            end = plan[starts + plan[rows + target] + 1]
-            subtract(plan, factor, end, distances, max(target, low) - row, tail - row, a)
+        rows = tables[layout.ROWS] + tables[starts + stop] - tail
+        distances = tables[layout.DISTANCES] + tables[update + MAP] + row
+        for target in range(tables[update + TARGETS]):
+            end = tables[starts + tables[rows + target] + 1]
+            subtract(tables, factor, end, distances, max(target, low) - row, tail - row, a)
             a, b, c = b, c, d
 
     return tile
@@ -71,34 +72,34 @@ def _make_by_columns(team: SimpleNamespace) -> Any:
     get, put = access.get, access.put
 
     @team.function
-    def by_entries(plan: Pointer, factor: Block, update: int, end: int) -> None:
-        starts, distances = plan[layout.STARTS], plan[layout.DISTANCES] + plan[update + MAP]
-        tail = plan[update + TAIL]
-        for source in range(plan[update + FIRST], plan[update + STOP]):
-            head = plan[starts + source + 1] - tail
-            multiplier = get(factor, head) * get(factor, plan[starts + source])
+    def by_entries(tables: Pointer, factor: Block, update: int, end: int) -> None:
+        starts, distances = tables[layout.STARTS], tables[layout.DISTANCES] + tables[update + MAP]
+        tail = tables[update + TAIL]
+        for source in range(tables[update + FIRST], tables[update + STOP]):
+            head = tables[starts + source + 1] - tail
+            multiplier = get(factor, head) * get(factor, tables[starts + source])
             for row in range(tail):
-                entry = end - plan[distances + row]
+                entry = end - tables[distances + row]
                 put(factor, entry, get(factor, entry) - get(factor, head + row) * multiplier)
 
     @team.function
-    def by_tiles(plan: Pointer, factor: Block, update: int) -> None:
-        stop = plan[update + STOP]
-        for first in range(plan[update + FIRST], stop, _DEPTH):
-            for row in range(0, plan[update + TAIL], TILE):
-                tile(plan, factor, update, first, min(first + _DEPTH, stop), row, row)
+    def by_tiles(tables: Pointer, factor: Block, update: int) -> None:
+        stop = tables[update + STOP]
+        for first in range(tables[update + FIRST], stop, _DEPTH):
+            for row in range(0, tables[update + TAIL], TILE):
+                tile(tables, factor, update, first, min(first + _DEPTH, stop), row, row)
 
     @team.function
-    def eliminate(plan: Pointer, factor: Block, seat: Seat, first: int, stop: int) -> None:
+    def eliminate(tables: Pointer, factor: Block, seat: Seat, first: int, stop: int) -> None:
         for column in range(first, stop):
-            starts, updates = plan[layout.STARTS] + column, plan[layout.UPDATE_STARTS] + column
-            start, end = plan[starts], plan[starts + 1]
-            for number in range(plan[updates], plan[updates + 1]):
-                update = plan[layout.UPDATES] + number * UPDATE_WORDS
-                if plan[update + TARGETS] > 1:
-                    by_tiles(plan, factor, update)
+            starts, updates = tables[layout.STARTS] + column, tables[layout.UPDATE_STARTS] + column
+            start, end = tables[starts], tables[starts + 1]
+            for number in range(tables[updates], tables[updates + 1]):
+                update = tables[layout.UPDATES] + number * UPDATE_WORDS
+                if tables[update + TARGETS] > 1:
+                    by_tiles(tables, factor, update)
                 else:
-                    by_entries(plan, factor, update, end)
+                    by_entries(tables, factor, update, end)
             put(factor, start, reciprocal(get(factor, start)))
 
     return eliminate
@@ -110,13 +111,13 @@ def _make_by_levels(team: SimpleNamespace) -> Any:
     get, put, load_4, has_tiles = access.get, access.put, team.load_4, team.has_tiles
 
     @team.function
-    def run(plan: Pointer, task: int, factor: Block) -> None:
-        head, left = load_4(plan, task), load_4(plan, task + 4)
-        right, pivots = load_4(plan, task + 8), load_4(plan, task + 12)
+    def run(tables: Pointer, task: int, factor: Block) -> None:
+        head, left = load_4(tables, task), load_4(tables, task + 4)
+        right, pivots = load_4(tables, task + 8), load_4(tables, task + 12)
         if has_tiles and head[KIND] == TILED:
-            update, low = plan[layout.UPDATES] + head[TARGET] * UPDATE_WORDS, head[DETAIL]
-            row = min(low, plan[update + TAIL] - TILE)  # other workers are writing what lies past the edge
-            tile(plan, factor, update, plan[update + FIRST], plan[update + STOP], row, low)
+            update, low = tables[layout.UPDATES] + head[TARGET] * UPDATE_WORDS, head[DETAIL]
+            row = min(low, tables[update + TAIL] - TILE)  # other workers are writing what lies past the edge
+            tile(tables, factor, update, tables[update + FIRST], tables[update + STOP], row, low)
         else:
             value = get(factor, head[TARGET])
             for k in range(PRODUCTS):
@@ -128,9 +129,9 @@ def _make_by_levels(team: SimpleNamespace) -> Any:
     sweep = make_sweep(team, run, layout.ELIMINATION, FACTOR_WORDS)
 
     @team.function
-    def eliminate(plan: Pointer, factor: Block, seat: Seat, first: int, stop: int) -> None:
+    def eliminate(tables: Pointer, factor: Block, seat: Seat, first: int, stop: int) -> None:
         """A shared block has only one stretch."""
-        sweep(plan, seat, factor)
+        sweep(tables, seat, factor)
 
     return eliminate
 
@@ -144,45 +145,50 @@ def make_factorise(team: SimpleNamespace) -> Callable[..., None]:
 
     @team.function
     def load(
-        plan: Pointer, factor: Block, seat: Seat, views: Any, first: int, stop: int, kept: Lanes
+        tables: Pointer,
+        factor: Block,
+        seat: Seat,
+        values: View,
+        shift: View,
+        first: int,
+        stop: int,
+        kept: Lanes,
     ) -> None:
         """Start columns from the shifted matrix. The `kept` lanes keep theirs, and so their factor."""
-        values, shift, starts, diagonals = views[0], views[1], plan[layout.STARTS], plan[layout.MATRIX_STARTS]
-        matrix = part(factor, plan[layout.NNZ])
-        shifted = part(matrix, plan[layout.MATRIX_NNZ])
-        order, origins = plan[layout.ORDER], plan[layout.ORIGINS]
-        assemble(plan, values, matrix, seat, plan[diagonals + first], plan[diagonals + stop], kept)
-        for row in range(first + seat[2], stop, seat[3]):
-            diagonal = get(matrix, plan[diagonals + row]) + read(shift, plan[order + row], seat)
+        starts, diagonals = tables[layout.STARTS], tables[layout.MATRIX_STARTS]
+        matrix = part(factor, tables[layout.NNZ])
+        shifted = part(matrix, tables[layout.MATRIX_NNZ])
+        order, origins = tables[layout.ORDER], tables[layout.ORIGINS]
+        assemble(tables, values, matrix, seat, tables[diagonals + first], tables[diagonals + stop], kept)
+        for row in range(first + seat.worker, stop, seat.workers):
+            diagonal = get(matrix, tables[diagonals + row]) + read(shift, tables[order + row], seat)
             put(shifted, row, where(kept, get(shifted, row), diagonal))
         wait()
-        for entry in range(plan[starts + first] + seat[2], plan[starts + stop], seat[3]):
-            put(factor, entry, get(factor, plan[origins + entry]))
+        for entry in range(tables[starts + first] + seat.worker, tables[starts + stop], seat.workers):
+            put(factor, entry, get(factor, tables[origins + entry]))
         wait()
 
     @team.function
-    def factorise(
-        plan: Pointer, factor: Block, scratch: Block, seat: Seat, active: View, views: Any, options: Any
-    ) -> None:
-        """The views are the values, the shift, and the counts of positive and negative pivots."""
+    def factorise(job: FactorJob, factor: Block, scratch: Block, seat: Seat) -> None:
+        tables, active = job.blocks.tables, View(job.blocks.active, 0, 1)
         chosen, kept = read(active, 0, seat) != 0.0, read(active, 0, seat) == 0.0
         if not any_lane(chosen):
             return
-        size, starts, loaded = plan[layout.SIZE], plan[layout.STARTS], 0
+        size, starts, loaded = tables[layout.SIZE], tables[layout.STARTS], 0
         positive = negative = splat(0.0)
         for first in range(0, size, stretch):
             stop = min(first + stretch, size)
             reach = min(stop + TILE, size)  # a tile writes to columns ahead of its first
-            load(plan, factor, seat, views, loaded, reach, kept)
+            load(tables, factor, seat, job.values, job.shift, loaded, reach, kept)
             loaded = reach
-            eliminate(plan, factor, seat, first, stop)
-            for row in range(first + seat[2], stop, seat[3]):
-                reciprocal = get(factor, plan[starts + row])
+            eliminate(tables, factor, seat, first, stop)
+            for row in range(first + seat.worker, stop, seat.workers):
+                reciprocal = get(factor, tables[starts + row])
                 positive = where((reciprocal > 0.0) & (reciprocal < math.inf), positive + 1.0, positive)
                 negative = where((reciprocal < 0.0) & (reciprocal > -math.inf), negative + 1.0, negative)
         positive, negative = team_sum(scratch, seat, positive), team_sum(scratch, seat, negative)
-        if seat[2] == 0:
-            write(views[2], 0, seat, chosen, positive)
-            write(views[2], 1, seat, chosen, negative)
+        if seat.worker == 0:
+            write(job.inertia, 0, seat, chosen, positive)
+            write(job.inertia, 1, seat, chosen, negative)
 
     return factorise

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from batchnlp.kernels.runtime.device import Array, HostDevice
+from batchnlp.kernels.runtime.device import Array, Device
 from batchnlp.kernels.runtime.masks import unmasked
 
 REAL = np.dtype(np.float64)
@@ -42,7 +42,7 @@ def _indices(given: ArrayLike, size: int, what: str) -> np.ndarray:
     return indices.astype(np.int64)
 
 
-def checked_columns(device: HostDevice, given: Any, rows: int, batch: int | None, what: str) -> Array:
+def checked_columns(device: Device, given: Any, rows: int, batch: int | None, what: str) -> Array:
     """`given` on the device, as `(rows,)` or `(rows, batch)`; with `batch=None`, any number of columns."""
     array = device.adopt(given, REAL, what)
     if array.shape not in ((rows,), (rows, batch)) and (batch is not None or array.shape[:-1] != (rows,)):

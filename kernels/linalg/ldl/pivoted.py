@@ -11,7 +11,7 @@ from scipy.sparse.linalg import splu
 
 from batchnlp.kernels.linalg.ldl.pattern import REAL, check_refinement, checked_pattern
 from batchnlp.kernels.linalg.ldl.substitute import PROGRESS
-from batchnlp.kernels.runtime.device import HostDevice
+from batchnlp.kernels.runtime.device import HostMemory
 
 LARGEST_DENSE = 1000
 
@@ -98,7 +98,7 @@ class PivotedFactor:
 
 
 def _vector(given: ArrayLike, length: int, what: str) -> np.ndarray:
-    array = HostDevice().adopt(given, REAL, what)
+    array = HostMemory().adopt(given, REAL, what)
     if array.shape != (length,):
         raise ValueError(f"{what} must have shape ({length},), got {array.shape}")
     return array

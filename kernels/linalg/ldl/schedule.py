@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from batchnlp.kernels.linalg.ldl import plan as layout
+from batchnlp.kernels.ir.ranges import ranges
+from batchnlp.kernels.linalg.ldl import tables as layout
 from batchnlp.kernels.linalg.ldl.ordering import Elimination, integers_at, run_pass
-from batchnlp.kernels.linalg.ldl.plan import TILE, Tables, check_length
-from batchnlp.kernels.sparse.adjacency import ranges
+from batchnlp.kernels.linalg.ldl.tables import TILE, Tables, check_length
 
 PRODUCTS = 4  # of a task, so that the indices of each operand are one 16-byte load
 
@@ -50,7 +50,7 @@ class _Tasks(NamedTuple):
 
 
 def schedule_tables(factor: Elimination, tables: Tables) -> Tables:
-    """The levels and records of the three sweeps, given the other `tables` of the plan."""
+    """The levels and records of the three sweeps, given the `tables` that both devices use."""
     size, nnz = len(factor.order), len(factor.rows)
     zero = nnz + int(tables[layout.MATRIX_STARTS][-1]) + size
     columns = np.repeat(np.arange(size), np.diff(factor.starts))

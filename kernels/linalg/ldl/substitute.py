@@ -5,12 +5,12 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from batchnlp.kernels.linalg.ldl import plan as layout
-from batchnlp.kernels.linalg.ldl.access import Block, Lanes, Pointer, Seat, View, make_access, make_sweep
+from batchnlp.kernels.linalg.ldl import tables as layout
+from batchnlp.kernels.linalg.ldl.access import Block, Lanes, Pointer, Seat, make_access, make_sweep
+from batchnlp.kernels.linalg.ldl.jobs import SolveJob, View
 from batchnlp.kernels.linalg.ldl.schedule import DETAIL, FINAL, KIND, PRODUCTS, SUBSTITUTION_WORDS, TARGET
 
 PROGRESS = 0.9  # refinement stops once a step leaves more than this share of the error
-VECTORS = 3  # in scratch: the right-hand side, the solution, and a residual or correction
 
 
 def _make_by_columns(team: SimpleNamespace) -> Any:
@@ -19,21 +19,21 @@ def _make_by_columns(team: SimpleNamespace) -> Any:
     get, put = access.get, access.put
 
     @team.function
-    def substitute(plan: Pointer, factor: Block, work: Block, x: Block, seat: Seat) -> None:
+    def substitute(tables: Pointer, factor: Block, work: Block, x: Block, seat: Seat) -> None:
         """Solve L D Lᵀ w = `work` in place, and add w to `x`."""
-        starts, rows = plan[layout.STARTS], plan[layout.ROWS]
-        for column in range(plan[layout.SIZE]):
-            start = plan[starts + column]
+        starts, rows = tables[layout.STARTS], tables[layout.ROWS]
+        for column in range(tables[layout.SIZE]):
+            start = tables[starts + column]
             value = get(work, column) * get(factor, start)
             put(work, column, value)
-            for entry in range(start + 1, plan[starts + column + 1]):
-                row = plan[rows + entry]
+            for entry in range(start + 1, tables[starts + column + 1]):
+                row = tables[rows + entry]
                 put(work, row, get(work, row) - get(factor, entry) * value)
-        for column in range(plan[layout.SIZE] - 1, -1, -1):
-            start, total = plan[starts + column], splat(0.0)
+        for column in range(tables[layout.SIZE] - 1, -1, -1):
+            start, total = tables[starts + column], splat(0.0)
             # The nearest row was finished last, so it comes last.
-            for entry in range(plan[starts + column + 1] - 1, start, -1):
-                total += get(factor, entry) * get(work, plan[rows + entry])
+            for entry in range(tables[starts + column + 1] - 1, start, -1):
+                total += get(factor, entry) * get(work, tables[rows + entry])
             value = get(work, column) - total * get(factor, start)
             put(work, column, value)
             put(x, column, get(x, column) + value)
@@ -47,23 +47,23 @@ def _make_by_levels(team: SimpleNamespace) -> Any:
     get, put = access.get, access.put
 
     @team.function
-    def products(plan: Pointer, task: int, factor: Block, work: Block) -> Lanes:
-        entries, sources, total = load_4(plan, task + 4), load_4(plan, task + 8), splat(0.0)
+    def products(tables: Pointer, task: int, factor: Block, work: Block) -> Lanes:
+        entries, sources, total = load_4(tables, task + 4), load_4(tables, task + 8), splat(0.0)
         for k in range(PRODUCTS):
             total += get(factor, entries[k]) * get(work, sources[k])
         return total
 
     @team.function
-    def run_forward(plan: Pointer, task: int, blocks: Any) -> None:
-        head, (factor, work, _) = load_4(plan, task), blocks
-        value = get(work, head[TARGET]) - products(plan, task, factor, work)
+    def run_forward(tables: Pointer, task: int, blocks: Any) -> None:
+        head, (factor, work, _) = load_4(tables, task), blocks
+        value = get(work, head[TARGET]) - products(tables, task, factor, work)
         put(work, head[TARGET], value * where(head[KIND] == FINAL, get(factor, head[DETAIL]), splat(1.0)))
 
     @team.function
-    def run_backward(plan: Pointer, task: int, blocks: Any) -> None:
-        head, (factor, work, x) = load_4(plan, task), blocks
+    def run_backward(tables: Pointer, task: int, blocks: Any) -> None:
+        head, (factor, work, x) = load_4(tables, task), blocks
         before = get(x, head[TARGET])
-        value = get(work, head[TARGET]) - products(plan, task, factor, work) * get(factor, head[DETAIL])
+        value = get(work, head[TARGET]) - products(tables, task, factor, work) * get(factor, head[DETAIL])
         put(work, head[TARGET], value)
         put(x, head[TARGET], before + where(head[KIND] == FINAL, value, splat(0.0)))
 
@@ -71,9 +71,9 @@ def _make_by_levels(team: SimpleNamespace) -> Any:
     backward = make_sweep(team, run_backward, layout.BACKWARD, SUBSTITUTION_WORDS)
 
     @team.function
-    def substitute(plan: Pointer, factor: Block, work: Block, x: Block, seat: Seat) -> None:
-        forward(plan, seat, (factor, work, x))
-        backward(plan, seat, (factor, work, x))
+    def substitute(tables: Pointer, factor: Block, work: Block, x: Block, seat: Seat) -> None:
+        forward(tables, seat, (factor, work, x))
+        backward(tables, seat, (factor, work, x))
 
     return substitute
 
@@ -84,17 +84,17 @@ def _make_residual(team: SimpleNamespace) -> Any:
 
     @team.function
     def residual(
-        plan: Pointer, matrix: Block, b: Block, x: Block, work: Block, exchange: Block, seat: Seat
+        tables: Pointer, matrix: Block, b: Block, x: Block, work: Block, exchange: Block, seat: Seat
     ) -> Lanes:
         """Put b − A x in `work`, and return the backward error."""
-        starts, products = plan[layout.PRODUCT_STARTS], plan[layout.PRODUCTS]
-        diagonals = plan[layout.MATRIX_STARTS]
+        starts, products = tables[layout.PRODUCT_STARTS], tables[layout.PRODUCTS]
+        diagonals = tables[layout.MATRIX_STARTS]
         worst = scale = splat(0.0)
-        for row in range(seat[2], plan[layout.SIZE], seat[3]):
-            term = get(matrix, plan[diagonals + row]) * get(x, row)
+        for row in range(seat.worker, tables[layout.SIZE], seat.workers):
+            term = get(matrix, tables[diagonals + row]) * get(x, row)
             value, magnitude = get(b, row) - term, abs(get(b, row)) + abs(term)
-            for link in range(plan[starts + row], plan[starts + row + 1]):
-                term = get(matrix, plan[products + 2 * link]) * get(x, plan[products + 2 * link + 1])
+            for link in range(tables[starts + row], tables[starts + row + 1]):
+                term = get(matrix, tables[products + 2 * link]) * get(x, tables[products + 2 * link + 1])
                 value -= term
                 magnitude += abs(term)
             put(work, row, value)
@@ -112,37 +112,40 @@ def make_solve(team: SimpleNamespace) -> Callable[..., None]:
     assemble, splat, wait, any_lane = access.assemble, team.splat, team.wait, team.any_lane
 
     @team.function
-    def solve(
-        plan: Pointer, factor: Block, scratch: Block, seat: Seat, active: View, views: Any, options: Any
-    ) -> None:
+    def solve(job: SolveJob, factor: Block, scratch: Block, seat: Seat) -> None:
         """Each lane's result is its best step; what a lane computes after it has stopped is dropped."""
-        rhs, out, errors, values = views
-        steps, has_values, tol = options
+        tables, active = job.blocks.tables, View(job.blocks.active, 0, 1)
         running = read(active, 0, seat) != 0.0
         if not any_lane(running):
             return
-        size, order = plan[layout.SIZE], plan[layout.ORDER]
-        b, x, work = part(scratch, seat[3]), part(scratch, seat[3] + size), part(scratch, seat[3] + 2 * size)
-        matrix = part(factor, plan[layout.NNZ])
-        if has_values:
+        size, order = tables[layout.SIZE], tables[layout.ORDER]
+        b, x, work = (
+            part(scratch, seat.workers),
+            part(scratch, seat.workers + size),
+            part(scratch, seat.workers + 2 * size),
+        )
+        matrix = part(factor, tables[layout.NNZ])
+        if job.has_values:
             matrix = part(work, size)
-            assemble(plan, values, matrix, seat, 0, plan[layout.MATRIX_NNZ], read(active, 0, seat) == 0.0)
-        for row in range(seat[2], size, seat[3]):
-            value = read(rhs, plan[order + row], seat)
+            assemble(
+                tables, job.values, matrix, seat, 0, tables[layout.MATRIX_NNZ], read(active, 0, seat) == 0.0
+            )
+        for row in range(seat.worker, size, seat.workers):
+            value = read(job.rhs, tables[order + row], seat)
             put(b, row, value)
             put(work, row, value)
             put(x, row, splat(0.0))
         wait()
         previous = splat(math.inf)
-        for _ in range(steps + 1):
-            substitute(plan, factor, work, x, seat)
-            error = residual(plan, matrix, b, x, work, scratch, seat)
+        for _ in range(job.refine + 1):
+            substitute(tables, factor, work, x, seat)
+            error = residual(tables, matrix, b, x, work, scratch, seat)
             improved = running & (error <= previous)
-            for row in range(seat[2], size, seat[3]):
-                write(out, plan[order + row], seat, improved, get(x, row))
-            if seat[2] == 0:
-                write(errors, 0, seat, improved, error)
-            running = running & (error > tol) & (error < previous * PROGRESS)
+            for row in range(seat.worker, size, seat.workers):
+                write(job.out, tables[order + row], seat, improved, get(x, row))
+            if seat.worker == 0:
+                write(job.errors, 0, seat, improved, error)
+            running = running & (error > job.tol) & (error < previous * PROGRESS)
             previous = error
             if not any_lane(running):
                 break

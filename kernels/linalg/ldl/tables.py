@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchnlp.kernels.ir.ranges import ranges
 from batchnlp.kernels.linalg.ldl.ordering import Elimination, inverse, offsets
 from batchnlp.kernels.linalg.ldl.pattern import MOST_INDICES, Pattern
-from batchnlp.kernels.sparse.adjacency import ranges
 
 TILE = 4  # the rows and columns of a block of registers
 LOOKAHEAD = 24  # how many rows of `values` ahead to prefetch; the tables are padded by as much
@@ -37,8 +37,10 @@ FIRST, STOP, TAIL, TARGETS, MAP, UPDATE_WORDS = range(6)
 Tables = dict[int, np.ndarray]  # by their place in the header
 
 
-class Plan(NamedTuple):
-    tables: np.ndarray
+class PackedTables(NamedTuple):
+    """All tables behind their header, and the sizes of the matrix and its factor."""
+
+    words: np.ndarray
     size: int
     nnz: int
     matrix_nnz: int
@@ -49,6 +51,10 @@ class Plan(NamedTuple):
         """The numbers that one instance keeps."""
         return self.nnz + self.matrix_nnz + self.size + TILE  # a tile may read past the last column
 
+    def solve_scratch(self, has_values: bool) -> int:
+        """The numbers that a solve needs for each lane: b, x, a residual, and any matrix given to it."""
+        return 3 * self.size + self.matrix_nnz * has_values
+
 
 def index_tables(pattern: Pattern, factor: Elimination) -> Tables:
     """The tables that both devices use."""
@@ -58,7 +64,7 @@ def index_tables(pattern: Pattern, factor: Elimination) -> Tables:
     return tables | _matrix_tables(pattern, factor, columns, keys) | _update_tables(factor, columns, keys)
 
 
-def pack(tables: Tables) -> Plan:
+def pack(tables: Tables) -> PackedTables:
     counts = np.diff(tables[STARTS])
     sizes = len(counts), len(tables[ROWS]), int(tables[MATRIX_STARTS][-1])
     parts = [np.ravel(tables.get(name, ())) for name in range(ORDER, _HEADER)]
@@ -69,7 +75,7 @@ def pack(tables: Tables) -> Plan:
     packed[:_HEADER] = *sizes, *places[1:-1]
     for place, part in zip(places[1:], parts, strict=False):
         packed[place : place + len(part)] = part
-    return Plan(packed, *sizes, int(counts @ counts))
+    return PackedTables(packed, *sizes, int(counts @ counts))
 
 
 def check_length(length: int) -> None:
