@@ -168,7 +168,7 @@ class _SimulatedPointer:
         self.values = ctypes.cast(address, ctypes.POINTER(np.ctypeslib.as_ctypes_type(dtype)))
 
     def shifted(self, count: int) -> "_SimulatedPointer":
-        return _SimulatedPointer(self.address + count * self.dtype.itemsize, self.dtype)
+        return _SimulatedPointer(self.address + int(count) * self.dtype.itemsize, self.dtype)
 
     def __getitem__(self, position: int) -> Any:
         value = self.values[position]
