@@ -67,7 +67,7 @@ def run(
         inputs = open_inputs(stack, bm, x or bm.start, theta)
         if out:
             fields = {name: result_field(bm, name, inputs.count) for name in _WRITTEN}
-            append = stack.enter_context(open_results(out, fields, {"x": x, "theta": theta}))
+            append = stack.enter_context(open_results(out, bm, fields, {"x": x, "theta": theta}))
         starts = np.broadcast_to(inputs.x.read(0, inputs.x.count), (inputs.count, bm.nvar)).T
         parameters = inputs.theta.read(0, inputs.count).T if inputs.theta else None
         began = time.perf_counter()

@@ -64,7 +64,7 @@ def run(
     with progress_bar(True) as bar, ExitStack() as stack:
         if out:
             sources = {"x": x, "theta": theta, "checkpoint": checkpoint}
-            append = stack.enter_context(open_results(out, {"x": result_field(bm, "x", 1)}, sources))
+            append = stack.enter_context(open_results(out, bm, {"x": result_field(bm, "x", 1)}, sources))
         task = bar.add_task("Training", total=steps)
         result = train(
             bm,

@@ -34,14 +34,20 @@ def _block_differences(kind: str, theirs: Mapping[str, int], ours: Mapping[str, 
         yield f"the {kind} are in another order"
 
 
+def size_differences(model: Model, blocks: Mapping[str, Mapping[str, int]]) -> list[str]:
+    """How the model differs from one with these `block_sizes`."""
+    sizes = block_sizes(model).items()
+    return [text for kind, ours in sizes for text in _block_differences(kind, blocks[kind], ours)]
+
+
 def problem_differences(
     model: Model, blocks: Mapping[str, Mapping[str, int]] | None, parts: Mapping[str, str] | None
 ) -> list[str]:
     """How the model differs from one with these `block_sizes` and `part_hashes`, as far as they are known."""
-    if blocks is not None:
-        sizes = block_sizes(model).items()
-        if found := [text for kind, ours in sizes for text in _block_differences(kind, blocks[kind], ours)]:
-            return found  # every later entry has moved, so the parts would tell nothing
+    if parts is None and model.departure:  # only the first release stored no parts
+        return [model.departure]
+    if blocks is not None and (found := size_differences(model, blocks)):
+        return found  # every later entry has moved, so the parts would tell nothing
     if parts is None:
         return []
     return [f"{name} differs" for name, digest in part_hashes(model).items() if parts.get(name) != digest]

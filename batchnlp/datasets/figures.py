@@ -14,6 +14,7 @@ try:
 except ImportError as error:
     raise ImportError("plots need matplotlib; install batchnlp with its `plot` extra") from error
 
+_MARK = "batchnlp plot, drawn by Matplotlib"  # all three formats keep their creator as plain text
 _FORMATS = (".png", ".svg", ".pdf")
 
 
@@ -32,11 +33,13 @@ def open_figure(path: str | os.PathLike[str]) -> Iterator[Figure]:
         _require_earlier(path)
         figure = Figure(layout="constrained")
         yield figure
-        figure.savefig(draft, format=path.suffix[1:].lower(), dpi=150)
+        figure.savefig(draft, format=path.suffix[1:].lower(), dpi=150, metadata={"Creator": _MARK})
         _require_earlier(path)  # a file may have come during a long run
 
 
 def _require_earlier(path: Path) -> None:
-    # Matplotlib signs its files in all three formats. The first release's plots have no other mark.
-    if path.exists() and path.stat().st_size and b"Matplotlib v" not in path.read_bytes():
-        raise ValueError(f"{path} is not an earlier plot: choose another file, or delete it")
+    if path.exists() and path.stat().st_size and _MARK.encode() not in path.read_bytes():
+        raise ValueError(
+            f"{path} is not an earlier plot (it lacks batchnlp's mark, as those of 0.1.0 do): "
+            "choose another file, or delete it"
+        )

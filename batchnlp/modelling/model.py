@@ -40,6 +40,8 @@ class Model:
 
     # Readers set these. They are replaced, never changed, and a model pickled without them has the defaults.
     recall_former: Callable[["Model"], Former | None] | None = None
+    order: str | None = None  # of a model that has two: "subscripts" or "file"
+    departure: str | None = None  # why no data of the first release belongs to this model
     _subscripts: Mapping[str, Mapping[str, Sequence[Any]]] = MappingProxyType({})
 
     def __init__(self) -> None:
@@ -147,6 +149,7 @@ class Model:
         twin._constraint_shapes = dict(self._constraint_shapes)
         twin._stacks = {name: list(nodes) for name, nodes in self._stacks.items()}
         twin._subscripts, twin.recall_former = dict(self._subscripts), self.recall_former
+        twin.order, twin.departure = self.order, self.departure
         return twin
 
     __copy__ = copy

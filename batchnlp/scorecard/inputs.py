@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 from rich.progress import Progress
 
-from batchnlp.datasets.former import open_vector
+from batchnlp.datasets.former import former_of
+from batchnlp.datasets.orders import in_present_order, open_vector
 from batchnlp.scorecard import splits
 from batchnlp.scorecard.references import OBJECTIVE, open_reference
-from batchnlp.tables import Layout, Source, Table, layout_of, open_source
+from batchnlp.tables import Source, Table, layout_of
 
 if TYPE_CHECKING:
     from batchnlp.datasets import Split
     from batchnlp.evaluation.batch_model import BatchModel
+    from batchnlp.modelling.model import Model
 
 PERTURBATION = 0.01
 
@@ -85,34 +87,43 @@ def open_inputs(
     """Open whatever is given, until `stack` closes, and check that the numbers of instances agree."""
     if batch is not None and batch < 1:
         raise ValueError(f"batch must be at least 1, not {batch}")
+    model = bm.model
     if split is not None:
         if any(given is not None for given in (theta, reference, batch)):
             raise ValueError(
                 "a dataset gives θ and the reference itself: leave out theta, reference and batch"
             )
-        remarks, layout = splits.check_split(split, bm), layout_of(bm.model, "x")
-        if x is None:
-            predicted = splits.table_of(split, layout)
-        else:
-            predicted = open_source(stack, x, splits.prediction_layout(split, layout), progress)
-        theta_layout = layout_of(bm.model, "theta", bm.theta)
-        return _against_split(split, predicted, theta_layout, remarks, are_its_own=x is None)
+        return _against_split(stack, model, x, split, progress)
 
-    points = StartPoints(bm, batch or 1, seed) if x is None else open_vector(stack, x, bm, "x", progress)
-    parameters = None if theta is None else open_vector(stack, theta, bm, "theta", progress)
+    def table(source: Source, name: str, defaults: np.ndarray | None = None) -> Table:
+        return open_vector(stack, source, model, layout_of(model, name, defaults), progress)
+
+    points = StartPoints(bm, batch or 1, seed) if x is None else table(x, "x")
+    parameters = None if theta is None else table(theta, "theta", bm.theta)
     references = None if reference is None else open_reference(stack, reference, progress)
     return Inputs(_common_count(batch, points, parameters, references), points, parameters, references)
 
 
-def _against_split(split: Split, x: Table, theta: Layout, remarks: list[str], are_its_own: bool) -> Inputs:
+def _against_split(
+    stack: ExitStack, model: Model, source: Source | None, split: Split, progress: Progress | None
+) -> Inputs:
+    former = former_of(model, split.recipe["problem_hash"])
+    remarks = splits.check_split(split, former.model if former else model)
+
+    def own(name: str) -> Table:
+        table = splits.table_of(split, layout_of(model, name))
+        return in_present_order(table, former) if former else table
+
+    layout = splits.prediction_layout(split, layout_of(model, "x"))
+    x = own("x") if source is None else open_vector(stack, source, model, layout, progress, former)
     if x.count not in (1, len(split)):
         raise ValueError(
             f"{x.source} has {x.count:,} instances, but the {split.name} split has {len(split):,}"
         )
     implied = {name: split.manifest["implied"][name] for name in x.absent}
-    remarks = remarks + splits.describe_points(split, are_its_own, implied)
+    remarks = remarks + splits.describe_points(split, source is None, implied)
     optimal = splits.table_of(split, OBJECTIVE) if split.recipe["solved"] else None
-    return Inputs(len(split), x, splits.table_of(split, theta), optimal, implied, remarks)
+    return Inputs(len(split), x, own("theta"), optimal, implied, remarks)
 
 
 def _common_count(

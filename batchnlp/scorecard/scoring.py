@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from batchnlp.cluster.pool import Pool, check_choice, open_pool
-from batchnlp.datasets.former import as_stored
 from batchnlp.display import progress_bar
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.kernels.runtime.resources import memory_share
@@ -202,7 +201,6 @@ def score(
         raise TypeError(f"score takes a BatchModel, got {type(bm).__name__}; use bn.BatchModel(model)")
     if tol is not None and not 0 <= tol < np.inf:
         raise ValueError(f"tol must be a finite number that is not negative, not {tol}")
-    bm, former = as_stored(bm, None if dataset is None else dataset.recipe["problem_hash"])
     reference = as_source(reference)
     target = None if out is None else Path(out)
     asked = _choose_outputs(outputs, x is None and dataset is None, target)
@@ -217,7 +215,7 @@ def score(
         if target:
             sources = {"x": x, "theta": theta, "reference": reference}
             append = stack.enter_context(
-                open_results(target, {name: fields[name] for name in asked}, sources)
+                open_results(target, bm, {name: fields[name] for name in asked}, sources)
             )
 
         task = bar.add_task("Evaluating", total=inputs.count)
@@ -255,6 +253,6 @@ def score(
         seconds=seconds,
         instances_per_second=inputs.count / seconds,
         warmup_seconds=warmup_seconds,
-        notes=[*former.notes, *inputs.notes] + ([f"Wrote {', '.join(asked)} to {target}."] if target else []),
+        notes=inputs.notes + ([f"Wrote {', '.join(asked)} to {target}."] if target else []),
         allows_rounding=rounded,
     )

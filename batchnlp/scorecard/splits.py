@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from batchnlp.datasets.differences import UNNAMED, joined, problem_differences
+from batchnlp.datasets.differences import UNNAMED, joined, problem_differences, size_differences
 from batchnlp.datasets.fingerprints import model_hash
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.scorecard.witnesses import contradictions
@@ -18,6 +18,7 @@ from batchnlp.tables.layout import Layout, Part, Table, listing
 
 if TYPE_CHECKING:
     from batchnlp.datasets import Split
+    from batchnlp.modelling.model import Model
 
 
 @dataclass(frozen=True)
@@ -47,17 +48,18 @@ def prediction_layout(split: Split, layout: Layout) -> Layout:
     return replace(layout, optional=tuple(split.manifest["implied"]), orders=orders)
 
 
-def check_split(split: Split, bm: BatchModel) -> list[str]:
+def check_split(split: Split, model: Model) -> list[str]:
     """Refuse a split that is empty or belongs to another problem. Returns notes."""
     if not len(split):
         raise ValueError(f"the {split.name} split of {split.folder} is empty")
-    model, recipe = bm.model, split.recipe
+    recipe = split.recipe
     if model_hash(model) == recipe["problem_hash"]:
         return []
     found = problem_differences(model, recipe["blocks"], split.manifest.get("problem_parts"))
     is_other_release = split.manifest["written_by"] != metadata.version("batchnlp")
     # Another release may build the same model from other nodes, so there only values can tell.
-    if (is_other_release or not found) and not problem_differences(model, recipe["blocks"], None):
+    may_fit = model.departure not in found and not size_differences(model, recipe["blocks"])
+    if may_fit and (is_other_release or not found):
         found = list(contradictions(split, BatchModel(model)))
         if is_other_release and not found:
             return [

@@ -14,9 +14,9 @@ from numpy.lib import format as npy
 
 from batchnlp.files.drafts import draft_folder, hdf5_file, open_draft, replacing
 from batchnlp.tables.layout import plain_names
+from batchnlp.tables.marks import Mark, csv_header, npy_header
 
 Append = Callable[[Mapping[str, np.ndarray]], None]
-MARK = "batchnlp results"  # an archive's comment, or an attribute in HDF5
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,11 @@ def _structures(fields: Mapping[str, Field]) -> dict[str, np.ndarray]:
     return dict(item.structure for item in fields.values() if item.structure)
 
 
-def _array_writer(streams: Mapping[str, io.BufferedRandom], fields: Mapping[str, Field]) -> Append:
+def _array_writer(
+    streams: Mapping[str, io.BufferedRandom], fields: Mapping[str, Field], mark: Mark
+) -> Append:
     for name, item in fields.items():
-        header = {"descr": npy.dtype_to_descr(item.dtype), "fortran_order": False, "shape": item.shape}
-        npy.write_array_header_1_0(streams[name], header)
+        streams[name].write(npy_header(item.shape, item.dtype, mark))
 
     def append(rows: Mapping[str, np.ndarray]) -> None:
         for name, item in fields.items():
@@ -50,24 +51,24 @@ def _array_writer(streams: Mapping[str, io.BufferedRandom], fields: Mapping[str,
 
 
 @contextmanager
-def _write_npy(path: Path, fields: Mapping[str, Field]) -> Iterator[Append]:
+def _write_npy(path: Path, fields: Mapping[str, Field], mark: Mark) -> Iterator[Append]:
     if len(fields) != 1 or _structures(fields):
         names = ", ".join([*fields, *_structures(fields)])
         raise ValueError(f"a .npy file holds one array, not {names}: write .npz, or choose one output")
     with replacing(path) as stream:
-        yield _array_writer(dict.fromkeys(fields, stream), fields)
+        yield _array_writer(dict.fromkeys(fields, stream), fields, mark)
 
 
 @contextmanager
-def _write_npz(path: Path, fields: Mapping[str, Field]) -> Iterator[Append]:
+def _write_npz(path: Path, fields: Mapping[str, Field], mark: Mark) -> Iterator[Append]:
     # An archive takes one member at a time, so the arrays first grow side by side in the draft's folder.
     with draft_folder(path) as folder, replacing(path, folder) as stream:
         members = {name: folder / f"{name}.npy" for name in fields}
         with ExitStack() as stack:
             streams = {name: stack.enter_context(open_draft(members[name], path)) for name in fields}
-            yield _array_writer(streams, fields)
+            yield _array_writer(streams, fields, mark)
         with zipfile.ZipFile(stream, "w") as archive:
-            archive.comment = MARK.encode()
+            archive.comment = mark.encode()
             for member in members.values():
                 archive.write(member, member.name)
                 member.unlink()
@@ -77,8 +78,8 @@ def _write_npz(path: Path, fields: Mapping[str, Field]) -> Iterator[Append]:
 
 
 @contextmanager
-def _write_hdf5(path: Path, fields: Mapping[str, Field]) -> Iterator[Append]:
-    with replacing(path) as stream, hdf5_file(stream, {MARK: 1}) as file:
+def _write_hdf5(path: Path, fields: Mapping[str, Field], mark: Mark) -> Iterator[Append]:
+    with replacing(path) as stream, hdf5_file(stream, {mark.value: 1}) as file:
         file.update(_structures(fields))
         datasets = {name: file.create_dataset(name, item.shape, item.dtype) for name, item in fields.items()}
         start = 0
@@ -104,10 +105,11 @@ def _labels(name: str, item: Field) -> Iterable[str]:
 
 
 @contextmanager
-def _write_csv(path: Path, fields: Mapping[str, Field]) -> Iterator[Append]:
+def _write_csv(path: Path, fields: Mapping[str, Field], mark: Mark) -> Iterator[Append]:
     with replacing(path) as stream:
         writer = csv.writer(codecs.getwriter("utf-8")(stream), lineterminator="\n")
-        writer.writerow(label for name, item in fields.items() for label in _labels(name, item))
+        labels = [label for name, item in fields.items() for label in _labels(name, item)]
+        stream.write(csv_header(labels, mark).encode())
 
         def append(rows: Mapping[str, np.ndarray]) -> None:
             writer.writerows(row.tolist() for row in np.column_stack([rows[name] for name in fields]))
@@ -125,9 +127,9 @@ _WRITERS = {
 
 
 @contextmanager
-def open_writer(path: Path, fields: Mapping[str, Field]) -> Iterator[Append]:
+def open_writer(path: Path, fields: Mapping[str, Field], mark: Mark = Mark.PLAIN) -> Iterator[Append]:
     """A function that appends rows to every field. `path` changes only if the block ends without an error."""
     if path.suffix.lower() not in _WRITERS:
         raise ValueError(f"cannot write {path}: the name must end in one of {', '.join(_WRITERS)}")
-    with _WRITERS[path.suffix.lower()](path, fields) as append:
+    with _WRITERS[path.suffix.lower()](path, fields, mark) as append:
         yield append

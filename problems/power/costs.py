@@ -43,33 +43,41 @@ def read_costs(cost: Table, lower: np.ndarray, upper: np.ndarray, base: float) -
     polynomial = np.zeros((len(cost), degree.max(initial=0) + 1))
     polynomial[row, degree] = data[row, column] * base**degree
 
-    segments = []
+    segments, was_misread = [], False
     for owner in np.flatnonzero(piecewise):
         points = [_Point(*pair) for pair in data[owner, : 2 * count[owner]].reshape(-1, 2).tolist()]
-        if not _is_convex(points):
+        bends_slightly = _bends_slightly(points)
+        if not (bends_slightly and _is_near_its_segments(points)):
+            was_misread |= bends_slightly
             points = _straightened(points, lower[owner], upper[owner], cost.rows(np.array([owner])))
         slopes = [_slope(*ends) for ends in pairwise(points)] or [0.0]  # a lone point is a constant cost
         segments += [(owner, slope, *start) for slope, start in zip(slopes, points, strict=False)]
     owners, slope, power, at_power = np.array(segments, float).reshape(-1, 4).T
-    return Costs(polynomial, owners.astype(np.int64), slope * base, at_power - slope * power)
+    return Costs(polynomial, owners.astype(np.int64), slope * base, at_power - slope * power, was_misread)
 
 
 def _slope(left: _Point, right: _Point) -> float:
     return (right.cost - left.cost) / (right.power - left.power)
 
 
-def _is_convex(points: list[_Point]) -> bool:
-    """Whether the largest of the segments, which is what the model takes, is the curve itself."""
+def _bends_slightly(points: list[_Point]) -> bool:
+    """Whether the powers rise, and no point bends the curve far the wrong way."""
     if any(right.power <= left.power for left, right in pairwise(points)):
         return False
     power, cost = np.transpose(points)
     width, size = np.diff(power), np.maximum(abs(cost[:-1]), abs(cost[1:]))
+    return bool((-np.diff(np.diff(cost) / width) * width[1:] <= _SLIGHT_BEND * size[1:]).all())
+
+
+def _is_near_its_segments(points: list[_Point]) -> bool:
+    """Whether the largest of the segments, which is what the model takes, is the curve itself."""
+    power, cost = np.transpose(points)
+    width = np.diff(power)
     slope = np.diff(cost) / width
     # Bounds on how far a segment passes above the curve, to its right and to its left.
     onward = (np.maximum.accumulate(slope) - slope) @ width
     backward = (slope - np.minimum.accumulate(slope[::-1])[::-1]) @ width
-    bends_slightly = (-np.diff(slope) * width[1:] <= _SLIGHT_BEND * size[1:]).all()
-    return bool(bends_slightly and max(onward, backward) <= _ROUNDING * abs(cost).max())
+    return bool(max(onward, backward) <= _ROUNDING * abs(cost).max())
 
 
 def _straightened(points: list[_Point], lower: float, upper: float, row: Table) -> list[_Point]:

@@ -52,6 +52,11 @@ def add_cost(model: bn.Model, name: str, output: Term, costs: Costs, status: Ter
             if coefficient.any():
                 total = total + coefficient * (output**degree if degree > 1 else output)
         model.minimize(bn.sum(total))
+    if costs.was_misread:
+        model.departure = (
+            f"batchnlp 0.1.0 overstated a piecewise-linear cost of {name} that is not quite convex, "
+            "which no option restores, so its data for this case must be made again"
+        )
     if costs.segment_owner.size:
         owner = costs.segment_owner
         owners, position = np.unique(owner, return_inverse=True)

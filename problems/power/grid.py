@@ -55,6 +55,7 @@ class Costs:
     segment_owner: np.ndarray = field(default_factory=_empty)
     segment_slope: np.ndarray = field(default_factory=_empty)
     segment_intercept: np.ndarray = field(default_factory=_empty)
+    was_misread: bool = False  # by the first release, whose segments passed well above a curve
 
 
 @dataclass(frozen=True)

@@ -17,13 +17,13 @@ def unpacked(shop):
     shutil.unpack_archive(Path(__file__).parent / "release_0_1.zip")
 
 
-def test_its_outputs_are_replaced(run):
-    for command in ("solve shop.py", "eval shop.py --batch 3", "train shop.py --steps 2"):
-        files = list(Path().glob(f"{command.split()[0]}.*"))
-        assert len(files) >= 3
-        assert [run(f"{command} --out {file}")[0] for file in files] == [0] * len(files)
+def test_its_outputs_are_kept_unless_their_columns_show_them_to_be_outputs(run, refusal):
+    for name in ("eval.csv", "solve.csv", "train.csv"):
+        assert run(f"eval shop.py --out {name}")[0] == 0
+    for name in ("eval.npy", "eval.npz", "eval.h5", "solve.npz", "solve.h5", "train.npz", "train.h5"):
+        assert "as those of 0.1.0 do" in refusal(f"eval shop.py --out {name}")
     pytest.importorskip("matplotlib")
-    assert run("info shop.py --plot info.png")[0] == 0
+    assert "as those of 0.1.0 do" in refusal("info shop.py --plot info.png")
 
 
 def test_its_datasets_are_finished_and_score(run):

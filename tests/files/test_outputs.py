@@ -53,13 +53,21 @@ def test_a_user_s_own_files_are_kept(refusal, command):
         assert f"{name} is not an earlier output" in refusal(f"{command} --out {name}")
 
 
-def test_an_array_of_another_kind_is_kept(run, refusal):
-    np.save("loads.npy", np.ones((5, 3)))
-    np.save("labels.npy", np.arange(5))
-    assert "shape (5, 3)" in refusal("eval shop.py --out loads.npy")
-    assert "shape (5, 3)" in refusal("train shop.py --steps 1 --out loads.npy")
-    assert "int64" in refusal("eval shop.py --out labels.npy")
-    assert [run(f"eval shop.py --batch {batch} --out f.npy")[0] for batch in (2, 3)] == [0, 0]
+def test_a_user_s_file_is_kept_although_it_holds_just_what_is_written(run, refusal):
+    np.save("mine.npy", np.ones(1))
+    np.savez("mine.npz", objective=np.ones(1))
+    with h5py.File("mine.h5", "w") as file:
+        file["objective"] = np.ones(1)
+    Path("mine.csv").write_text("objective\n1.0\n")
+    for suffix in ("npy", "npz", "h5", "csv"):
+        line = "eval shop.py --outputs objective --out"
+        assert "lacks batchnlp's mark" in refusal(f"{line} mine.{suffix}")
+        assert [run(f"{line} ours.{suffix} --batch {batch}")[0] for batch in (2, 3)] == [0, 0]
+    assert np.load("ours.npy", mmap_mode="r").tolist() == np.loadtxt("ours.csv", skiprows=1).tolist()
+    np.save("ours.npy", 2 * np.load("ours.npy"))
+    Path("ours.csv").write_text('"x","y"\n1,2\n')
+    for name in ("ours.npy", "ours.csv"):
+        assert "lacks batchnlp's mark" in refusal(f"eval shop.py --out {name}")
 
 
 def test_what_was_added_to_an_output_is_kept(run, refusal):
@@ -88,9 +96,9 @@ def test_every_command_replaces_every_other_s_output(run, suffix):
 
 @pytest.mark.parametrize("suffix", ["png", "svg", "pdf"])
 def test_a_plot_replaces_only_a_plot(run, refusal, suffix):
-    pytest.importorskip("matplotlib")
+    figure = pytest.importorskip("matplotlib.figure").Figure((1, 1))
     assert [run(f"info shop.py --plot p.{suffix}")[0] for _ in range(2)] == [0, 0]
-    Path(f"p.{suffix}").write_text("a photograph")
+    figure.savefig(f"p.{suffix}")
     for command in ("info shop.py", "eval shop.py", "dataset shop.py --samples 5 --out d"):
         assert "not an earlier plot" in refusal(f"{command} --plot p.{suffix}")
 

@@ -49,7 +49,9 @@ def read_nl(
     listed, unsorted = listed_names(parameters), (columns.in_file_order(), rows.in_file_order())
     builder = _Builder(path, contents, *(unsorted if file_order else (columns, rows)))
     model = builder.build(listed)
-    if not file_order and (columns.are_given or rows.are_given):
+    if columns.are_given or rows.are_given:
+        model.order = "file" if file_order else "subscripts"
+    if model.order == "subscripts":
         source = _Source(path, data, relax_integers, unsorted, listed)
         model.recall_former = partial(_in_file_order, source, builder.order, _extent(model))
     return model
@@ -77,7 +79,7 @@ def _in_file_order(
     contents = Contents(*open_records(str(source.path), source.data), source.relax_integers)
     builder = _Builder(source.path, contents, *source.names)
     former = builder.build(source.parameters)
-    rows = {}
+    former.order, rows = "file", {}
     for vector, places in builder.order.items():
         ascending = np.argsort(places)
         rows[vector] = ascending[np.searchsorted(places, order[vector], sorter=ascending)]
