@@ -58,8 +58,9 @@ def is_header_of_numbers(line: int, first: list[str], below: list[list[str]], la
     is_decimal = np.array([[not cell.lstrip("-+−").isdigit() for cell in row] for row in cells])
     is_wide, is_count = len(top) >= _FEWEST_NUMBERED_COLUMNS, top[0] <= 1 and (np.diff(top) == 1).all()
     is_known = len(top) > 1 and {(int(label),) for label in labels} == set(layout.members(None) or ())
-    is_frame = is_wide and is_count and top[0] == 0 and is_decimal[0].all()  # without names for its columns
-    if not (is_frame or _stands_out(top, rest, is_decimal, is_known)):
+    is_from_zero = is_count and top[0] == 0  # as a data frame without names numbers its columns
+    is_frame = is_wide and is_from_zero and is_decimal[0].all()
+    if not (is_frame or _stands_out(top, rest, is_decimal, is_known or is_from_zero)):
         return False
     if is_known and not is_count:
         return True
@@ -94,7 +95,8 @@ def _stands_out(top: np.ndarray, rest: np.ndarray, is_decimal: np.ndarray, is_kn
     if top.max() >= 2 * top.min() and (abs(rest - top) <= _NEAR * top).all():
         return False
     steps, gaps = np.diff(top), np.maximum(rest.min(axis=0) - top, top - rest.max(axis=0))
-    may_be_ids, is_far = is_known or bool((steps > 0).all()), bool((gaps > _SMALL_GAP).any())
+    may_be_ids = is_known or bool((steps > 0).all())
+    is_far = bool((gaps > (0 if is_known else _SMALL_GAP)).any())
     if is_decimal.mean() >= 0.5 or (is_known and is_decimal.any()):
         return may_be_ids or is_far
     if len(top) >= _FEWEST_NUMBERED_COLUMNS and (steps == 1).all():

@@ -23,7 +23,7 @@ _SUMMARY = re.compile(rf"(?<!\w)({_SUMS})(?!\w)|^{_STATISTIC.pattern}$", re.IGNO
 _BUFFERED_VALUES = 2**16
 _FOOTER_ROWS = 3  # a sum may have a mean and a maximum below it
 _MOST_CHANCE_TERMS = 3
-_MOST_CHANCE_DIGITS = 6
+_MOST_CHANCE_DIGITS = 4.5
 _LOOSEST = 5e-3  # of a total, however few digits it shows
 
 
