@@ -6,7 +6,7 @@ formula, fusion then recovers it as one term; where it did not, the model is sti
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,26 +30,32 @@ _FEWEST_SMALL_NODES = 600
 _LONG_CHAIN = 16
 _COMMON_SHAPE = 32
 
-# Elements `index` of a node of the new graph.
-Place = tuple[Node, Integers]
+
+class _Place(NamedTuple):
+    """An old node is `source[elements]`, where `source` is a node of the new graph."""
+
+    source: Node
+    elements: Integers
 
 
 def batch(root: Node) -> Node:
+    """An equal node with few small nodes under it; `root` itself if it has few already."""
     order = ordered([root])
     if sum(map(_is_small, order)) < _FEWEST_SMALL_NODES:
         return root
     root = _flatten_chains(root, order)
-    places: dict[Node, Place] = {}
+    places: dict[Node, _Place] = {}
     for group in _groups(ordered([root])):
         first = group[0]
         if isinstance(first, Gather):
             for node in group:
                 (source, index), picked = places[node.args[0]], node.fields[0].array
-                places[node] = source, picked if isinstance(source, Input) else index[picked]
+                places[node] = _Place(source, picked if isinstance(source, Input) else index[picked])
             continue
         starts = np.cumsum([0, *(node.size for node in group)])
         merged = _merged(group, starts, places)
-        places |= {node: (merged, np.arange(starts[i], starts[i + 1])) for i, node in enumerate(group)}
+        for node, start in zip(group, starts.tolist(), strict=False):
+            places[node] = _Place(merged, np.arange(start, start + node.size))
     return build.gather(*places[root])
 
 
@@ -88,30 +94,36 @@ def _flatten_chains(root: Node, order: list[Node]) -> Node:
 
 
 def _groups(order: list[Node]) -> list[list[Node]]:
-    """Nodes to merge, each group after those that it reads."""
+    """Nodes to merge, each group after those that it reads.
+
+    A node's *shape* is its formula without the data. A common shape keeps a group to itself, so that fusion
+    can recover the formula; rare ones merge with all that have their height and operation.
+    """
     numbers: dict[Hashable, int] = {}
     shape: dict[Node, int] = {}
     height: dict[Node, int] = {}
     for node in order:
         height[node] = 1 + max((height[arg] for arg in node.args), default=0)
         below = tuple(shape[arg] for arg in node.args) if isinstance(node, Apply | Gather) else ()
-        shape[node] = numbers.setdefault((_kind(node), below), len(numbers))
+        shape[node] = numbers.setdefault((_operation(node), below), len(numbers))
     popularity = Counter(shape.values())
     groups: dict[tuple[Any, ...], list[Node]] = defaultdict(list)
     for node in order:
         common = shape[node] if popularity[shape[node]] >= _COMMON_SHAPE else None
         is_merged = _is_small(node) or isinstance(node, Gather)
-        groups[(height[node], _kind(node), common) if is_merged else (height[node], node)].append(node)
+        groups[(height[node], _operation(node), common) if is_merged else (height[node], node)].append(node)
     return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
 
 
-def _kind(node: Node) -> Any:
+def _operation(node: Node) -> Any:
+    """What nodes must have in common to be merged."""
     if power := operands(node, "pow", "root"):
         return node.fields[0], number_of(power[1])  # a fixed exponent must stay one
     return node.fields[0] if isinstance(node, Apply | Input) else (type(node), getattr(node, "fold", None))
 
 
-def _merged(group: list[Any], starts: Integers, places: dict[Node, Place]) -> Node:
+def _merged(group: list[Any], starts: Integers, places: dict[Node, _Place]) -> Node:
+    """The concatenation of the group's nodes as one node, in which node i begins at `starts[i]`."""
     first, size = group[0], int(starts[-1])
     if isinstance(first, Scatter):
         moves = [
@@ -127,7 +139,8 @@ def _merged(group: list[Any], starts: Integers, places: dict[Node, Place]) -> No
     return build.apply(first.op, *(_operand(column, spans, size, places) for column in columns))
 
 
-def _operand(column: tuple[Node, ...], spans: list[Integers], size: int, places: dict[Node, Place]) -> Node:
+def _operand(column: tuple[Node, ...], spans: list[Integers], size: int, places: dict[Node, _Place]) -> Node:
+    """The concatenation of one argument of each node. A number that all share stays a single number."""
     if (
         isinstance(column[0], Constant)
         and len({node.fields for node in column}) == 1
@@ -137,7 +150,7 @@ def _operand(column: tuple[Node, ...], spans: list[Integers], size: int, places:
     return _collected(size, [(places[node], span) for node, span in zip(column, spans, strict=True)], "add")
 
 
-def _collected(size: int, moves: list[tuple[Place, Integers]], fold: str) -> Node:
+def _collected(size: int, moves: list[tuple[_Place, Integers]], fold: str) -> Node:
     """A scatter with one part for each source, and one for all constants."""
     by_source: dict[Node | None, list[tuple[np.ndarray, Integers]]] = defaultdict(list)
     for (source, index), target in moves:

@@ -6,9 +6,10 @@ import threading
 from batchnlp.compiler.fusion import fuse
 from batchnlp.compiler.schedule import schedule
 from batchnlp.compiler.small_products import unroll_small_products
-from batchnlp.compiler.sums import plan_sums
+from batchnlp.compiler.sums import order_sums
 from batchnlp.graph import build
-from batchnlp.graph.nodes import Apply, Node, ordered
+from batchnlp.graph.kinds.table import KINDS
+from batchnlp.graph.nodes import Node, ordered
 from batchnlp.kernels.ir.program import Program
 
 # Held while graphs are derived and compiled: threads then share one result, and a fork finds none half built.
@@ -33,20 +34,19 @@ class Compilation:
     def program(self, may_be_ordered: bool = False) -> Program:
         if may_be_ordered not in self._programs:
             with BUILDING:
-                nodes = plan_sums(self._nodes, may_be_ordered)  # no scatter is left that needs atomics
+                nodes = order_sums(self._nodes, may_be_ordered)  # no scatter is left that needs atomics
                 program = schedule(nodes, self.inputs, self._is_host)  # loops in stages, and scratch rows
                 self._programs.setdefault(may_be_ordered, program)
         return self._programs[may_be_ordered]
 
 
 def expand(roots: list[Node]) -> list[Node]:
-    """Replace the composite operators of the table by primitive ones."""
+    """Replace composite operators and kinds of node by primitive ones, until none is left."""
     while True:
         new: dict[Node, Node] = {}
         for node in ordered(roots):
             args = [new[arg] for arg in node.args]
-            simpler = build.expanded(node.op, args) if isinstance(node, Apply) else None
-            new[node] = simpler or build.rebuild(node, args)
+            new[node] = KINDS[type(node)].expand(node, args) or build.rebuild(node, args)
         if all(new[root] is root for root in roots):
             return roots
         roots = [new[root] for root in roots]

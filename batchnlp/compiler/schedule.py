@@ -1,64 +1,86 @@
-"""Scheduling: decide which nodes are stored, in which stage, and in which scratch rows."""
+"""Scheduling: decide which nodes are stored, and in which stage.
 
-import bisect
+Loops compute elementwise nodes in passing, load through gathers and store through scatters. Any other kind
+of node, such as a matrix product, is a *call*: it takes whole arrays from the scratch and leaves one there.
+"""
+
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
+from batchnlp.compiler.allocation import allocate
 from batchnlp.compiler.terms import Location, Store, make_terms
-from batchnlp.graph.build import follow, sparse_matrix
+from batchnlp.graph.build import follow
+from batchnlp.graph.kinds.record import Scratch
+from batchnlp.graph.kinds.table import KINDS
 from batchnlp.graph.nodes import (
+    TERM_KINDS,
     Apply,
     Constant,
     Gather,
     Input,
     Node,
-    Product,
     Scatter,
-    SparseProduct,
     operands,
     ordered,
 )
-from batchnlp.kernels.ir.program import INTO, START, MatrixProduct, Program, Stage
-from batchnlp.kernels.sparse.product_step import SparseMatrixProduct
+from batchnlp.kernels.ir.program import INTO, START, Program, Stage
 
 # A value that a later stage needs again is stored if it costs more than this, and else recomputed.
 _CHEAP = 24
 
 
+class _Write(NamedTuple):
+    """A store, and what it helps to fill: the buffer of an output, or a node in the scratch."""
+
+    store: Store
+    owner: int | Node
+
+
 def schedule(outputs: list[Node], inputs: tuple[str, ...], is_host: bool) -> Program:
-    """`outputs` must have been through `plan_sums`."""
+    """`outputs` must have been through `order_sums`."""
     order = ordered(outputs)
     scratch = len(inputs) + len(outputs)
     timing = _Timing(order, is_host)
     timing.keep_shared(order, outputs)
 
-    stores = _stores_by_stage(outputs, len(inputs), timing)
-    products = [node for node in timing.stored if isinstance(node, Product)]
-    count = max([*stores, *(timing.stage[node] for node in products), -1]) + 1
-    reads = [timing.loads([store.value for store, _ in stores[number]], number) for number in range(count)]
-    for product in products:
-        reads[timing.stage[product]] += timing.copied(product)
-    first_write: dict[Node, int] = {node: timing.stage[node] for node in products}
+    writes = _writes_by_stage(outputs, len(inputs), timing)
+    calls = [node for node in timing.stored if _is_call(node)]
+    count = max([*writes, *(timing.stage[node] for node in calls), -1]) + 1
+    reads = [timing.loads([store.value for store, _ in writes[number]], number) for number in range(count)]
+    for call in calls:
+        reads[timing.stage[call]] += timing.copied(call)
+    first_write: dict[Node, int] = {node: timing.stage[node] for node in calls}
     for number in reversed(range(count)):
-        first_write |= {owner: number for _, owner in stores[number] if isinstance(owner, Node)}
-    offsets, scratch_rows = _allocate(first_write, reads)
+        first_write |= {owner: number for _, owner in writes[number] if isinstance(owner, Node)}
+    offsets, scratch_rows = allocate(first_write, reads)
 
     locations: dict[Node, Location] = {Input(0, (), name): Location(i, 0) for i, name in enumerate(inputs)}
     stages = []
     for number in range(count):
         locations |= {node: Location(scratch, offsets[node]) for node in reads[number]}
-        shifted = [s.shifted(offsets[owner]) if isinstance(owner, Node) else s for s, owner in stores[number]]
-        due = [_matrix_product(p, offsets, timing, inputs) for p in products if timing.stage[p] == number]
-        stages.append(Stage(make_terms(shifted, locations), due))
+        stores = [s.shifted(offsets[owner]) if isinstance(owner, Node) else s for s, owner in writes[number]]
+        lowered = [
+            KINDS[type(call)].lowering(call, Scratch(offsets, inputs, timing.reads_in_place(call)))
+            for call in calls
+            if timing.stage[call] == number
+        ]
+        stages.append(Stage(make_terms(stores, locations), lowered))
         for node in reads[number]:
             locations.pop(node, None)
     return Program(inputs, tuple(node.size for node in outputs), scratch_rows, stages)
 
 
+def _is_call(node: Node) -> bool:
+    return not isinstance(node, TERM_KINDS)
+
+
 def _is_barrier(node: Node) -> bool:
     """Whether loops can only load `node`, never compute it in passing."""
-    return isinstance(node, Scatter | Product) or bool(operands(node, "stored"))
+    if isinstance(node, Apply):
+        return node.op == "stored"
+    return isinstance(node, Scatter) or _is_call(node)
 
 
 class _Timing:
@@ -69,13 +91,14 @@ class _Timing:
         self.stored: dict[Node, None] = {}
         self.stage: dict[Node, int] = {}
         for node in order:
-            if isinstance(node, Gather | Product):
+            if isinstance(node, Gather) or _is_call(node):
                 whole = self.copied(node)
-                self.stored |= dict.fromkeys([*whole, node] if isinstance(node, Product) else whole)
+                self.stored |= dict.fromkeys([*whole, node] if _is_call(node) else whole)
                 stage = max((self.stage[arg] + 1 for arg in whole), default=0)
             elif isinstance(node, Scatter) and node.fold == INTO:
                 stage = max(map(self.first_use, node.args))
             elif isinstance(node, Scatter) and node.is_disjoint:
+                # An inner scatter stores straight to the final places, so it adds no stage.
                 stage = max(self.stage[a] if isinstance(a, Scatter) else self.first_use(a) for a in node.args)
             else:
                 stage = max(map(self.first_use, node.args), default=0)
@@ -95,16 +118,12 @@ class _Timing:
                 elif isinstance(node, Apply):
                     needed[arg] |= {self.stage[node]} if node in self.stored or _is_barrier(node) else stages
 
-    def reads_in_place(self, node: Node) -> bool:
-        """Whether `node` is a constant matrix times a slice of an input, which the host's BLAS can read."""
-        if not (self._is_host and type(node) is Product and node.dims[2] == 1):
-            return False
-        left, right = node.args
-        is_input = isinstance(right, Gather) and isinstance(right.source, Input)
-        return isinstance(left, Constant) and is_input and bool((np.diff(right.fields[0].array) == 1).all())
+    def reads_in_place(self, call: Node) -> bool:
+        """Whether a call reads its arguments where they are, which only the host's can."""
+        return self._is_host and KINDS[type(call)].reads_in_place(call)
 
-    def copied(self, node: Gather | Product) -> list[Node]:
-        """The arguments that must be in the scratch."""
+    def copied(self, node: Node) -> list[Node]:
+        """The arguments of a gather or a call that must be in the scratch."""
         if self.reads_in_place(node):
             return []
         return [arg for arg in node.args if not isinstance(arg, Input | Constant)]
@@ -122,25 +141,25 @@ class _Timing:
         return [node for node in ordered(values, lambda node: not is_loaded(node)) if is_loaded(node)]
 
 
-def _stores_by_stage(
-    outputs: list[Node], first_output: int, timing: _Timing
-) -> dict[int, list[tuple[Store, int | Node]]]:
-    """Each store with its owner: an output's buffer, or a node in the scratch. Adds to `timing.stored`."""
+def _writes_by_stage(outputs: list[Node], first_output: int, timing: _Timing) -> dict[int, list[_Write]]:
+    """All that fills the outputs and the stored nodes. Adds the barriers that it meets to `timing.stored`."""
     scratch = first_output + len(outputs)
-    writes: list[tuple[Node, int | Node]] = [(node, first_output + i) for i, node in enumerate(outputs)]
-    stores: dict[int, list[tuple[Store, int | Node]]] = defaultdict(list)
+    unfilled: list[tuple[Node, int | Node]] = [(node, first_output + i) for i, node in enumerate(outputs)]
+    writes: dict[int, list[_Write]] = defaultdict(list)
     done: set[Node] = set()
-    while writes or (writes := [(node, node) for node in timing.stored if node not in done]):
-        node, owner = writes.pop()
+    while unfilled or (unfilled := [(node, node) for node in timing.stored if node not in done]):
+        node, owner = unfilled.pop()
         if owner is node:
             done.add(node)
-            node = (*operands(node, "stored"), node)[0]
-        if not (owner is node and isinstance(node, Product)):
-            for store in _stores(node, scratch if isinstance(owner, Node) else owner):
-                if _is_barrier(store.value):
-                    timing.stored[store.value] = None
-                stores[timing.first_use(store.value)].append((store, owner))
-    return stores
+            if _is_call(node):
+                continue  # it writes its own result
+            if marked := operands(node, "stored"):
+                (node,) = marked
+        for store in _stores(node, scratch if isinstance(owner, Node) else owner):
+            if _is_barrier(store.value):
+                timing.stored[store.value] = None
+            writes[timing.first_use(store.value)].append(_Write(store, owner))
+    return writes
 
 
 def _stores(root: Node, buffer: int) -> list[Store]:
@@ -163,41 +182,3 @@ def _stores(root: Node, buffer: int) -> list[Store]:
         else:
             stores.append(Store(node.args[0], buffer, rows, node.fold, node.targets[0]))
     return stores
-
-
-def _allocate(first_write: dict[Node, int], reads: list[list[Node]]) -> tuple[dict[Node, int], int]:
-    """First fit: the scratch rows of a node are free again after the last stage that reads it."""
-    last_read = {node: number for number, nodes in enumerate(reads) for node in nodes}
-    born, dying = defaultdict(list), defaultdict(list)
-    for node, number in first_write.items():
-        born[number].append(node)
-        dying[last_read.get(node, len(reads))].append(node)
-    offsets: dict[Node, int] = {}
-    gaps: list[tuple[int, int]] = []
-    top = 0
-    for number in range(len(reads)):
-        for node in born[number]:
-            fit = next((i for i, (start, stop) in enumerate(gaps[:64]) if stop - start >= node.size), None)
-            start, stop = (top, top + node.size) if fit is None else gaps.pop(fit)
-            offsets[node], top = start, max(top, stop)
-            if start + node.size < stop:
-                bisect.insort(gaps, (start + node.size, stop))
-        freed = sorted(gaps + [(offsets[node], offsets[node] + node.size) for node in dying[number]])
-        gaps = []
-        for start, stop in freed:
-            gaps.append((gaps.pop()[0], stop) if gaps and gaps[-1][1] == start else (start, stop))
-    return offsets, top
-
-
-def _matrix_product(
-    node: Product, offsets: dict[Node, int], timing: _Timing, inputs: tuple[str, ...]
-) -> MatrixProduct:
-    (left, right), (m, k, _) = node.args, node.dims
-    if isinstance(node, SparseProduct) and isinstance(left, Constant):
-        entries = sparse_matrix(left, node.rows, node.columns, (m, k))
-        return SparseMatrixProduct(node.dims, entries, offsets[right], offsets[node])
-    matrix = left.values.reshape(m, k) if isinstance(left, Constant) else offsets[left]
-    if timing.reads_in_place(node) and isinstance(right, Gather):
-        (name,) = right.reads
-        return MatrixProduct(node.dims, matrix, int(right.index.array[0]), offsets[node], inputs.index(name))
-    return MatrixProduct(node.dims, matrix, offsets[right], offsets[node])

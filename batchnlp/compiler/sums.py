@@ -20,19 +20,20 @@ _LONGEST_WHOLE = 96
 _SHORTEST_CUT, _LONGEST_CUT = 32, 96
 
 
-def plan_sums(roots: list[Node], is_ordered: bool) -> list[Node]:
+def order_sums(roots: list[Node], is_ordered: bool) -> list[Node]:
     new: dict[Node, Node] = {}
     for node in ordered(roots):
         args = tuple(new[arg] for arg in node.args)
         if isinstance(node, Scatter):
             parts = [(arg, target.array) for arg, target in zip(args, node.targets, strict=True)]
-            new[node] = _planned(node.size, parts, node.fold, is_ordered)
+            new[node] = _without_atomics(node.size, parts, node.fold, is_ordered)
         else:
             new[node] = type(node)(node.size, args, *node.fields)
     return [new[root] for root in roots]
 
 
-def _planned(size: int, parts: list[build.Part], fold: str, is_ordered: bool) -> Node:
+def _without_atomics(size: int, parts: list[build.Part], fold: str, is_ordered: bool) -> Node:
+    """A placement of three groups: the places that get one value, none, and several, which are summed."""
     shortened = [_summed_runs(part, target, fold) for part, target in parts]
     counts, all_counts = _counts(size, shortened), _counts(size, parts)
     adds_in_memory = (
@@ -80,6 +81,7 @@ def _summed_runs(part: Node, target: Integers, fold: str) -> build.Part:
 
 
 def _running_sum(part: Node, target: Integers, fold: str) -> build.Part:
+    """The sum of each run of equal targets, and its target. A long run of n is cut into about √n."""
     lengths = np.diff(run_ends(target), prepend=-1)
     cut = np.clip(np.ceil(np.sqrt(lengths)).astype(np.int64), _SHORTEST_CUT, _LONGEST_CUT)
     cut[lengths <= _LONGEST_WHOLE] = _LONGEST_WHOLE
@@ -104,6 +106,7 @@ def _summed_leftovers(parts: list[build.Part], is_shared: np.ndarray, fold: str)
 
 
 def _placement(size: int, parts: list[build.Part]) -> Node:
+    """The scatter of parts that fill each place once, with all constants joined into one part."""
     parts = [(part, target) for part, target in parts if (target >= 0).any()]
     known = [(part.values[to >= 0], to[to >= 0]) for part, to in parts if isinstance(part, Constant)]
     if known:

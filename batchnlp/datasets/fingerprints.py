@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from batchnlp.graph.kinds.table import KINDS
 from batchnlp.graph.nodes import Data, Node, ordered
 
 if TYPE_CHECKING:
@@ -38,7 +39,8 @@ def _spelled(field: Any) -> Any:
 
 
 def _row(node: Node, names: Mapping[Node, Any]) -> list[Any]:
-    return [type(node).__name__, int(node.size), [names[arg] for arg in node.args], _spelled(node.fields)]
+    fields = KINDS[type(node)].fingerprint(node)
+    return [type(node).__name__, int(node.size), [names[arg] for arg in node.args], _spelled(fields)]
 
 
 def model_hash(model: Model) -> str:

@@ -1,32 +1,29 @@
 """Elementwise expressions, each differentiated as a whole by the nodes at which it ends."""
 
 from collections import Counter
-from typing import NamedTuple
 
-from batchnlp.derivatives.slopes import Slope, local_slopes
-from batchnlp.derivatives.support import Mask, Support
+from batchnlp.derivatives.support import Support
 from batchnlp.graph import build
+from batchnlp.graph.entries import Leaf
 from batchnlp.graph.nodes import Apply, Node, ordered
+from batchnlp.graph.slopes import Slope, local_slopes
 
 _DEEP = 500  # in `Node.cost`
 _MOST_WALKS = 4
 
 
-class Leaf(NamedTuple):
-    """A node at which an expression ends, the derivative by it, and where that may be nonzero."""
-
-    node: Node
-    partial: Slope
-    nonzero: Mask
-
-
 class Leaves:
-    """The leaves of the expressions among `nodes`. Ask from the root down; an answer stays as first given."""
+    """The leaves of the expressions among `nodes`, each found by one walk of reverse mode.
+
+    Expressions overlap: step t of a simulation contains all the steps before it, so that walking each to its
+    end would take quadratic time. A deep node therefore becomes a leaf once `_MOST_WALKS` have passed through
+    it. An answer thus depends on the earlier questions: ask from the root down. It stays as first given.
+    """
 
     def __init__(self, nodes: list[Node], wrt: str) -> None:
         self._wrt, self._support = wrt, Support()
         self._known: dict[Apply, list[Leaf]] = {}
-        # Every step of a simulation would otherwise be differentiated through all the steps before it.
+        # A node that another kind reads heads a walk of its own, so others can stop there from the start.
         self._walks = Counter(
             {arg: _MOST_WALKS for node in nodes if not isinstance(node, Apply) for arg in node.args}
         )
@@ -38,7 +35,7 @@ class Leaves:
         return self._known[top]
 
     def _differentiate(self, top: Apply) -> dict[Node, Slope]:
-        """The expression also ends at a deep node that has had its share of walks."""
+        """The partial derivative of `top` by each of its leaves."""
 
         def is_inner(node: Node) -> bool:
             is_cut = node is not top and node.cost > _DEEP and self._walks[node] >= _MOST_WALKS

@@ -2,20 +2,15 @@
 
 from collections import defaultdict
 
-from batchnlp.derivatives import slopes
-from batchnlp.derivatives.slopes import Slope, local_slopes
-from batchnlp.graph import build
+from batchnlp.graph import build, slopes
+from batchnlp.graph.kinds.table import KINDS
 from batchnlp.graph.nodes import (
-    Apply,
-    Gather,
     Input,
     Integers,
     Node,
-    Product,
-    Scatter,
-    SparseProduct,
     ordered,
 )
+from batchnlp.graph.slopes import Slope
 
 
 def moving(roots: list[Node], wrt: str) -> list[Node]:
@@ -24,74 +19,33 @@ def moving(roots: list[Node], wrt: str) -> list[Node]:
 
 
 def forward(root: Node, wrt: str, direction: Node) -> Node:
-    """The change of `root` as the input `wrt` moves along `direction`."""
-    tangents: dict[Node, Slope] = {}
+    """The tangent J·direction of `root`, where J is its Jacobian by the input `wrt`."""
+    source = Input(0, (), wrt)
+    tangents: dict[Node, Slope] = {source: Slope(direction)}
     for node in moving([root], wrt):
-        terms: list[Slope] = []
-        if isinstance(node, Input):
-            terms = [Slope(direction)]
-        elif isinstance(node, Apply):
-            terms = [
-                partial.times(tangents[arg]) for arg, partial in local_slopes(node, wrt) if arg in tangents
-            ]
-        elif isinstance(node, Gather) and node.source in tangents:
-            terms = [tangents[node.source].gather(node.index)]
-        elif isinstance(node, Scatter):
-            terms = [slopes.scatter(node.size, [(tangents[a], to) for a, to in node.parts if a in tangents])]
-        elif isinstance(node, SparseProduct):
-            (values, right), (m, _, n) = node.args, node.dims
-            if right in tangents:
-                terms = [slopes.sparse_product(values, node.rows, node.columns, tangents[right], m, n)]
-        elif isinstance(node, Product):
-            left, right = node.args
-            terms = [
-                slopes.product(tangents[factor], other, is_left, *node.dims)
-                for factor, other, is_left in ((left, right, True), (right, left, False))
-                if factor in tangents
-            ]
-        if terms:
+        if node is not source and (terms := KINDS[type(node)].tangent(node, tangents, wrt)):
             tangents[node] = slopes.total(terms)
     return tangents[root].value if root in tangents else build.filled(0, root.size)
 
 
 def reverse(weighted: list[tuple[Node, Node]], wrt: str, size: int) -> Node:
-    """The gradient of Σ weights·root, over the (root, weights) pairs, by the `size` rows of input `wrt`."""
+    """The adjoint Σ Jᵀ·weights of the `size` rows of the input `wrt`, over the pairs (root, weights)."""
+    source = Input(0, (), wrt)
+    # The contributions to each node's adjoint. Those that have a target become one scatter together.
     whole: dict[Node, list[Slope]] = defaultdict(list)
     scattered: dict[Node, list[tuple[Slope, Integers]]] = defaultdict(list)
     for root, weights in weighted:
         whole[root].append(Slope(weights))
     for node in reversed(moving([root for root, _ in weighted], wrt)):
-        if isinstance(node, Input):
+        if node is source:
             continue
         if node in scattered:
             whole[node].append(slopes.scatter(node.size, scattered.pop(node)))
         if node not in whole:
             continue
-        adjoint = slopes.total(whole.pop(node))
-        if isinstance(node, Apply):
-            for arg, partial in local_slopes(node, wrt):
-                whole[arg].append(partial.times(adjoint))
-        elif isinstance(node, Gather):
-            scattered[node.source].append((adjoint, node.index.array))
-        elif isinstance(node, Scatter):
-            for part, target in node.parts:
-                if wrt in part.slopes:
-                    whole[part].append(_adjoint_of_part(adjoint, target))
-        elif isinstance(node, SparseProduct):
-            (values, right), (_, k, n) = node.args, node.dims
-            whole[right].append(slopes.sparse_product(values, node.columns, node.rows, adjoint, k, n))
-        elif isinstance(node, Product):
-            (left, right), (m, k, n) = node.args, node.dims
-            if wrt in left.slopes:
-                whole[left].append(slopes.product(adjoint, build.transpose(right, k, n), True, m, n, k))
-            if wrt in right.slopes:
-                whole[right].append(slopes.product(adjoint, build.transpose(left, m, k), False, k, m, n))
-    return build.scatter(size, [(slope.value, target) for slope, target in scattered[Input(0, (), wrt)]])
-
-
-def _adjoint_of_part(adjoint: Slope, target: Integers) -> Slope:
-    is_kept = target >= 0
-    if is_kept.all():
-        return adjoint.gather(target)
-    kept = build.constant(is_kept)
-    return Slope(kept, kept).times(adjoint.gather(target * is_kept))
+        for arg, slope, target in KINDS[type(node)].adjoint(node, slopes.total(whole.pop(node)), wrt):
+            if target is None:
+                whole[arg].append(slope)
+            else:
+                scattered[arg].append((slope, target))
+    return build.scatter(size, [(slope.value, target) for slope, target in scattered[source]])

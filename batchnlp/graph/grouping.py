@@ -1,4 +1,4 @@
-"""Whole-array operations on index arrays that derivatives and the compiler both plan with."""
+"""Whole-array operations on index arrays that derivatives and the compiler share."""
 
 import numpy as np
 

@@ -1,6 +1,6 @@
-"""The kinds of graph node. A node is a flat array of one instance; equal nodes are the same object.
+"""What graph nodes hold. A node is a flat array of one instance; equal nodes are the same object.
 
-Build nodes through `batchnlp.graph.build`, which simplifies as it goes.
+Build nodes through `graph.build`, which simplifies as it goes. Their rules are in `graph.kinds`.
 """
 
 import itertools
@@ -16,8 +16,8 @@ from batchnlp.kernels.lazy import cached_property
 
 Integers = NDArray[np.int64]
 
-DROPPED = -1
-LOAD_COST = 2
+DROPPED = -1  # as a target or a row: nowhere. An array with one spare place at its end can be indexed by it
+LOAD_COST = 2  # in the unit of `Node.cost`
 _HIGHEST_COST = 10_000
 
 _interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
@@ -92,6 +92,10 @@ class Node:
 
     def _derive(self) -> None:
         """Set what differs from the defaults for this kind."""
+
+
+# An argument of a scatter, and the place that each of its elements goes to.
+Part = tuple[Node, Integers]
 
 
 class Input(Node):
@@ -180,7 +184,7 @@ class Scatter(Node):
         return self.fields[1]
 
     @property
-    def parts(self) -> list[tuple[Node, Integers]]:
+    def parts(self) -> list[Part]:
         return [(arg, target.array) for arg, target in zip(self.args, self.targets, strict=True)]
 
     @property
@@ -222,6 +226,10 @@ class SparseProduct(Product):
     @property
     def columns(self) -> Integers:
         return self.fields[2].array
+
+
+# The kinds that the loops of a program are made of. Any other expands into them, or runs as a call.
+TERM_KINDS = (Apply, Gather, Constant, Scatter, Input)
 
 
 def number_of(node: Node) -> float | None:

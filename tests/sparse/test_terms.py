@@ -11,8 +11,8 @@ from tests.engine.reference import assert_matches_jax
 
 @pytest.fixture
 def always_spmm(monkeypatch):
-    monkeypatch.setattr("batchnlp.graph.build.LARGE_SPARSE_PRODUCT", 1)
-    monkeypatch.setattr("batchnlp.graph.build._ENTRIES_PER_STORED_ROW", 0)
+    monkeypatch.setattr("batchnlp.graph.constructors.products.LARGE_SPARSE_PRODUCT", 1)
+    monkeypatch.setattr("batchnlp.graph.constructors.products._ENTRIES_PER_STORED_ROW", 0)
 
 
 def graph(m, k, seed=0):

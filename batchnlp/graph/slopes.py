@@ -6,23 +6,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchnlp.graph import build
-from batchnlp.graph.build import apply
+from batchnlp.graph.constructors import products, scatters
+from batchnlp.graph.constructors.arrays import constant, filled, gather
+from batchnlp.graph.constructors.elementwise import apply, only, partials, split_only
 from batchnlp.graph.nodes import Apply, Constant, Data, Integers, Node, arrivals
 
 
 class Slope(NamedTuple):
-    """A derivative that is zero by structure, not by chance, wherever `guard` is false."""
+    """A tangent, an adjoint or a partial derivative.
+
+    It is zero by structure, not by chance, wherever `guard` is zero; None means nowhere. A product with it
+    is zero there too, even if the other factor is infinite or NaN.
+    """
 
     value: Node
     guard: Node | None = None
 
     def times(self, other: "Slope") -> "Slope":
-        a, b = self._bare(), other._bare()
+        a, b = self._unguarded(), other._unguarded()
         # A finite constant keeps a zero zero, so it needs no fresh selection.
         first = None if a is self.value and _is_finite(b) else self.guard
         second = None if b is other.value and _is_finite(a) else other.guard
-        return Slope(build.only(_both(first, second), apply("mul", a, b)), _both(self.guard, other.guard))
+        return Slope(only(_both(first, second), apply("mul", a, b)), _both(self.guard, other.guard))
 
     def plus(self, other: "Slope") -> "Slope":
         total = apply("add", self.value, other.value)
@@ -31,12 +36,13 @@ class Slope(NamedTuple):
         return Slope(total, apply("either", self.guard, other.guard))
 
     def gather(self, index: Integers | Data) -> "Slope":
-        return Slope(build.gather(self.value, index), self.guard and build.gather(self.guard, index))
+        return Slope(gather(self.value, index), self.guard and gather(self.guard, index))
 
-    def _bare(self) -> Node:
+    def _unguarded(self) -> Node:
+        """The value without the selection by its guard, which `times` makes again on the product."""
         if self.value is self.guard and isinstance(self.value, Constant):
-            return build.filled(1, self.value.size)
-        condition, value = build.split_only(self.value)
+            return filled(1, self.value.size)
+        condition, value = split_only(self.value)
         return value if condition is self.guard else self.value
 
 
@@ -53,19 +59,20 @@ def total(slopes: Iterable[Slope]) -> Slope:
 
 
 def scatter(size: int, parts: list[tuple[Slope, Integers]]) -> Slope:
-    value = build.scatter(size, [(slope.value, target) for slope, target in parts])
+    """The sum of scattered slopes. A place is zero by structure if all that reaches it is."""
+    value = scatters.scatter(size, [(slope.value, target) for slope, target in parts])
     unguarded = [target for slope, target in parts if slope.guard is None]
     reached = arrivals(np.concatenate([np.zeros(0, np.int64), *unguarded]), size) > 0
     if reached.all():
         return Slope(value)
     guards = [(apply("ne", slope.guard, 0), target) for slope, target in parts if slope.guard is not None]
-    return Slope(value, build.scatter(size, [*guards, (build.constant(reached), np.arange(size))]))
+    return Slope(value, scatters.scatter(size, [*guards, (constant(reached), np.arange(size))]))
 
 
 def product(slope: Slope, other: Node, slope_is_left: bool, m: int, k: int, n: int) -> Slope:
     """An (m, k) by (k, n) matrix product in which one factor is a slope."""
     left, right = (slope.value, other) if slope_is_left else (other, slope.value)
-    value = build.product(left, right, m, k, n)
+    value = products.product(left, right, m, k, n)
     if slope.guard is None:
         return Slope(value)
     # A row (or column) of the result is live if anything in that row (or column) of the slope is.
@@ -75,24 +82,24 @@ def product(slope: Slope, other: Node, slope_is_left: bool, m: int, k: int, n: i
 
 
 def sparse_product(values: Node, rows: Integers, columns: Integers, slope: Slope, m: int, n: int) -> Slope:
-    """See `build.sparse_product`; the right factor is a slope."""
-    value = build.sparse_product(values, rows, columns, slope.value, m, n)
+    """See `products.sparse_product`; the right factor is a slope."""
+    value = products.sparse_product(values, rows, columns, slope.value, m, n)
     if slope.guard is None:
         reached = arrivals(rows, m) > 0
-        return Slope(value, None if reached.all() else build.constant(np.repeat(reached, n)))
-    ones, live = build.filled(1, values.size), apply("ne", slope.guard, 0)
-    return Slope(value, build.sparse_product(ones, rows, columns, live, m, n))
+        return Slope(value, None if reached.all() else constant(np.repeat(reached, n)))
+    ones, live = filled(1, values.size), apply("ne", slope.guard, 0)
+    return Slope(value, products.sparse_product(ones, rows, columns, live, m, n))
 
 
 def _guard_of(node: Apply, partial: Node) -> Node | None:
     is_folded_choice = node.op == "where" and isinstance(partial, Constant)
-    return partial if is_folded_choice else build.split_only(partial)[0]
+    return partial if is_folded_choice else split_only(partial)[0]
 
 
 def local_slopes(node: Apply, wrt: str) -> list[tuple[Node, Slope]]:
     """Each argument of `node` that moves with the input `wrt`, and the partial derivative by it."""
     return [
         (arg, Slope(partial, _guard_of(node, partial)))
-        for arg, partial in zip(node.args, build.partials(node), strict=True)
+        for arg, partial in zip(node.args, partials(node), strict=True)
         if partial is not None and wrt in arg.slopes
     ]
