@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ from batchnlp.tables.marks import Contents, Mark, contents_of
 
 # The first release's results have no mark, but one of these.
 _TELLING_NAMES = {"primal_residual", "constraint_violations", "bound_violations", "jacobian_structure"}
+_PART_OF_FAMILY = re.compile(r"\w#\d")
 _COMPARED_VALUES = 2**20
 
 
@@ -101,7 +103,8 @@ def _former_to_suspect(
     if stored or not model.recall_former:
         return stored
     is_old_dataset = stored_hash and "@file" not in found.names
-    if found.mark or is_old_dataset or found.names & _TELLING_NAMES:
+    is_split = any(map(_PART_OF_FAMILY.search, found.names))
+    if found.mark or is_old_dataset or is_split or found.names & _TELLING_NAMES:
         return model.recall_former(model)
     return former_of(model, stored_hash)
 

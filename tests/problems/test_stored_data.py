@@ -129,6 +129,7 @@ def test_so_do_the_blocks_of_a_family_that_the_file_splits():
     np.savez("old.npz", **{name: split[f"x/{name}"] for name in ("x", "z", "x#2")})
     for file in ("old.npz", write_csv("x[3],x[2],z,x[0],x[1]", split.x.T)):
         assert_optimal(bn.score(bm, file, dataset=split))
+        assert_optimal(bn.score(bm, file, "plan/finished/test.h5", reference=split.objective))
 
 
 def test_what_may_be_in_either_order_is_refused_with_the_upgrade_step(days):
