@@ -49,9 +49,8 @@ from .modelling.functions import (
     tanh as tanh,
     where as where,
 )
-from .modelling.graph_layers import gcn as gcn, gin as gin
+from .modelling.graph_layers import gcn as gcn, gin as gin, spmm as spmm
 from .modelling.model import Model as Model
-from .modelling.products import spmm as spmm
 from .scorecard import Report as Report, score as score
 from .solver import Sensitivity as Sensitivity, Solution as Solution, Status as Status, solve as solve
 from .training import (

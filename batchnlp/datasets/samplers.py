@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from batchnlp.datasets.conventions import conventions_of
 from batchnlp.datasets.draws import Draw, Sampler
-from batchnlp.modelling.expression import real_array
+from batchnlp.modelling.symbolic import real_array
 from batchnlp.tables.layout import listing
 
 if TYPE_CHECKING:

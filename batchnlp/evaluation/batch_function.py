@@ -10,7 +10,9 @@ from numpy.typing import DTypeLike
 from batchnlp.evaluation.call import Call, Slot
 from batchnlp.graph import build
 from batchnlp.kernels.runtime.device import Array, open_device, real_dtype
-from batchnlp.modelling.expression import Expr, Shape, as_count, as_expr
+from batchnlp.modelling.arguments import as_count
+from batchnlp.modelling.expression import Expr, as_expr
+from batchnlp.modelling.symbolic import Shape
 
 
 class BatchFunction:

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from batchnlp.modelling.expression import Expr, as_expr
-from batchnlp.modelling.functions import stack
 from batchnlp.modelling.products import matmul
+from batchnlp.modelling.symbolic import S
 
 # An axis of `einsum` is labelled by its letter or, under "...", by its place from the right.
 Labels = list[str | int]
 
 
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Expr:
-    a, b = as_expr(a), as_expr(b)
+def tensordot(a: S, b: Any, axes: Any = 2) -> S:
+    b = a.lift(b)
     left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
     summed = [a.shape[i] for i in left]
@@ -25,46 +24,46 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Expr:
     a = a.transpose([*(i for i in range(a.ndim) if i not in left), *left])
     b = b.transpose([*right, *(i for i in range(b.ndim) if i not in right)])
     rows, columns, inner = a.shape[: a.ndim - len(left)], b.shape[len(right) :], math.prod(summed)
-    product = matmul(a.reshape(math.prod(rows), inner), b.reshape(inner, math.prod(columns)))
+    product = matmul(type(a), a.reshape(math.prod(rows), inner), b.reshape(inner, math.prod(columns)))
     return product.reshape(rows + columns)
 
 
-def dot(a: Any, b: Any) -> Expr:
-    a, b = as_expr(a), as_expr(b)
+def dot(a: S, b: Any) -> S:
+    b = a.lift(b)
     return tensordot(a, b, (-1, -min(b.ndim, 2))) if a.ndim and b.ndim else a * b
 
 
-def inner(a: Any, b: Any) -> Expr:
-    a, b = as_expr(a), as_expr(b)
+def inner(a: S, b: Any) -> S:
+    b = a.lift(b)
     return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
 
 
-def vdot(a: Any, b: Any) -> Expr:
-    return matmul(as_expr(a).ravel(), as_expr(b).ravel())
+def vdot(a: S, b: Any) -> S:
+    return matmul(type(a), a.ravel(), a.lift(b).ravel())
 
 
-def outer(a: Any, b: Any) -> Expr:
-    return as_expr(a).ravel()[:, None] * as_expr(b).ravel()
+def outer(a: S, b: Any) -> S:
+    return a.ravel()[:, None] * a.lift(b).ravel()
 
 
-def kron(a: Any, b: Any) -> Expr:
-    a, b = as_expr(a), as_expr(b)
+def kron(a: S, b: Any) -> S:
+    b = a.lift(b)
     left = np.kron(a.positions, np.ones(b.shape, np.int64))
     right = np.kron(np.ones(a.shape, np.int64), b.positions)
     return a.rearranged(left) * b.rearranged(right)
 
 
-def cross(a: Any, b: Any) -> Expr:
-    a, b = as_expr(a), as_expr(b)
+def cross(a: S, b: Any) -> S:
+    b = a.lift(b)
     if a.shape[-1:] != (3,) or b.shape[-1:] != (3,):
         raise ValueError(f"cross() takes vectors of length 3, got shapes {a.shape} and {b.shape}")
     pairs = (1, 2), (2, 0), (0, 1)
-    return stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs], -1)
+    return a.join(np.stack, [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs], -1)
 
 
-def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Expr:
+def einsum(cls: type[S], subscripts: str, *operands: Any, optimize: Any = False) -> S:
     """Contracts from left to right, whatever `optimize` says."""
-    factors = [as_expr(operand) for operand in operands]
+    factors = [cls.lift(operand) for operand in operands]
     inputs, output = _parse(subscripts, [factor.shape for factor in factors])
     total, labels = factors[0], inputs[0]
     for i in range(1, len(factors)):
@@ -96,7 +95,7 @@ def _labels(term: str, ndim: int) -> Labels:
     return [*before, *range(len(before) + len(after) - ndim, 0), *after]
 
 
-def _arranged(a: Expr, labels: Labels, wanted: Labels) -> Expr:
+def _arranged(a: S, labels: Labels, wanted: Labels) -> S:
     """`a` with the `wanted` axes, of length 1 where it lacks one, and summed over its others."""
     lengths = dict(zip(labels, a.shape, strict=True))
     order = [*wanted, *(label for label in lengths if label not in wanted)]
@@ -106,7 +105,7 @@ def _arranged(a: Expr, labels: Labels, wanted: Labels) -> Expr:
     return a.sum(tuple(range(len(wanted), len(order))))
 
 
-def _contract(a: Expr, of_a: Labels, b: Expr, of_b: Labels, needed: set[str | int]) -> tuple[Expr, Labels]:
+def _contract(a: S, of_a: Labels, b: S, of_b: Labels, needed: set[str | int]) -> tuple[S, Labels]:
     """The product of two factors, with only the `needed` axes left."""
     shared = [label for label in dict.fromkeys(of_a) if label in of_b]
     left = [label for label in dict.fromkeys(of_a) if label in needed and label not in shared]

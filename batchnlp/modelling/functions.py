@@ -10,8 +10,11 @@ from numpy.typing import ArrayLike
 from batchnlp.graph import build
 from batchnlp.kernels.ir.operators import OPERATORS
 from batchnlp.kernels.runtime.masks import unmasked
-from batchnlp.modelling.expression import Axis, Expr, as_count, as_expr, elementwise, join
+from batchnlp.modelling import reductions
+from batchnlp.modelling.arguments import as_count
+from batchnlp.modelling.expression import Expr, as_expr, elementwise, join
 from batchnlp.modelling.stable import log_sum_exp
+from batchnlp.modelling.symbolic import Axis
 
 
 def _function(op: str, summary: str) -> Callable[..., Expr]:
@@ -70,7 +73,7 @@ def mean(values: Any, axis: Axis = None, *, keepdims: bool = False) -> Expr:
 
 def norm(values: Any, axis: Axis = None, *, keepdims: bool = False) -> Expr:
     """The Euclidean norm over `axis`, by default over everything. Its derivatives at zero are zero."""
-    return elementwise("root", (as_expr(values) ** 2).sum(axis, keepdims=keepdims), 0.5)
+    return reductions.norm(as_expr(values), axis, keepdims=keepdims)
 
 
 def logsumexp(values: Any, axis: Axis = None, *, keepdims: bool = False) -> Expr:
@@ -82,24 +85,12 @@ def logsumexp(values: Any, axis: Axis = None, *, keepdims: bool = False) -> Expr
 
 def max(values: Any, axis: Axis = None, *, keepdims: bool = False) -> Expr:
     """The largest element over `axis`, by default of all. Elements that tie share the slope equally."""
-    terms = as_expr(values)
-    shape, target = terms.reduction(axis, keepdims)
-    if math.prod(shape) and not terms.size:
-        raise ValueError(f"the extreme of no elements is undefined (shape {terms.shape}, axis {axis})")
-
-    def peak(of: Expr) -> Expr:
-        node = build.scatter(math.prod(shape), [(of.node, target)], "maximum")
-        return elementwise("detach", Expr(node, shape, terms.block))
-
-    exact = elementwise("stored", terms)
-    is_peak = exact == peak(exact).rearranged(target.reshape(terms.shape))
-    average = where(is_peak, terms, 0).sum(axis, keepdims=keepdims) / is_peak.sum(axis, keepdims=keepdims)
-    return elementwise("with_slope", peak(terms), average)
+    return reductions.max(as_expr(values), axis, keepdims=keepdims)
 
 
 def min(values: Any, axis: Axis = None, *, keepdims: bool = False) -> Expr:
     """The smallest element over `axis`, by default of all. Elements that tie share the slope equally."""
-    return -max(-as_expr(values), axis, keepdims=keepdims)
+    return reductions.min(as_expr(values), axis, keepdims=keepdims)
 
 
 def concatenate(values: Iterable[Any], axis: int | None = 0) -> Expr:

@@ -1,16 +1,25 @@
-"""Graph convolutions as terms of a model."""
+"""Sparse products and graph convolutions as terms of a model."""
 
 from typing import Any
 
 from batchnlp.kernels.sparse.shapes import check_layer
 from batchnlp.modelling.expression import Expr, as_expr
-from batchnlp.modelling.products import matmul
+from batchnlp.modelling.products import matmul, sparse_times
+
+
+def spmm(A: Any, X: Any, values: Any = None) -> Expr:
+    """The sparse matrix `A` times the vector or matrix `X`.
+
+    `values`, which may hold variables and parameters, replaces A's own. It follows A's canonical CSR
+    order: sorted by row and then column, with repeats summed and stored zeros kept.
+    """
+    return sparse_times(A, as_expr(X, "X"), values)
 
 
 def gcn(A: Any, X: Any, W: Any) -> Expr:
     """A·X·W for a graph's matrix `A[target, source]`, which is used as given."""
     A, X, W = _operands(A, X, W, is_square=False)
-    return matmul(matmul(A, X), W) if _aggregates_first(X, W) else matmul(A, matmul(X, W))
+    return matmul(Expr, A, X) @ W if _aggregates_first(X, W) else matmul(Expr, A, X @ W)
 
 
 def gin(A: Any, X: Any, W: Any, eps: Any = 0) -> Expr:
@@ -21,9 +30,9 @@ def gin(A: Any, X: Any, W: Any, eps: Any = 0) -> Expr:
         raise ValueError(f"eps must be a scalar, got shape {eps.shape}")
 
     def aggregate(features: Expr) -> Expr:
-        return (1 + eps.reshape(())) * features + matmul(A, features)
+        return (1 + eps.reshape(())) * features + matmul(Expr, A, features)
 
-    return matmul(aggregate(X), W) if _aggregates_first(X, W) else aggregate(matmul(X, W))
+    return aggregate(X) @ W if _aggregates_first(X, W) else aggregate(X @ W)
 
 
 def _operands(A: Any, X: Any, W: Any, is_square: bool) -> tuple[Any, Expr, Expr]:

@@ -11,9 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from batchnlp.graph import build
 from batchnlp.graph.build import MOST_ELEMENTS
 from batchnlp.graph.nodes import Constant, Node, Packed
+from batchnlp.modelling.arguments import as_count
 from batchnlp.modelling.blocks import Block
-from batchnlp.modelling.expression import Expr, Shape, as_count, as_expr, real_array
+from batchnlp.modelling.expression import Expr, as_expr
 from batchnlp.modelling.printing import describe
+from batchnlp.modelling.symbolic import Shape, real_array
 
 _MOST_PRINTED_BLOCKS = 40
 _STACKS = ("objective", "constraints", "x_lower", "x_upper", "c_lower", "c_upper", "start", "theta")

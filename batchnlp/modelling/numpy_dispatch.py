@@ -9,9 +9,10 @@ import numpy as np
 
 from batchnlp.kernels.ir.operators import OPERATORS
 from batchnlp.kernels.runtime.masks import unmasked
-from batchnlp.modelling import array_functions, contractions, functions
-from batchnlp.modelling.expression import Expr, as_expr, elementwise, join, no_matrix
+from batchnlp.modelling import array_functions, contractions, reductions
+from batchnlp.modelling.arguments import no_matrix
 from batchnlp.modelling.products import matmul
+from batchnlp.modelling.symbolic import S, Symbolic
 
 # fmt: off
 _OPERATOR_OF_UFUNC = {name: name for name in OPERATORS} | {
@@ -24,29 +25,33 @@ _OPERATOR_OF_UFUNC = {name: name for name in OPERATORS} | {
 }
 # fmt: on
 
-_UFUNCS: dict[str, Callable[..., Expr]] = {
-    name: partial(elementwise, op) for name, op in _OPERATOR_OF_UFUNC.items()
+
+def _apply(op: str, a: S, *others: Any) -> S:
+    return a.elementwise(op, a, *others)
+
+
+# Their operands are all expressions by the time of the call.
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    name: partial(_apply, op) for name, op in _OPERATOR_OF_UFUNC.items()
 } | {
-    "matmul": matmul,
-    "greater": lambda a, b: elementwise("lt", b, a),
-    "greater_equal": lambda a, b: elementwise("le", b, a),
+    "greater": lambda a, b: _apply("lt", b, a),
+    "greater_equal": lambda a, b: _apply("le", b, a),
     "logical_not": lambda a: ~a,
     "invert": lambda a: ~a,
     "positive": lambda a: a,
     "square": lambda a: a**2,
     "reciprocal": lambda a: 1 / a,
-    "hypot": lambda a, b: functions.sqrt(as_expr(a) ** 2 + as_expr(b) ** 2),
+    "hypot": lambda a, b: _apply("sqrt", a**2 + b**2),
     "exp2": lambda a: 2**a,
-    "log2": lambda a: functions.log(a) / np.log(2),
+    "log2": lambda a: _apply("log", a) / np.log(2),
     **dict.fromkeys(("deg2rad", "radians"), lambda a: a * (np.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda a: a * (180 / np.pi)),
-    "vecdot": lambda a, b: contractions.einsum("...i,...i", a, b),
-    "logit": lambda a: functions.log(a) - functions.log1p(-a),
+    "vecdot": lambda a, b: contractions.einsum(type(a), "...i,...i", a, b),
+    "logit": lambda a: _apply("log", a) - _apply("log1p", -a),
 }
 
 
-def _rearrange(function: Callable[..., Any], a: Any, *args: Any, **options: Any) -> Expr | list[Expr]:
-    a = as_expr(a)
+def _rearrange(function: Callable[..., Any], a: S, *args: Any, **options: Any) -> S | list[S]:
     positions = function(a.positions, *args, **options)
     if isinstance(positions, list):
         return [a.rearranged(part) for part in positions]
@@ -61,27 +66,39 @@ _REARRANGING = (
 )
 _JOINING = (np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack)
 _NAMESAKES = {
-    functions: (np.sum, np.max, np.min, np.mean, np.where),
+    Symbolic: (np.sum, np.mean),
+    reductions: (np.max, np.min),
     array_functions: (
         np.cumsum, np.cumprod, np.prod, np.var, np.std, np.average, np.linalg.norm, np.trace, np.clip,
-        np.diff, np.trapezoid, np.polyval, np.linspace, np.append, np.pad,
+        np.diff, np.trapezoid, np.polyval, np.linspace, np.append, np.pad, np.where,
     ),
-    contractions: (np.dot, np.inner, np.vdot, np.outer, np.tensordot, np.einsum, np.kron, np.cross),
+    contractions: (np.dot, np.inner, np.vdot, np.outer, np.tensordot, np.kron, np.cross),
 }
 # fmt: on
 
+
+def _join(function: Callable[..., Any], cls: type[S], values: Any, *args: Any, **options: Any) -> S:
+    return cls.join(function, values, *args, **options)
+
+
+# These have no array as their first argument, so they are told the class of their result before it.
+_GIVEN_THE_CLASS: dict[Any, Callable[..., Any]] = {
+    **{f: partial(_join, f) for f in _JOINING},
+    np.einsum: contractions.einsum,
+}
+
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    **_GIVEN_THE_CLASS,
     **{f: partial(_rearrange, f) for f in _REARRANGING},
-    **{f: partial(join, f) for f in _JOINING},
     **{f: partial(array_functions.with_zeros, f) for f in (np.diag, np.triu, np.tril)},
     **{f: getattr(module, f.__name__) for module, originals in _NAMESAKES.items() for f in originals},
-    np.amax: functions.max,
-    np.amin: functions.min,
+    np.amax: reductions.max,
+    np.amin: reductions.min,
     np.atleast_1d: lambda a: _rearrange(np.atleast_1d, a),
     np.atleast_2d: lambda a: _rearrange(np.atleast_2d, a),
-    np.zeros_like: lambda a: as_expr(np.zeros(a.shape)),
-    np.ones_like: lambda a: as_expr(np.ones(a.shape)),
-    np.full_like: lambda a, fill_value: as_expr(fill_value).broadcast_to(a.shape),
+    np.zeros_like: lambda a: a.lift(np.zeros(a.shape)),
+    np.ones_like: lambda a: a.lift(np.ones(a.shape)),
+    np.full_like: lambda a, fill_value: a.lift(fill_value).broadcast_to(a.shape),
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
     np.size: lambda a, axis=None: np.size(a.positions, axis),
@@ -91,7 +108,12 @@ _signature = cache(inspect.signature)
 _SEE_MANUAL = "is not supported on expressions; the manual's page on modelling lists what is"
 
 
-def call_ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], options: dict[str, Any]) -> Expr:
+def call_ufunc(
+    cls: type[S], ufunc: np.ufunc, method: str, args: tuple[Any, ...], options: dict[str, Any]
+) -> S:
+    """NumPy's `__array_ufunc__`, for the class `cls`."""
+    if ufunc is np.matmul and method == "__call__" and not options:
+        return matmul(cls, *no_matrix(args))  # the only one that takes a sparse matrix
     if "out" in options:
         raise TypeError(
             "an expression cannot be stored in a NumPy array; write `a = a + expr`, not `a += expr`"
@@ -99,20 +121,27 @@ def call_ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], options: dic
     if method not in ("__call__", "outer") or options or ufunc.__name__ not in _UFUNCS:
         call = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
         raise TypeError(f"{call}({', '.join(['…', *options])}) {_SEE_MANUAL}")
-    no_matrix(args)
+    operands = [cls.lift(arg) for arg in no_matrix(args)]
     if method == "outer":
-        left, right = map(as_expr, args)
-        args = left.reshape(left.shape + (1,) * right.ndim), right
-    return _UFUNCS[ufunc.__name__](*args)
+        left, right = operands
+        operands = [left.reshape(left.shape + (1,) * right.ndim), right]
+    return _UFUNCS[ufunc.__name__](*operands)
 
 
-def call_function(function: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def call_function(
+    cls: type[Symbolic], function: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]
+) -> Any:
+    """NumPy's `__array_function__`, for the class `cls`."""
     name = f"{function.__module__}.{function.__name__}()"
     if function not in _FUNCTIONS:
         raise TypeError(f"{name} {_SEE_MANUAL}")
+    leading = [cls] if function in _GIVEN_THE_CLASS else []
     try:
-        _signature(_FUNCTIONS[function]).bind(*args, **options)
+        call = _signature(_FUNCTIONS[function]).bind(*leading, *args, **options)
     except TypeError as error:
         raise TypeError(f"{name} on expressions: {error}") from None
     unmasked(no_matrix([*args, *options.values()]), f"an argument of {name}")
-    return _FUNCTIONS[function](*args, **options)
+    if not leading:
+        first = next(iter(call.arguments))
+        call.arguments[first] = cls.lift(call.arguments[first])
+    return _FUNCTIONS[function](*call.args, **call.kwargs)

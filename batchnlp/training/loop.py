@@ -12,7 +12,7 @@ import numpy as np
 from batchnlp.datasets.fingerprints import model_hash, numbers_hash
 from batchnlp.datasets.former import as_stored
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.modelling.expression import as_count
+from batchnlp.modelling.arguments import as_count
 from batchnlp.modelling.model import Model
 from batchnlp.scorecard.inputs import open_inputs
 from batchnlp.tables import Source

@@ -11,7 +11,7 @@ import numpy as np
 from batchnlp.cluster.pool import check_choice, open_pool
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.kernels.runtime.device import Array, open_device
-from batchnlp.modelling.expression import as_count
+from batchnlp.modelling.arguments import as_count
 
 MOST_SHARDS = 1024
 SHARDS_ON_A_CLUSTER = 8
