@@ -1,6 +1,9 @@
 """Named blocks of variables and parameters, and the check that expressions belong to one model."""
 
 from dataclasses import dataclass
+from operator import attrgetter
+
+_position = attrgetter("position")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,8 +32,10 @@ class Block:
 def newest(*blocks: Block | None) -> Block | None:
     """The block declared last. It vouches for all earlier ones, so an expression keeps only that."""
     known = [block for block in blocks if block is not None]
-    last = max(known, key=lambda block: block.position, default=None)
+    if not known:
+        return None
+    last = max(known, key=_position)
     for block in known:
-        if last is not None and not block.is_in(last.history):
+        if block is not last and not block.is_in(last.history):
             raise ValueError(f"{block!r} belongs to another model than {last!r}; they cannot be combined")
     return last

@@ -82,9 +82,9 @@ class Symbolic:
         except ValueError:
             described = " and ".join(f"{arg.brief} of shape {arg.shape}" for arg in args)
             raise ValueError(f"cannot broadcast {described} together") from None
-        node = stable_apply(op, *(arg.broadcast_to(shape).node for arg in args))
+        node = stable_apply(op, *[arg.broadcast_to(shape).node for arg in args])
         is_condition = op in ("lt", "le", "eq", "ne", "both", "either")
-        return cls.of(node, shape, newest(*(arg.block for arg in args)), is_condition)
+        return cls.of(node, shape, newest(*[arg.block for arg in args]), is_condition)
 
     @classmethod
     def join(cls, arrange: Callable[..., Integers], values: Any, *args: Any, **options: Any) -> Self:

@@ -16,7 +16,9 @@ from batchnlp.problems.power.pglearn_layout import pglearn_layout
 class GridModel(bn.Model):
     """An optimal power flow that remembers its `grid`, and the `formulation` that built it from that."""
 
-    def __init__(self, grid: Grid, formulation: Callable[..., bn.Model]) -> None:
+    formulation: Callable[..., bn.Model] | None = None  # as in a model that the first release pickled
+
+    def __init__(self, grid: Grid, formulation: Callable[..., bn.Model] | None) -> None:
         super().__init__()
         self.grid, self.formulation = grid, formulation
 

@@ -101,15 +101,17 @@ def _meta() -> list[Array]:
     ]
 
 
-def _beyond_case_json(model: bn.Model, grid: Grid, formulation: Callable[..., bn.Model]) -> str:
+def _beyond_case_json(model: bn.Model, grid: Grid, formulation: Callable[..., bn.Model] | None) -> str:
     """What the problem has that a case.json of this grid would misstate."""
     if beyond := beyond_pglearn(grid):
         return f"the grid's {', '.join(beyond)}"
+    if formulation is None:
+        return "a model that an earlier release pickled; load its grid again"
     changes = describe_changes(model, formulation(grid, outages="branch_status" in model.parameters))
     return f"what was changed in the grid's model ({changes})" if changes else ""
 
 
-def pglearn_layout(model: bn.Model, grid: Grid, formulation: Callable[..., bn.Model]) -> FileLayout:
+def pglearn_layout(model: bn.Model, grid: Grid, formulation: Callable[..., bn.Model] | None) -> FileLayout:
     """The layout for an AC model of this grid, which began as `formulation(grid)`.
 
     Blocks that PGLearn lacks are added under their own names.

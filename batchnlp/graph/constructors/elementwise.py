@@ -20,7 +20,7 @@ from batchnlp.kernels.ir.operators import OPERATORS, numpy_namespace
 def apply(op: str, *args: Node | float) -> Node:
     """`op` of nodes of one size; plain numbers are repeated to that size."""
     size = next(arg.size for arg in args if isinstance(arg, Node))
-    nodes = tuple(arg if isinstance(arg, Node) else filled(arg, size) for arg in args)
+    nodes = tuple([arg if isinstance(arg, Node) else filled(arg, size) for arg in args])
     if all(isinstance(node, Constant) for node in nodes):
         return _fold(op, nodes)
     return _simplify(op, nodes) or Apply(size, nodes, op)
