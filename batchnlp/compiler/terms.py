@@ -15,6 +15,8 @@ _COMMON_LITERALS = (0, 1, -1, 2, 0.5)
 
 
 class Location(NamedTuple):
+    """A node lies in this buffer, from this row on."""
+
     buffer: int
     offset: int
 
@@ -44,12 +46,18 @@ def make_terms(stores: list[Store], locations: dict[Node, Location]) -> list[Ter
             for first in range(0, len(loop), _MOST_RESULTS):
                 term = _term(loop[first : first + _MOST_RESULTS], runs, locations)
                 alike[term.body, term.buffers].append(term)
-    return sorted(map(_joined, alike.values()), key=lambda term: term.body.results[0][1] != START)
+    return sorted(map(_joined, alike.values()), key=lambda term: not _starts_sums(term))
+
+
+def _starts_sums(term: Term) -> bool:
+    """Whether `term` writes the first values of sums in memory, and so must run before those that add."""
+    _, fold = term.body.results[0]
+    return fold == START
 
 
 def _sharing_work(stores: list[Store], locations: dict[Node, Location]) -> list[list[Store]]:
     """The groups of stores that are connected through a common operation or load."""
-    leader = list(range(len(stores)))
+    leader = list(range(len(stores)))  # union-find
 
     def find(i: int) -> int:
         while leader[i] != i:
@@ -84,6 +92,7 @@ def _is_literal(node: Constant) -> bool:
 
 
 def _term(stores: list[Store], runs: Data | None, locations: dict[Node, Location]) -> Term:
+    """One loop for these stores. Its body numbers the loads, then the data, the literals and the steps."""
     size = stores[0].value.size
     nodes = ordered([store.value for store in stores], lambda node: _is_computed(node, locations))
     loads = [n for n in nodes if not isinstance(n, Constant) and not _is_computed(n, locations)]

@@ -16,6 +16,7 @@ from rich.progress import Progress
 
 from batchnlp.cluster import Pool, open_pool
 from batchnlp.cluster.pool import chunk_size
+from batchnlp.datasets.blueprint import Blueprint, make_blueprint, require_count
 from batchnlp.datasets.chunks import ChunkJob
 from batchnlp.datasets.folder import (
     MANIFEST,
@@ -28,7 +29,6 @@ from batchnlp.datasets.folder import (
 )
 from batchnlp.datasets.former import former_of
 from batchnlp.datasets.ownership import file_hash, move_into_place, require_whole
-from batchnlp.datasets.plan import Plan, make_plan, require_count
 from batchnlp.datasets.redrawing import finished_theta, journal_theta, require_same_samples
 from batchnlp.datasets.sampling import Chunk
 from batchnlp.datasets.summary import Summary, summarise
@@ -91,7 +91,7 @@ def generate_dataset(
     solver = {"tol": float(tol), "max_iter": require_count(max_iter, "max_iter", 0)} if solve else None
     chunk = None if chunk is None else require_count(chunk, "chunk", 1)
     with ExitStack() as stack:
-        plan = make_plan(
+        blueprint = make_blueprint(
             stack,
             plain,
             samples=samples,
@@ -104,25 +104,27 @@ def generate_dataset(
             dtype=dtype,
             test_share=test_share,
         )
-        resumed = plan.recipe["samples"]
-        job = ChunkJob(runner, device, plan.sampling, plan.record, solver)
+        resumed = blueprint.recipe["samples"]
+        job = ChunkJob(runner, device, blueprint.sampling, blueprint.record, solver)
         pool = open_pool(job, workers=workers, scheduler=scheduler, client=client)
         bar = stack.enter_context(progress_bar(progress))
-        if not (manifest := finished_manifest(folder, plan.recipe, plain)):
+        if not (manifest := finished_manifest(folder, blueprint.recipe, plain)):
             confirm = stack.enter_context(locked(folder))
             # Asked again, since another run may have finished before the lock was taken.
-            manifest = finished_manifest(folder, plan.recipe, plain)
+            manifest = finished_manifest(folder, blueprint.recipe, plain)
         if manifest:
             require_whole(folder, manifest)
-            _check_saved(folder, plan, finished_theta(folder), resumed, bar)
+            _check_saved(folder, blueprint, finished_theta(folder), resumed, bar)
         else:
-            journal = Journal(folder, plan.recipe, plain, plan.record, confirm)
+            journal = Journal(folder, blueprint.recipe, plain, blueprint.record, confirm)
             resumed = journal.done
-            _check_saved(folder, plan, journal_theta(journal), resumed, bar)
+            _check_saved(folder, blueprint, journal_theta(journal), resumed, bar)
             with pool as running:
-                size = chunk or chunk_size(running, plan.recipe["samples"], plan.record.itemsize, device)
-                documents = _fill(folder, journal, plan, running, size, bar)
-            manifest = _finish(folder, journal, plan, documents, bar)
+                size = chunk or chunk_size(
+                    running, blueprint.recipe["samples"], blueprint.record.itemsize, device
+                )
+                documents = _fill(folder, journal, blueprint, running, size, bar)
+            manifest = _finish(folder, journal, blueprint, documents, bar)
     remove_journal(folder)
     return summarise(folder, manifest, resumed, time.perf_counter() - began)
 
@@ -137,10 +139,12 @@ def _placed(model: Model | BatchModel, device: str | None) -> tuple[Model, Model
     return model, model, device or "cpu"
 
 
-def _check_saved(folder: Path, plan: Plan, saved: Iterable[np.ndarray], count: int, bar: Progress) -> None:
-    if plan.own_code and count:
+def _check_saved(
+    folder: Path, blueprint: Blueprint, saved: Iterable[np.ndarray], count: int, bar: Progress
+) -> None:
+    if blueprint.own_code and count:
         task = bar.add_task("Checking the saved samples", total=count)
-        require_same_samples(folder, plan, saved, lambda n: bar.advance(task, n))
+        require_same_samples(folder, blueprint, saved, lambda n: bar.advance(task, n))
 
 
 @contextmanager
@@ -154,25 +158,27 @@ def _explaining_failure(folder: Path, journal: Journal) -> Iterator[None]:
         ) from error
 
 
-def _fill(folder: Path, journal: Journal, plan: Plan, pool: Pool, size: int, bar: Progress) -> dict[str, Any]:
+def _fill(
+    folder: Path, journal: Journal, blueprint: Blueprint, pool: Pool, size: int, bar: Progress
+) -> dict[str, Any]:
     """Make and save the samples that the journal lacks. Returns the layout's documents."""
-    samples, layout, resumed = plan.recipe["samples"], plan.layout, journal.done
+    samples, layout, resumed = blueprint.recipe["samples"], blueprint.layout, journal.done
     task = bar.add_task(
-        "Solving" if plan.recipe["solved"] else "Evaluating", total=samples, completed=resumed
+        "Solving" if blueprint.recipe["solved"] else "Evaluating", total=samples, completed=resumed
     )
     documents: dict[str, Any] = {}
 
     def chunks() -> Iterator[Chunk]:
         # The documents' instance goes with the first chunk: alone, it would leave all other lanes idle.
         for start in range(resumed, samples, size):
-            yield plan.chunk(start, size, nominal=bool(layout.documents) and start == resumed)
+            yield blueprint.chunk(start, size, nominal=bool(layout.documents) and start == resumed)
         if layout.documents and resumed == samples:
             yield Chunk(samples, samples, nominal=True)
 
     def save(records: np.ndarray) -> None:
         if layout.documents and records["index"][0] < resumed:
             nominal = {array.name: rows_of(array, records[:1])[0] for array in layout.arrays}
-            documents.update(layout.documents(nominal, plan.recipe))
+            documents.update(layout.documents(nominal, blueprint.recipe))
             records = records[1:]
         with _explaining_failure(folder, journal):
             journal.append(records)
@@ -196,15 +202,15 @@ def _overlapped(consume: Callable[[Any], None], items: Iterable[Any]) -> None:
 
 
 def _finish(
-    folder: Path, journal: Journal, plan: Plan, documents: Mapping[str, Any], bar: Progress
+    folder: Path, journal: Journal, blueprint: Blueprint, documents: Mapping[str, Any], bar: Progress
 ) -> dict[str, Any]:
     """Write the files, and last the manifest, which it returns."""
-    layout, recipe = plan.layout, plan.recipe
+    layout, recipe = blueprint.layout, blueprint.recipe
     task = bar.add_task("Writing", total=recipe["samples"])
     journal.confirm()
     with _explaining_failure(folder, journal):
         objective = write_splits(
-            folder, journal, layout, recipe, plan.constants, lambda n: bar.advance(task, n)
+            folder, journal, layout, recipe, blueprint.constants, lambda n: bar.advance(task, n)
         )
         for name, document in documents.items():
             _draft_json(folder, name, document)
@@ -214,8 +220,8 @@ def _finish(
             "splits": split_sizes(journal.statuses, recipe["test_share"]),
             "statuses": dict(sorted(journal.statuses.items(), key=lambda item: (-item[1], item[0]))),
             "objective": as_json_values(objective),
-            "first_seed": plan.sampling.first_seed,
-            "notes": plan.notes,
+            "first_seed": blueprint.sampling.first_seed,
+            "notes": blueprint.notes,
             "implied": dict(layout.implied),
             "arrays": [array.to_json() for array in layout.arrays],
             "documents": {name: file_hash(folder / DRAFTS / name) for name in documents},

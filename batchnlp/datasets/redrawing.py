@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from batchnlp.datasets.blueprint import Blueprint
 from batchnlp.datasets.folder import Journal, another_dataset
 from batchnlp.datasets.layout import SPLITS
-from batchnlp.datasets.plan import Plan
 from batchnlp.datasets.reading import Split
 
 _PIECE_VALUES = 2**20
@@ -37,18 +37,20 @@ def finished_theta(folder: Path) -> Iterator[np.ndarray]:
 
 
 def require_same_samples(
-    folder: Path, plan: Plan, saved: Iterable[np.ndarray], advance: Callable[[int], None]
+    folder: Path, blueprint: Blueprint, saved: Iterable[np.ndarray], advance: Callable[[int], None]
 ) -> None:
-    """Refuse the folder unless the plan draws these rows of θ again."""
+    """Refuse the folder unless the blueprint draws these rows of θ again."""
     start = 0
     for theirs in saved:
-        ours = plan.sampling.as_stored(plan.sampling.draw(plan.chunk(start, len(theirs), nominal=False))[0])
+        ours = blueprint.sampling.as_stored(
+            blueprint.sampling.draw(blueprint.chunk(start, len(theirs), nominal=False))[0]
+        )
         scale = np.abs(ours, where=np.isfinite(ours), out=np.zeros_like(ours)).max(axis=0)
         rounding = np.finfo(theirs.dtype)
         near = np.isclose(theirs, ours, 2 * rounding.eps, _SLACK * scale + rounding.tiny, equal_nan=True)
         if not near.all():
             row, entry = np.argwhere(~near)[0]
-            label, old, new = plan.model.label("theta", entry), theirs[row, entry], ours[row, entry]
+            label, old, new = blueprint.model.label("theta", entry), theirs[row, entry], ours[row, entry]
             found = (
                 f"the sampler has changed: in sample {start + row:,}, {label} is {old} there and {new} here"
             )

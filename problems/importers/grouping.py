@@ -3,6 +3,10 @@
 Every expression is a weighted sum of numbers, cells and nonlinear *terms*. A long sum inside a term is
 *opened*: it becomes a cell, computed in an earlier stage as a defined variable is. If too many shapes remain,
 each operator of the rare ones is opened too, so that unlike terms share their like parts.
+
+`compiler.batching` does a like job for models written in Python, but on nodes, one at a time. Here whole
+arrays of tokens are grouped before any node exists. A model's hash is of the graph that results, so a change
+to the groups would part imported models from their stored datasets.
 """
 
 from typing import NamedTuple
@@ -47,19 +51,26 @@ class Group(NamedTuple):
     weights: Reals
 
 
+class Linear(NamedTuple):
+    """Entry i adds `weights[i]` times the cell `cells[i]` to the cell `owners[i]`."""
+
+    owners: Integers
+    cells: Integers
+    weights: Reals
+
+
 class Grouping(NamedTuple):
     """How to compute every cell. The last two stages are the constraints and the objective.
 
     Attributes:
         stages: Each cell's stage: 0 for a variable, and −1 for a token that is no cell of its own.
         offsets: The constant in each cell.
-        linear: Cells, the cells that add to them, and the coefficients.
     """
 
     stages: Integers
     last_stage: int
     offsets: Reals
-    linear: tuple[Integers, Integers, Reals]
+    linear: Linear
     groups: list[Group]
 
 
@@ -79,7 +90,10 @@ def group_terms(tape: Tape) -> Grouping:
 
 
 def _climb(links: Integers, factors: Reals | None = None) -> Integers:
-    """Follow the links to a token that links to itself, multiplying up `factors` in place on the way."""
+    """Follow the links to a token that links to itself, multiplying up `factors` in place on the way.
+
+    By pointer jumping: each round doubles the length of every link.
+    """
     while not np.array_equal(further := links[links], links):
         if factors is not None:
             with np.errstate(all="ignore"):
@@ -89,7 +103,16 @@ def _climb(links: Integers, factors: Reals | None = None) -> Integers:
 
 
 class _Sums:
-    """The tape's linear operators: token i enters the sum at `tops[i]` with the factor `weights[i]`."""
+    """The tape's linear operators (+, −, sums, negation, a number times something), nested ones made one sum.
+
+    Attributes:
+        tops: For each token, the highest token that it reaches through linear operators alone.
+        weights: The factor with which it enters the sum at that top.
+        is_operand: Whether its parent is a linear operator.
+        is_summand: Whether it is a leaf of its sum: neither a linear operator nor the factor of one.
+        lengths: The number of summands of each top.
+        is_literal: Whether it is a common exponent, which belongs to a term's shape and not to its data.
+    """
 
     def __init__(self, tape: Tape) -> None:
         self.codes, self.values = np.asarray(tape.codes), np.asarray(tape.values)
@@ -106,7 +129,7 @@ class _Sums:
         scales[self.parents[is_factor]] = self.values[is_factor]
         self.is_linear = np.isin(self.codes, (ADD, SUBTRACT, SUM, NEGATE))
         self.is_linear[self.parents[is_factor]] = True
-        self.is_operand = self.is_linear[self.parents] & ~self.is_root  # of a linear operator
+        self.is_operand = self.is_linear[self.parents] & ~self.is_root
         self.weights = np.where(self.is_operand, scales[self.parents], 1.0)
         self.weights[(above == SUBTRACT) & ~is_first] = -1
         self.tops = _climb(np.where(self.is_operand, self.parents, self.tokens), self.weights)
@@ -158,13 +181,14 @@ class _Split:
         """A number for each term, which terms share if they differ only in their data."""
         is_literal = self._sums.is_literal[self._members]
         literals = np.where(is_literal, np.searchsorted(_LITERAL_EXPONENTS, self._values) + 1, 0)
+        # One word for each token: its parent, its exponent if that is literal, and its code.
         spelling = (self._parents << 16) + (literals << 8) + (self._codes.astype(np.int64) - VARIABLE)
         text, width = spelling.tobytes(), spelling.itemsize
         spans = zip((self._starts * width).tolist(), (self._sizes * width).tolist(), strict=True)
         known: dict[bytes, int] = {}
         return np.array([known.setdefault(text[at : at + size], len(known)) for at, size in spans], np.int64)
 
-    def _linear_entries(self) -> tuple[Integers, Integers, Reals]:
+    def _linear_entries(self) -> Linear:
         sums = self._sums
         tokens = np.flatnonzero(self._is_summand & (sums.codes == VARIABLE))
         found = (
@@ -173,16 +197,17 @@ class _Split:
             sums.weights[tokens],
         )
         owners, cells, weights = (np.append(*pair) for pair in zip(self._tape.linear, found, strict=True))
-        return owners[weights != 0], cells[weights != 0], weights[weights != 0]
+        return Linear(owners[weights != 0], cells[weights != 0], weights[weights != 0])
 
     def _references(self) -> tuple[Integers, Integers]:
         """Pairs of a cell and a cell, other than a variable, that it needs."""
         is_leaf = self._codes == VARIABLE
-        users = np.concatenate([self._owners[self._term_of[is_leaf]], self._linear[0]])
-        used = np.concatenate([self._values[is_leaf].astype(np.int64), self._linear[1]])
+        users = np.concatenate([self._owners[self._term_of[is_leaf]], self._linear.owners])
+        used = np.concatenate([self._values[is_leaf].astype(np.int64), self._linear.cells])
         return users[used >= self._first_cell], used[used >= self._first_cell]
 
     def _find_stages(self) -> tuple[Integers, int]:
+        """Each cell's stage, one after the latest of those that it needs, and the last stage."""
         tape = self._tape
         users, used = self._references()
         # A cell needs only later tokens of its own expression, and earlier expressions.
@@ -200,6 +225,7 @@ class _Split:
         return stages, last_stage
 
     def _linking_cost(self) -> int:
+        """The array operations of the stages, and one gather for each pair of which one reads the other."""
         users, used = self._references()
         links = np.unique(self._stages[users] * self._last_stage + self._stages[used])
         return len(links) + _STAGE_COST * self._last_stage

@@ -40,7 +40,7 @@ class Stages:
         self._groups: dict[int, list[Group]] = defaultdict(list)
         for group in grouping.groups:
             self._groups[grouping.stages[group.owners[0]]].append(group)
-        self._linear = dict(_by_key(grouping.stages[grouping.linear[0]]))
+        self._linear = dict(_by_key(grouping.stages[grouping.linear.owners]))
         inner = np.flatnonzero((grouping.stages > 0) & (grouping.stages < grouping.last_stage - 1))
         for _, places in _by_key(grouping.stages[inner]):
             self._vectors.append(self.compute(inner[places]))

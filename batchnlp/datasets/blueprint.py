@@ -1,4 +1,4 @@
-"""From the options of a dataset to its plan: what to sample, what to store, and the recipe that names it."""
+"""A dataset's blueprint, from its options: what to sample, what to store, and the recipe that names it."""
 
 import json
 import math
@@ -29,7 +29,7 @@ _HASHED_VALUES = 2**20
 
 
 @dataclass(frozen=True)
-class Plan:
+class Blueprint:
     """Two runs with the same `recipe` make the same dataset, unless it has `own_code` to sample with."""
 
     model: Model
@@ -55,7 +55,7 @@ def require_count(value: Any, what: str, least: int, most: float = math.inf) -> 
     return int(value)
 
 
-def make_plan(
+def make_blueprint(
     stack: ExitStack,
     model: Model,
     *,
@@ -68,7 +68,7 @@ def make_plan(
     layout: str | None,
     dtype: DTypeLike | None,
     test_share: float,
-) -> Plan:
+) -> Blueprint:
     """Check the options of `generate_dataset`. A file of θ stays open until `stack` closes."""
     if not 0 <= test_share <= 1:
         raise ValueError(f"test_share must be from 0 to 1, got {test_share}")
@@ -114,7 +114,7 @@ def make_plan(
         constants["jacobian_structure"] = np.array(bm.jacobian_structure())
     record = record_dtype(model, files, shapes)
     own_code = bm.npar > 0 and not all(item.is_fully_described for item in samplers)
-    return Plan(
+    return Blueprint(
         model, json.loads(json.dumps(recipe)), files, record, sampling, table, constants, notes, own_code
     )
 
