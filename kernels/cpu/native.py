@@ -1,14 +1,15 @@
-"""Compile functions of machine words with Numba, through the disk cache, to plain function pointers."""
+"""Compile functions of machine words, in Python or LLVM's IR, through the disk cache to function pointers."""
 
 import functools
 import os
 import pickle
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import llvmlite
 import numba
 import numpy as np
+from llvmlite import binding, ir
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
@@ -21,6 +22,8 @@ helper = functools.partial(
 
 # Those of Numba's settings that change the machine code.
 _CODE_SETTINGS = ("OPT", "BOUNDSCHECK", "DEBUGINFO_DEFAULT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "USING_SVML")
+
+Function: TypeAlias = Callable[..., int | None] | ir.Function  # Python for Numba to compile, or finished IR
 
 _loaded: dict[str, tuple[int, Any]] = {}
 
@@ -64,7 +67,7 @@ def is_compiled(make: Callable[..., Any], *args: Any) -> bool:
 
 
 @functools.cache
-def native(make: Callable[..., Callable[..., int | None]], *args: Any) -> int:
+def native(make: Callable[..., Function], *args: Any) -> int:
     """The address of the function `make(*args)`, which takes 64-bit integers and may return one.
 
     `make` lives in a subpackage of `batchnlp.kernels`, and the `repr` of `args` tells its variants apart.
@@ -81,7 +84,9 @@ def native(make: Callable[..., Callable[..., int | None]], *args: Any) -> int:
     return _loaded[key][0]
 
 
-def _compile(function: Callable[..., int | None], key: str) -> bytes:
+def _compile(function: Function, key: str) -> bytes:
+    if isinstance(function, ir.Function):
+        return _compile_ir(function, key)
     # Libraries share one symbol table, so each kernel needs a name of its own.
     function.__name__ = function.__qualname__ = f"{function.__name__}_{key}"
     result = numba.int64 if function.__annotations__.get("return") is int else numba.void
@@ -89,3 +94,12 @@ def _compile(function: Callable[..., int | None], key: str) -> bytes:
     compiled = numba.cfunc(signature, error_model="numpy", _nrt=False)(function)
     _loaded[key] = compiled.address, compiled
     return pickle.dumps((compiled.native_name, compiled._library.serialize_using_object_code()))
+
+
+def _compile_ir(function: ir.Function, key: str) -> bytes:
+    function.name, function.module.triple = f"{function.name}_{key}", binding.get_process_triple()
+    library = _codegen().create_library(function.name)
+    library.enable_object_caching()
+    library.add_ir_module(function.module)
+    _loaded[key] = library.get_pointer_to_function(function.name), library
+    return pickle.dumps((function.name, library.serialize_using_object_code()))

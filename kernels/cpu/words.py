@@ -14,7 +14,9 @@ _FULL_SYSTEM = 15  # the only option of ARM's `isb`
 
 
 def typed(builder: ir.IRBuilder, address: ir.Value, kind: ir.Type) -> ir.Value:
-    """An integer `address` as a pointer to `kind`."""
+    """An integer or a pointer as a pointer to `kind`."""
+    if isinstance(address.type, ir.PointerType):
+        return builder.bitcast(address, kind.as_pointer())
     return builder.inttoptr(address, kind.as_pointer())
 
 

@@ -28,6 +28,7 @@ class Seat(NamedTuple):
 
 def make_access(team: SimpleNamespace) -> SimpleNamespace:
     load, store, splat, where, lanes = team.load, team.store, team.splat, team.where, team.lanes
+    load_splat, any_here = team.load_splat, team.any_here
     load_first, store_first, prefetch, wait = team.load_first, team.store_first, team.prefetch, team.wait
 
     @team.function
@@ -39,24 +40,31 @@ def make_access(team: SimpleNamespace) -> SimpleNamespace:
         store(block.data, block.offset + entry * lanes(), value)
 
     @team.function
+    def replace(block: Block, entry: int, kept: Lanes, value: Lanes) -> None:
+        """`put`, except in the `kept` lanes. Usually there are none, and nothing need be loaded."""
+        if any_here(kept):
+            value = where(kept, get(block, entry), value)
+        put(block, entry, value)
+
+    @team.function
     def part(block: Block, entry: int) -> Block:
         return Block(block.data, block.offset + entry * lanes())
 
     @team.function
     def read(view: View, row: int, seat: Seat) -> Lanes:
+        value = splat(0.0)
         if view.column_stride == 0:
-            return splat(view.data[row * view.row_stride])
-        return load_first(view.data, row * view.row_stride + seat.column, seat.columns_left)
+            value = load_splat(view.data, row * view.row_stride)
+        else:
+            value = load_first(view.data, row * view.row_stride + seat.column, seat.columns_left)
+        return value
 
     @team.function
-    def write(view: View, row: int, seat: Seat, chosen: Lanes, value: Lanes) -> None:
+    def write(view: View, row: int, seat: Seat, kept: Lanes, value: Lanes) -> None:
         place = row * view.row_stride + seat.column
-        store_first(
-            view.data,
-            place,
-            where(chosen, value, load_first(view.data, place, seat.columns_left)),
-            seat.columns_left,
-        )
+        if any_here(kept):
+            value = where(kept, load_first(view.data, place, seat.columns_left), value)
+        store_first(view.data, place, value, seat.columns_left)
 
     @team.function
     def assemble(
@@ -69,7 +77,7 @@ def make_access(team: SimpleNamespace) -> SimpleNamespace:
             for link in range(tables[starts + entry], tables[starts + entry + 1]):
                 prefetch(values.data, tables[sources + link + LOOKAHEAD] * values.row_stride + seat.column)
                 value += read(values, tables[sources + link], seat)
-            put(matrix, entry, where(kept, get(matrix, entry), value))
+            replace(matrix, entry, kept, value)
         wait()
 
     def reduction(combine: Any) -> Any:
@@ -90,7 +98,9 @@ def make_access(team: SimpleNamespace) -> SimpleNamespace:
         return a + b
 
     functions = {"get": get, "put": put, "part": part, "read": read, "write": write, "assemble": assemble}
-    return SimpleNamespace(**functions, team_sum=reduction(add), team_max=reduction(team.maximum))
+    return SimpleNamespace(
+        **functions, replace=replace, team_sum=reduction(add), team_max=reduction(team.maximum)
+    )
 
 
 def make_sweep(team: SimpleNamespace, run: Any, name: int, words: int) -> Any:

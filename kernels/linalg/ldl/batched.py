@@ -5,21 +5,30 @@ from numpy.typing import ArrayLike
 
 from batchnlp.kernels.linalg.ldl.jobs import Blocks, FactorJob, SolveJob, View
 from batchnlp.kernels.linalg.ldl.ordering import Elimination, eliminate
-from batchnlp.kernels.linalg.ldl.pattern import REAL, check_refinement, checked_columns, checked_pattern
+from batchnlp.kernels.linalg.ldl.pattern import (
+    REAL,
+    Pattern,
+    check_refinement,
+    checked_columns,
+    checked_pattern,
+)
 from batchnlp.kernels.linalg.ldl.schedule import schedule_tables
-from batchnlp.kernels.linalg.ldl.tables import Tables, index_tables, pack
+from batchnlp.kernels.linalg.ldl.stretches import SHORT, in_stretches
+from batchnlp.kernels.linalg.ldl.tables import ORDER, Tables, index_tables, pack
 from batchnlp.kernels.linalg.ldl.teams import CpuTeams, Teams
 from batchnlp.kernels.runtime.device import Array, Device, open_device
 
 
-def _cpu_teams(device: Device, elimination: Elimination, tables: Tables) -> tuple[Teams, Tables]:
-    return CpuTeams(), tables
+def _for_cpu(device: Device, pattern: Pattern, elimination: Elimination) -> tuple[Teams, Tables]:
+    tables = index_tables(pattern, *in_stretches(pattern, elimination), SHORT)
+    return CpuTeams(tables), tables
 
 
-def _cuda_teams(device: Device, elimination: Elimination, tables: Tables) -> tuple[Teams, Tables]:
+def _for_cuda(device: Device, pattern: Pattern, elimination: Elimination) -> tuple[Teams, Tables]:
     from batchnlp.kernels.linalg.ldl.cuda_teams import CudaTeams  # only a GPU needs numba-cuda
 
-    tables = tables | schedule_tables(elimination, tables)
+    tables = index_tables(pattern, elimination, np.array([[0, pattern.size, 0, pattern.size]]))
+    tables |= schedule_tables(elimination, tables)
     return CudaTeams(device, tables), tables
 
 
@@ -54,15 +63,14 @@ class SparseLDL:
         if mask is not None and (mask.dtype != bool or mask.shape != (size,)):
             raise ValueError(f"weak must be {size} booleans, got shape {mask.shape} and type {mask.dtype}")
         self._device = open_device(device)
-        elimination = eliminate(pattern, mask)
-        arrange = self._device.select(cpu=_cpu_teams, cuda=_cuda_teams)
-        self._teams, tables = arrange(self._device, elimination, index_tables(pattern, elimination))
+        analyse = self._device.select(cpu=_for_cpu, cuda=_for_cuda)
+        self._teams, tables = analyse(self._device, pattern, eliminate(pattern, mask))
         self._packed = packed = pack(tables)
         self._entries = len(pattern.rows)
         with self._device.scope():
             self._tables = self._device.upload(packed.words)
             self._no_shift = self._device.upload(np.zeros(size))
-        self.size, self.order, self.nnz, self.flops = packed.size, elimination.order, packed.nnz, packed.flops
+        self.size, self.order, self.nnz, self.flops = packed.size, tables[ORDER], packed.nnz, packed.flops
         self.bytes_per_instance = packed.stored * REAL.itemsize
 
     def factor(

@@ -100,14 +100,27 @@ def _make_kernel(ops: SimpleNamespace, kind: type, has_tiles: bool) -> Callable[
     def prefetch(values: Any, position: int) -> None:
         pass  # other warps hide the wait
 
-    memory = {"load_first": load_first, "store_first": store_first, "prefetch": prefetch}
+    @ops.function
+    def any_here(mask: bool) -> bool:
+        return mask
+
+    @ops.function
+    def negated(mask: bool) -> bool:
+        return not mask
+
+    memory = {
+        "load_splat": ops.load,
+        "load_first": load_first,
+        "store_first": store_first,
+        "prefetch": prefetch,
+    }
 
     @ops.function
     def lanes() -> int:
         return cuda.blockDim.x
 
     team = SimpleNamespace(**vars(ops), **memory, lanes=lanes, is_shared=True, wait=wait, any_lane=any_lane)
-    team.has_tiles = has_tiles
+    team.any_here, team.negated, team.has_tiles, team.tile_columns = any_here, negated, has_tiles, layout.TILE
     body, restrict = BODIES[kind](team), ops.restrict_first
 
     def kernel(job: Job) -> None:

@@ -1,4 +1,4 @@
-"""The numeric factorisation of one block of lanes, for both devices."""
+"""The numeric factorisation of one block of lanes, for both devices. `tables` gives the equation."""
 
 import math
 from collections.abc import Callable
@@ -10,15 +10,25 @@ from batchnlp.kernels.linalg.ldl.access import Block, Lanes, Pointer, Seat, make
 from batchnlp.kernels.linalg.ldl.jobs import FactorJob, View
 from batchnlp.kernels.linalg.ldl.pattern import MOST_INDICES
 from batchnlp.kernels.linalg.ldl.schedule import DETAIL, FACTOR_WORDS, FINAL, KIND, PRODUCTS, TARGET, TILED
-from batchnlp.kernels.linalg.ldl.tables import FIRST, MAP, STOP, TAIL, TARGETS, TILE, UPDATE_WORDS
+from batchnlp.kernels.linalg.ldl.stretches import SHORT
+from batchnlp.kernels.linalg.ldl.tables import (
+    FIRST,
+    MAP,
+    STOP,
+    STRETCH_WORDS,
+    TAIL,
+    TARGETS,
+    TILE,
+    UPDATE_WORDS,
+)
 
-_DEPTH = 32  # the source columns of one sweep of tiles, whose multipliers then stay in the first cache
-_STRETCH = 64  # the columns that the CPU loads and eliminates at a time, so as to pass over memory once
+_DEPTH = 32  # the source columns of one sweep of tiles, which then stay in the first cache
+_LOADED = 64  # the columns that the CPU loads at a time, so that their entries of A stay in the first cache
 
 
 def _make_tile(team: SimpleNamespace) -> Any:
-    access, splat = make_access(team), team.splat
-    get, put = access.get, access.put
+    access, splat, columns = make_access(team), team.splat, team.tile_columns
+    get, put, part = access.get, access.put, access.part
 
     @team.function
     def add_multiple(sums: Any, rows: Any, m: Lanes) -> Any:
@@ -29,29 +39,35 @@ def _make_tile(team: SimpleNamespace) -> Any:
         tables: Pointer, factor: Block, end: int, distances: int, low: int, high: int, sums: Any
     ) -> None:
         for row in range(TILE):
-            if low <= row < high:
+            if (low <= row) & (row < high):
                 entry = end - tables[distances + row]
                 put(factor, entry, get(factor, entry) - sums[row])
 
     @team.function
     def tile(tables: Pointer, factor: Block, update: int, first: int, stop: int, row: int, low: int) -> None:
-        """Apply the columns `first` to `stop` of an update to the tile at `row`, from row `low` on."""
+        """Apply an update's sources `first` to `stop` to the `TILE` rows at `row`, from row `low` on."""
         starts, tail, zero = tables[layout.STARTS], tables[update + TAIL], splat(0.0)
-        a = b = c = d = (zero, zero, zero, zero)
-        for source in range(first, stop):
-            head, scale = tables[starts + source + 1] - tail, get(factor, tables[starts + source])
-            at = head + row
-            left = get(factor, at), get(factor, at + 1), get(factor, at + 2), get(factor, at + 3)
-            a = add_multiple(a, left, get(factor, head) * scale)
-            b = add_multiple(b, left, get(factor, head + 1) * scale)
-            c = add_multiple(c, left, get(factor, head + 2) * scale)
-            d = add_multiple(d, left, get(factor, head + 3) * scale)
         rows = tables[layout.ROWS] + tables[starts + stop] - tail
-        distances = tables[layout.DISTANCES] + tables[update + MAP] + row
-        for target in range(tables[update + TARGETS]):
-            end = tables[starts + tables[rows + target] + 1]
-            subtract(tables, factor, end, distances, max(target, low) - row, tail - row, a)
-            a, b, c = b, c, d
+        distances, targets = tables[layout.DISTANCES] + tables[update + MAP] + row, tables[update + TARGETS]
+        for column in range(0, targets, columns):
+            a = b = c = d = (zero, zero, zero, zero)
+            # From the end of a source column, these lead to the tile's rows and to the targets' rows.
+            lefts, rights = part(factor, row - tail), part(factor, column - tail)
+            start = tables[starts + first]
+            for source in range(first, stop):
+                scale, end = get(factor, start), tables[starts + source + 1]
+                left = get(lefts, end), get(lefts, end + 1), get(lefts, end + 2), get(lefts, end + 3)
+                a = add_multiple(a, left, get(rights, end) * scale)
+                if columns > 1:
+                    b = add_multiple(b, left, get(rights, end + 1) * scale)
+                if columns > 2:
+                    c = add_multiple(c, left, get(rights, end + 2) * scale)
+                    d = add_multiple(d, left, get(rights, end + 3) * scale)
+                start = end
+            for target in range(column, min(column + columns, targets)):
+                end = tables[starts + tables[rows + target] + 1]
+                subtract(tables, factor, end, distances, max(target, low) - row, tail - row, a)
+                a, b, c = b, c, d
 
     return tile
 
@@ -61,13 +77,14 @@ def _make_reciprocal(team: SimpleNamespace) -> Any:
 
     @team.function
     def reciprocal(pivot: Lanes) -> Lanes:
-        return where(pivot != 0.0, splat(1.0) / pivot, pivot)
+        # Not `pivot` for zero: LLVM would make a masked store of that, which is slow on some processors.
+        return where(pivot != 0.0, splat(1.0) / pivot, splat(0.0))
 
     return reciprocal
 
 
 def _make_by_columns(team: SimpleNamespace) -> Any:
-    """Left-looking elimination for one worker. At an edge a tile reads on, and drops those results."""
+    """Elimination for one worker. At an edge a tile reads on, and drops those results."""
     access, tile, reciprocal = make_access(team), _make_tile(team), _make_reciprocal(team)
     get, put = access.get, access.put
 
@@ -81,6 +98,17 @@ def _make_by_columns(team: SimpleNamespace) -> Any:
             for row in range(tail):
                 entry = end - tables[distances + row]
                 put(factor, entry, get(factor, entry) - get(factor, head + row) * multiplier)
+
+    @team.function
+    def scatter(tables: Pointer, factor: Block, column: int, start: int, end: int, scale: Lanes) -> None:
+        """Subtract the terms of a finished short column, whose 1/d is `scale`."""
+        targets = tables[layout.SCATTER] + tables[tables[layout.SCATTER_STARTS] + column]
+        for right in range(start + 1, end):
+            multiplier = get(factor, right) * scale
+            for left in range(right, end):
+                entry = tables[targets + left - right]
+                put(factor, entry, get(factor, entry) - get(factor, left) * multiplier)
+            targets += end - right
 
     @team.function
     def by_tiles(tables: Pointer, factor: Block, update: int) -> None:
@@ -100,7 +128,10 @@ def _make_by_columns(team: SimpleNamespace) -> Any:
                     by_tiles(tables, factor, update)
                 else:
                     by_entries(tables, factor, update, end)
-            put(factor, start, reciprocal(get(factor, start)))
+            scale = reciprocal(get(factor, start))
+            put(factor, start, scale)
+            if end - start <= SHORT:
+                scatter(tables, factor, column, start, end, scale)
 
     return eliminate
 
@@ -139,9 +170,9 @@ def _make_by_levels(team: SimpleNamespace) -> Any:
 def make_factorise(team: SimpleNamespace) -> Callable[..., None]:
     access, eliminate = make_access(team), (_make_by_levels if team.is_shared else _make_by_columns)(team)
     get, put, part, read, write = access.get, access.put, access.part, access.read, access.write
-    assemble, team_sum = access.assemble, access.team_sum
+    assemble, replace, team_sum = access.assemble, access.replace, access.team_sum
     where, splat, wait, any_lane = team.where, team.splat, team.wait, team.any_lane
-    stretch = MOST_INDICES if team.is_shared else _STRETCH
+    loaded = MOST_INDICES if team.is_shared else _LOADED
 
     @team.function
     def load(
@@ -162,7 +193,7 @@ def make_factorise(team: SimpleNamespace) -> Callable[..., None]:
         assemble(tables, values, matrix, seat, tables[diagonals + first], tables[diagonals + stop], kept)
         for row in range(first + seat.worker, stop, seat.workers):
             diagonal = get(matrix, tables[diagonals + row]) + read(shift, tables[order + row], seat)
-            put(shifted, row, where(kept, get(shifted, row), diagonal))
+            replace(shifted, row, kept, diagonal)
         wait()
         for entry in range(tables[starts + first] + seat.worker, tables[starts + stop], seat.workers):
             put(factor, entry, get(factor, tables[origins + entry]))
@@ -174,21 +205,24 @@ def make_factorise(team: SimpleNamespace) -> Callable[..., None]:
         chosen, kept = read(active, 0, seat) != 0.0, read(active, 0, seat) == 0.0
         if not any_lane(chosen):
             return
-        size, starts, loaded = tables[layout.SIZE], tables[layout.STARTS], 0
+        starts, stretches = tables[layout.STARTS], tables[layout.STRETCHES]
         positive = negative = splat(0.0)
-        for first in range(0, size, stretch):
-            stop = min(first + stretch, size)
-            reach = min(stop + TILE, size)  # a tile writes to columns ahead of its first
-            load(tables, factor, seat, job.values, job.shift, loaded, reach, kept)
-            loaded = reach
+        for number in range(tables[stretches]):
+            stretch = stretches + 1 + number * STRETCH_WORDS
+            load_stop, first, stop = tables[stretch + 1], tables[stretch + 2], tables[stretch + 3]
+            for column in range(tables[stretch], load_stop, loaded):
+                load(
+                    tables, factor, seat, job.values, job.shift, column, min(column + loaded, load_stop), kept
+                )
             eliminate(tables, factor, seat, first, stop)
             for row in range(first + seat.worker, stop, seat.workers):
                 reciprocal = get(factor, tables[starts + row])
-                positive = where((reciprocal > 0.0) & (reciprocal < math.inf), positive + 1.0, positive)
-                negative = where((reciprocal < 0.0) & (reciprocal > -math.inf), negative + 1.0, negative)
+                is_finite = where(abs(reciprocal) < math.inf, splat(1.0), splat(0.0))
+                positive += where(reciprocal > 0.0, is_finite, splat(0.0))
+                negative += where(reciprocal < 0.0, is_finite, splat(0.0))
         positive, negative = team_sum(scratch, seat, positive), team_sum(scratch, seat, negative)
         if seat.worker == 0:
-            write(job.inertia, 0, seat, chosen, positive)
-            write(job.inertia, 1, seat, chosen, negative)
+            write(job.inertia, 0, seat, kept, positive)
+            write(job.inertia, 1, seat, kept, negative)
 
     return factorise

@@ -1,8 +1,15 @@
 """The factorisation and the substitutions as small tasks, in levels that the workers of a CUDA block share.
 
-Most tasks subtract a few products from one entry, and their record names every operand, so that all their
-loads are in flight together. The tasks of a level write different entries and read only what earlier levels
-have finished. The tasks do not depend on the number of workers, so neither does rounding.
+Each of the three *sweeps* computes sums (see `tables` for U = L·D):
+
+    elimination   U[i, j] = A[i, j] − Σₖ U[i, k] · U[j, k] / d[k]
+    forward       w[j] = (b[j] − Σₖ U[j, k] · w[k]) / d[j]
+    backward      x[j] = w[j] − Σᵢ U[i, j] · x[i] / d[j]
+
+Most tasks subtract up to `PRODUCTS` terms from one entry, and their record names every operand, so that all
+their loads are in flight together. The rest apply one tile of a wide supernode's update. The tasks of a level
+write different entries and read only what earlier levels have finished. The tasks do not depend on the
+number of workers, so neither does rounding.
 """
 
 from collections.abc import Callable
@@ -29,7 +36,12 @@ FACTOR_WORDS, SUBSTITUTION_WORDS = 4 * PRODUCTS, 3 * PRODUCTS
 # An update from so many columns, or of so many rows, goes by tiles: they load less and take fewer records.
 _TILED_COLUMNS, _TILED_ROWS = 8, 64
 
-Pairs = tuple[np.ndarray, np.ndarray]  # tasks, and for each a number that stands for some entries
+
+class _Pairs(NamedTuple):
+    """A relation between tasks and data."""
+
+    tasks: np.ndarray
+    data: np.ndarray  # for each, a number that stands for some entries
 
 
 class _Tasks(NamedTuple):
@@ -45,8 +57,8 @@ class _Tasks(NamedTuple):
     records: np.ndarray
     copies: np.ndarray
     heights: np.ndarray
-    awaits: list[Pairs]
-    writes: list[Pairs]
+    awaits: list[_Pairs]
+    writes: list[_Pairs]
 
 
 def schedule_tables(factor: Elimination, tables: Tables) -> Tables:
@@ -95,9 +107,9 @@ def _padded(values: np.ndarray, products: np.ndarray, padding: np.ndarray | int)
     return np.where(products >= 0, np.append(values, 0)[products], padding)
 
 
-def _sources(sources: np.ndarray, products: np.ndarray) -> Pairs:
+def _sources(sources: np.ndarray, products: np.ndarray) -> _Pairs:
     tasks, slots = np.nonzero(products >= 0)
-    return tasks, sources[products[tasks, slots]]
+    return _Pairs(tasks, sources[products[tasks, slots]])
 
 
 def _substitution(
@@ -112,7 +124,7 @@ def _substitution(
     owners, products, is_last = _chunks(targets, heights[sources], np.arange(len(heights)))
     head = owners, np.where(is_last, FINAL, PARTIAL), factor.starts[owners], 0 * owners
     operands = _padded(entries, products, zero), _padded(sources, products, owners[:, None])
-    own = np.arange(len(owners)), owners
+    own = _Pairs(np.arange(len(owners)), owners)
     latest = _padded(heights[sources], products[:, -1], -1)
     records = np.column_stack([*head, *operands])
     return _Tasks(records, np.ones_like(owners), latest, [own, _sources(sources, products)], [own])
@@ -132,13 +144,13 @@ def _elimination(factor: Elimination, columns: np.ndarray, tables: Tables, zero:
 
     tiled = np.flatnonzero(is_tiled)
     spans, numbers = (stop - first)[tiled], np.arange(len(tiled))
-    read = np.repeat(numbers, spans), ranges(first[tiled], spans)
-    written = (
+    read = _Pairs(np.repeat(numbers, spans), ranges(first[tiled], spans))
+    written = _Pairs(
         np.repeat(numbers, width[tiled]),
         factor.rows[ranges((starts[stop] - tail)[tiled], width[tiled])],
     )
     tile_heights = np.full(len(tiled), -1)
-    np.maximum.at(tile_heights, read[0], factor.levels[read[1]])
+    np.maximum.at(tile_heights, read.tasks, factor.levels[read.data])
 
     targets, sources, left, right = _products(factor, updates[~is_tiled], tables[layout.DISTANCES])
     owners, products, is_last = _chunks(targets, factor.levels[sources], starts[:-1])
@@ -150,15 +162,15 @@ def _elimination(factor: Elimination, columns: np.ndarray, tables: Tables, zero:
 
     own = len(tiled) + np.arange(len(owners))
     needing, needed = _sources(sources, products)
-    entry, column = (own, 2 * size + owners), columns[owners]
+    entry, column = _Pairs(own, 2 * size + owners), columns[owners]
     tile_records = np.zeros((len(tiled), FACTOR_WORDS), int)
     tile_records[:, TARGET], tile_records[:, KIND] = tiled, TILED
     return _Tasks(
         np.vstack([tile_records, records]),
         np.r_[-(-tail[tiled] // TILE), np.ones_like(owners)],
         np.r_[tile_heights, heights],
-        [read, written, (own[needing], needed), entry, (own, size + column)],
-        [written, (written[0], size + written[1]), entry, (own, column)],
+        [read, written, _Pairs(own[needing], needed), entry, _Pairs(own, size + column)],
+        [written, _Pairs(written.tasks, size + written.data), entry, _Pairs(own, column)],
     )
 
 

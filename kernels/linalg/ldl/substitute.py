@@ -30,11 +30,16 @@ def _make_by_columns(team: SimpleNamespace) -> Any:
                 row = tables[rows + entry]
                 put(work, row, get(work, row) - get(factor, entry) * value)
         for column in range(tables[layout.SIZE] - 1, -1, -1):
-            start, total = tables[starts + column], splat(0.0)
-            # The nearest row was finished last, so it comes last.
-            for entry in range(tables[starts + column + 1] - 1, start, -1):
-                total += get(factor, entry) * get(work, tables[rows + entry])
-            value = get(work, column) - total * get(factor, start)
+            start, total, other = tables[starts + column], splat(0.0), splat(0.0)
+            # The nearest row was finished last, so it comes last. Two sums hide each other's latency.
+            entry = tables[starts + column + 1] - 1
+            while entry > start + 1:
+                other += get(factor, entry) * get(work, tables[rows + entry])
+                total += get(factor, entry - 1) * get(work, tables[rows + entry - 1])
+                entry -= 2
+            if entry > start:
+                other += get(factor, entry) * get(work, tables[rows + entry])
+            value = get(work, column) - (total + other) * get(factor, start)
             put(work, column, value)
             put(x, column, get(x, column) + value)
 
@@ -108,6 +113,7 @@ def _make_residual(team: SimpleNamespace) -> Any:
 def make_solve(team: SimpleNamespace) -> Callable[..., None]:
     access, residual = make_access(team), _make_residual(team)
     substitute = (_make_by_levels if team.is_shared else _make_by_columns)(team)
+    negated = team.negated
     get, put, part, read, write = access.get, access.put, access.part, access.read, access.write
     assemble, splat, wait, any_lane = access.assemble, team.splat, team.wait, team.any_lane
 
@@ -140,11 +146,11 @@ def make_solve(team: SimpleNamespace) -> Callable[..., None]:
         for _ in range(job.refine + 1):
             substitute(tables, factor, work, x, seat)
             error = residual(tables, matrix, b, x, work, scratch, seat)
-            improved = running & (error <= previous)
+            kept = negated(running & (error <= previous))
             for row in range(seat.worker, size, seat.workers):
-                write(job.out, tables[order + row], seat, improved, get(x, row))
+                write(job.out, tables[order + row], seat, kept, get(x, row))
             if seat.worker == 0:
-                write(job.errors, 0, seat, improved, error)
+                write(job.errors, 0, seat, kept, error)
             running = running & (error > job.tol) & (error < previous * PROGRESS)
             previous = error
             if not any_lane(running):

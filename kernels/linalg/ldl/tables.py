@@ -1,11 +1,21 @@
 """The tables of indices that the numeric kernels walk, packed into one array of 32-bit integers.
 
-An instance's storage is the factor, the matrix (both by columns, each with its diagonal first), the shifted
-diagonal and a zero. A column of the factor holds 1/d and then L·d, so finishing it takes only one division.
+With U = L·D, elimination computes for each column j and each row i ≥ j of its pattern
 
-A group is a run of columns whose last rows are the same: a supernode, or siblings with one pattern. An update
-subtracts a group's product from up to `TILE` columns of one supernode. It finds rows by their distance from a
-column's end, which is the same in all columns of a group.
+    U[i, j] = A[i, j] − Σ U[i, k] · U[j, k] / d[k]    over the columns k < j that have both rows,
+
+and d[j] = U[j, j]. Column k is then a *source* of the *target* j. An instance's storage is the factor, the
+matrix (both by columns, each with its diagonal first), the shifted diagonal and zeros. A column of the
+factor holds 1/d[j] and then U[i, j], so finishing it takes only one division.
+
+A *supernode* is a run of columns whose last rows are the same: either a chain, in which each column has the
+rows of the one before less its pivot, or siblings with one pattern. A chain is cut into *panels* of `TILE`
+columns. An *update* subtracts the terms of one supernode from up to `TILE` targets in one panel, when the
+first of them is reached (left-looking). It finds rows by their distance from a column's end, which is the
+same in all columns of a supernode.
+
+On the CPU, a short column is in no update. It subtracts its terms as soon as it is finished (right-looking),
+from the entries that `SCATTER` lists.
 """
 
 from typing import NamedTuple
@@ -18,7 +28,7 @@ from batchnlp.kernels.linalg.ldl.pattern import MOST_INDICES, Pattern
 
 TILE = 4  # the rows and columns of a block of registers
 LOOKAHEAD = 24  # how many rows of `values` ahead to prefetch; the tables are padded by as much
-_TILED_GROUP = 3  # narrower groups do not repay a tile
+_TILED_SUPERNODE = 3  # narrower supernodes do not repay a tile
 
 # The header: sizes, and then where each table starts.
 SIZE, NNZ, MATRIX_NNZ = range(3)
@@ -26,13 +36,17 @@ ORDER, STARTS, ROWS, ORIGINS = range(3, 7)  # the factor, and the place in stora
 MATRIX_STARTS, SOURCE_STARTS, SOURCES = range(7, 10)  # the matrix, and the rows of `values` of each entry
 PRODUCT_STARTS, PRODUCTS = range(10, 12)  # by rows of the matrix, off the diagonal: (entry, column)
 UPDATE_STARTS, UPDATES, DISTANCES = range(12, 15)  # by their first target column
+STRETCHES = 15  # their number; then for each, a range of columns to load and a range to eliminate
+SCATTER_STARTS, SCATTER = range(16, 18)  # for each short column k, the entry (i, j) of each of its terms
 # On CUDA, for each sweep of `schedule`: its number of levels and their ends; the next table has its tasks.
-ELIMINATION, FORWARD, BACKWARD = range(15, 21, 2)
-_HEADER = 21
+ELIMINATION, FORWARD, BACKWARD = range(18, 24, 2)
+_HEADER = 24
 _ALIGNMENT = 4  # of each table, for loads of 16 bytes
 
-# An update: the group's columns, its rows from the first target on, its targets, and its place in DISTANCES.
+# The words of an update: its sources are the columns from FIRST up to STOP; TAIL counts their rows from the
+# first target on; TARGETS counts the targets; and MAP is where those rows' distances start in DISTANCES.
 FIRST, STOP, TAIL, TARGETS, MAP, UPDATE_WORDS = range(6)
+STRETCH_WORDS = 4
 
 Tables = dict[int, np.ndarray]  # by their place in the header
 
@@ -56,12 +70,17 @@ class PackedTables(NamedTuple):
         return 3 * self.size + self.matrix_nnz * has_values
 
 
-def index_tables(pattern: Pattern, factor: Elimination) -> Tables:
-    """The tables that both devices use."""
+def index_tables(pattern: Pattern, factor: Elimination, stretches: np.ndarray, short: int = 0) -> Tables:
+    """The tables that both devices use. Columns of up to `short` entries scatter their terms."""
     columns = np.repeat(np.arange(pattern.size), np.diff(factor.starts))
     keys = columns * pattern.size + factor.rows  # sorted
     tables = {ORDER: factor.order, STARTS: factor.starts, ROWS: factor.rows}
-    return tables | _matrix_tables(pattern, factor, columns, keys) | _update_tables(factor, columns, keys)
+    tables[STRETCHES] = np.r_[len(stretches), stretches.ravel()]
+    is_short = np.diff(factor.starts) <= short
+    tables |= _matrix_tables(pattern, factor, columns, keys) | _scatter_tables(
+        factor, columns, keys, is_short
+    )
+    return tables | _update_tables(factor, columns, keys, is_short)
 
 
 def pack(tables: Tables) -> PackedTables:
@@ -118,31 +137,51 @@ def _matrix_tables(pattern: Pattern, factor: Elimination, columns: np.ndarray, k
     return tables
 
 
-def _groups(factor: Elimination, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each column, the first one of its group and the first one of its panel of `TILE` columns."""
+def _scatter_tables(
+    factor: Elimination, columns: np.ndarray, keys: np.ndarray, is_short: np.ndarray
+) -> Tables:
+    starts, rows, counts = factor.starts, factor.rows, np.diff(factor.starts)
+    right = np.flatnonzero(is_short[columns] & (rows != columns))  # the entries (j, k)
+    lengths = starts[columns[right] + 1] - right
+    check_length(lengths.sum())
+    targets = np.repeat(rows[right], lengths) * len(counts) + rows[ranges(right, lengths)]
+    return {
+        SCATTER_STARTS: offsets(is_short * counts * (counts - 1) // 2),
+        SCATTER: np.searchsorted(keys, targets),
+    }
+
+
+def _supernodes(
+    factor: Elimination, columns: np.ndarray, is_short: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, the first one of its supernode and the first one of its panel."""
     starts, rows, counts = factor.starts, factor.rows, np.diff(factor.starts)
     index, previous_counts = np.arange(len(counts)), np.r_[0, counts][:-1]
     differs = rows != rows[np.arange(len(rows)) - counts[columns]]
     differences = np.bincount(columns[differs], minlength=len(counts))
-    is_twin = (counts == previous_counts) & (differences == 1)  # the diagonals always differ
+    is_sibling = (counts == previous_counts) & (differences == 1)  # the diagonals always differ
     is_chained = (counts == previous_counts - 1) & (rows[starts[:-1] - counts] == index)
-    is_chained &= ~np.roll(is_twin, 1) & ~np.roll(is_twin, -1)
-    return _run_firsts(~(is_twin | is_chained)), index - (index - _run_firsts(~is_chained)) % TILE
+    is_chained &= ~np.roll(is_sibling, 1) & ~np.roll(is_sibling, -1) & (is_short == np.roll(is_short, 1))
+    return _run_firsts(~(is_sibling | is_chained)), index - (index - _run_firsts(~is_chained)) % TILE
 
 
-def _update_tables(factor: Elimination, columns: np.ndarray, keys: np.ndarray) -> Tables:
+def _update_tables(
+    factor: Elimination, columns: np.ndarray, keys: np.ndarray, is_short: np.ndarray
+) -> Tables:
     starts, rows, size = factor.starts, factor.rows, len(factor.order)
-    groups, panels = _groups(factor, columns)
-    is_last = np.r_[groups[1:] != groups[:-1], True]
-    # Each update is named by the entry of its first target row in its last source column.
+    supernodes, panels = _supernodes(factor, columns, is_short)
+    is_last = np.r_[supernodes[1:] != supernodes[:-1], True]
+    # Each update is named by the entry of its first target row in its last source column. An inner
+    # one comes from the earlier columns of the target's own panel, and an outer one from before that panel.
     is_inner = (panels[rows] == panels[columns]) & (rows == columns + 1)
     is_outer = (panels[rows] > columns) & (is_last[columns] | (panels[rows] == columns + 1))
-    heads = np.flatnonzero(is_inner | is_outer)
+    heads = np.flatnonzero((is_inner | is_outer) & ~is_short[columns])
     sources, targets = columns[heads], rows[heads]
-    firsts = np.where(is_inner[heads], panels[sources], groups[sources])
+    firsts = np.where(is_inner[heads], panels[sources], supernodes[sources])
 
+    # Updates from one wide supernode to one panel become one.
     joins = (np.diff(sources, prepend=-1) == 0) & (np.diff(panels[targets], prepend=-1) == 0)
-    kept = np.flatnonzero(~(joins & (sources + 1 - firsts >= _TILED_GROUP)))
+    kept = np.flatnonzero(~(joins & (sources + 1 - firsts >= _TILED_SUPERNODE)))
     widths = np.diff(kept, append=len(heads))
     by_target = np.argsort(targets[kept], kind="stable")
     kept, widths = kept[by_target], widths[by_target]

@@ -1,27 +1,40 @@
 """Run a numeric body on every block of lanes, each as one task of the thread pool. `cuda_teams` is its twin.
 
-Besides the lane operations, a team has `lanes()` in a block; `is_shared`, if it has several workers;
-`wait()`, which they all reach before any goes on; and `any_lane(mask)`, which also waits.
+Besides the lane operations, a team has:
+- `lanes()`, in a block; `is_shared`, if it has several workers; and `wait()`, which they all reach before any
+  goes on;
+- `any_lane(mask)`, over the whole block, which also waits; `any_here(mask)`, over this thread's lanes; and
+  `negated(mask)`;
+- `tile_columns`: 1, 2 or 4, the targets whose sums fit the registers together.
 """
 
+import functools
+import operator
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, Protocol
 
-from batchnlp.kernels.cpu.lanes import lane_operations
+import numpy as np
+from llvmlite import ir
+
 from batchnlp.kernels.cpu.memory import scratch
-from batchnlp.kernels.cpu.native import lane_count, native
+from batchnlp.kernels.cpu.native import lane_count, native, vector_bytes
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.cpu.threads import run_tasks
+from batchnlp.kernels.cpu.traced_task import traced_task
 from batchnlp.kernels.linalg.ldl.access import Block, Seat
 from batchnlp.kernels.linalg.ldl.factorise import make_factorise
 from batchnlp.kernels.linalg.ldl.jobs import FactorJob, Job, SolveJob
 from batchnlp.kernels.linalg.ldl.pattern import REAL
 from batchnlp.kernels.linalg.ldl.substitute import make_solve
-from batchnlp.kernels.runtime.launch import job_reader, packed_job
+from batchnlp.kernels.linalg.ldl.tables import STARTS, TILE, Tables
+from batchnlp.kernels.runtime.host_arrays import CACHE_LINE
+from batchnlp.kernels.runtime.launch import packed_job
 
 BODIES: dict[type, Any] = {FactorJob: make_factorise, SolveJob: make_solve}
 _THREADED_ENTRIES = 4000  # with fewer stored entries in all blocks, one thread is faster
+_DENSE_COLUMN = 40  # the length of the average entry's column
+_CACHED_BYTES = 6 << 20  # a larger block of factors is bound by memory, however many lanes it has
 
 
 class Teams(Protocol):
@@ -33,10 +46,18 @@ class Teams(Protocol):
 
 
 class CpuTeams:
+    def __init__(self, tables: Tables) -> None:
+        # A block of whole cache lines spreads the work on indices over more lanes, even if that takes two
+        # vectors. It does not pay if tiles do most of the work, as they then run out of registers.
+        counts = np.diff(tables[STARTS])
+        is_sparse = counts @ counts < _DENSE_COLUMN * counts.sum()
+        is_cached = counts.sum() * CACHE_LINE <= _CACHED_BYTES
+        self.widest = CACHE_LINE // REAL.itemsize if is_sparse and is_cached else lane_count(REAL)
+
     def lanes(self, batch: int) -> int:
-        """The narrowest vector that gives each thread at most one block, or else the widest."""
+        """The narrowest block that gives each thread at most one, or else the widest."""
         share = max(1, -(-batch // get_num_threads()))
-        return min(lane_count(REAL), 1 << (share - 1).bit_length())
+        return min(self.widest, 1 << (share - 1).bit_length())
 
     def run(self, job: Job, lanes: int) -> None:
         blocks = -(-job.blocks.batch // lanes)
@@ -52,28 +73,27 @@ def cpu_task(kind: type, lanes: int) -> int:
     return native(_make_task, kind, lanes)
 
 
-def _make_task(kind: type, lanes: int) -> Callable[..., None]:
-    ops = lane_operations(REAL, lanes)
-    where, total, splat = ops.where, ops.total, ops.splat
+def _make_task(kind: type, lanes: int) -> ir.Function:
+    return traced_task(functools.partial(_make_block, kind), kind, REAL, lanes)
 
-    @ops.function
-    def wait() -> None:
-        pass
 
-    @ops.function
-    def any_lane(mask: Any) -> bool:
-        return total(where(mask, splat(1.0), splat(0.0))) > 0.0
-
-    read_job = job_reader(kind, REAL)
-    body = BODIES[kind](
-        SimpleNamespace(
-            **vars(ops), lanes=ops.function(lambda: lanes), is_shared=False, wait=wait, any_lane=any_lane
-        )
+def _make_block(kind: type, ops: SimpleNamespace) -> Callable[..., None]:
+    lanes = ops.width
+    vectors, registers = -(-lanes // lane_count(REAL)), 32 if vector_bytes() == 64 else 16
+    team = SimpleNamespace(
+        **vars(ops),
+        lanes=lambda: lanes,
+        is_shared=False,
+        wait=lambda: None,
+        any_here=ops.any_lane,
+        negated=operator.invert,
+        tile_columns=max(1, registers // 2 // (TILE * vectors)),  # the sums take half of the registers
     )
+    body = BODIES[kind](team)
 
-    def task(address: int, phase: int, block: int, thread: int) -> None:
-        job, column = read_job(address), block * lanes
-        blocks = job.blocks
+    @ops.function
+    def task(job: Job, phase: int, block: int, thread: int) -> None:
+        blocks, column = job.blocks, block * lanes
         factor = Block(blocks.storage, column * blocks.stored)
         space = Block(blocks.scratch, thread * blocks.room * lanes)
         body(job, factor, space, Seat(column, min(lanes, blocks.batch - column), 0, 1))

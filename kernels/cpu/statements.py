@@ -1,0 +1,200 @@
+"""Trace a Python function with its loops and branches into LLVM, in a twentieth of the time that Numba takes.
+
+Python itself evaluates each expression, on the values of `vector` and `scalars`, and so emits it. Only the
+statements that direct control are translated here. The same function can be given to Numba for CUDA.
+
+A function may use `if`, `if not`, `while`, `for` over a `range`, `break`, and `return`, with a value only at
+its end. A test or a range of plain Python values is decided or unrolled while tracing. A step that is not a
+plain number must be positive. A variable keeps its type, and one that is first set inside a traced loop or
+branch ends with it.
+"""
+
+import ast
+import functools
+import inspect
+import textwrap
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from batchnlp.kernels.cpu.scalars import Flag, Word, larger, smaller, word
+
+
+def inlined(builder: ir.IRBuilder, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, which emits its body wherever it is called."""
+
+    def call(*arguments: Any) -> Any:
+        code = function.__code__
+        cells = [cell.cell_contents for cell in function.__closure__ or ()]
+        names = dict(zip(code.co_freevars, cells, strict=True))
+        names.update(zip(code.co_varnames[: code.co_argcount], arguments, strict=True))
+        return _Call(builder, function, names).run()
+
+    return call
+
+
+@functools.cache
+def _statements(code: CodeType) -> list[ast.stmt]:
+    lines, first = inspect.getsourcelines(code)
+    module = ast.increment_lineno(ast.parse(textwrap.dedent("".join(lines))), first - 1)
+    definition: Any = module.body[0]
+    return definition.body
+
+
+@functools.cache
+def _compiled(node: ast.expr | ast.stmt, file: str) -> CodeType:
+    if isinstance(node, ast.expr):
+        return compile(ast.Expression(node), file, "eval")
+    return compile(ast.Module([node], []), file, "exec")
+
+
+def _leaves(value: Any) -> Iterator[ir.Value]:
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield word(value) if isinstance(value, int) else value.value
+
+
+def _with_leaves(builder: ir.IRBuilder, like: Any, leaves: Iterator[ir.Value]) -> Any:
+    if isinstance(like, tuple):
+        return tuple.__new__(type(like), [_with_leaves(builder, item, leaves) for item in like])
+    return (Word if isinstance(like, int) else type(like))(builder, next(leaves))
+
+
+class _Carried:
+    """The variables that a loop or a branch changes. They cross its jumps on the stack, which LLVM undoes."""
+
+    def __init__(self, builder: ir.IRBuilder, names: dict[str, Any], statements: list[ast.stmt]) -> None:
+        nodes = [node for statement in statements for node in ast.walk(statement)]
+        changed = {
+            node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+        }
+        self._builder, self._names, self._before = builder, names, dict(names)
+        self._changed = sorted(changed & names.keys())
+        self._like = self._values()
+        self._slots = [cgutils.alloca_once(builder, leaf.type) for leaf in _leaves(self._like)]
+        self.save()
+
+    def _values(self) -> tuple[Any, ...]:
+        return tuple(self._names[name] for name in self._changed)
+
+    def save(self) -> None:
+        for leaf, slot in zip(_leaves(self._values()), self._slots, strict=True):
+            self._builder.store(leaf, slot)
+
+    def jump(self, block: ir.Block) -> ir.Instruction | None:
+        if self._builder.block.is_terminated:
+            return None
+        self.save()
+        return self._builder.branch(block)
+
+    def enter(self, block: ir.Block) -> None:
+        self._builder.position_at_end(block)
+        values = _with_leaves(self._builder, self._like, map(self._builder.load, self._slots))
+        self._names.clear()
+        self._names.update(self._before | dict(zip(self._changed, values, strict=True)))
+
+
+class _Call:
+    def __init__(self, builder: ir.IRBuilder, function: Callable[..., Any], names: dict[str, Any]) -> None:
+        self._builder, self._code, self._names = builder, function.__code__, names
+        self._globals = function.__globals__ | {"min": smaller, "max": larger}
+        self._loops: list[tuple[_Carried, ir.Block]] = []  # and where each ends
+        self._end: ir.Block | None = None
+
+    def run(self) -> Any:
+        *statements, last = _statements(self._code)
+        if isinstance(last, ast.Return) and last.value:
+            self._emit(statements)
+            return self._evaluate(last.value)
+        self._emit([*statements, last])
+        if self._end:
+            if not self._builder.block.is_terminated:
+                self._builder.branch(self._end)
+            self._builder.position_at_end(self._end)
+        return None
+
+    def _evaluate(self, node: ast.expr | ast.stmt) -> Any:
+        return eval(_compiled(node, self._code.co_filename), self._globals, self._names)
+
+    def _emit(self, statements: list[ast.stmt]) -> None:
+        for statement in statements:
+            if self._builder.block.is_terminated:
+                break
+            match statement:
+                case ast.If(ast.UnaryOp(ast.Not(), test), body, otherwise):
+                    self._branch(self._evaluate(test), otherwise, body)
+                case ast.If(test, body, otherwise):
+                    self._branch(self._evaluate(test), body, otherwise)
+                case ast.While(test, body, []):
+                    self._loop(body, functools.partial(self._evaluate, test))
+                case ast.For(ast.Name(name), ast.Call(ast.Name("range"), bounds), body, []):
+                    self._count(name, [*map(self._evaluate, bounds)], body)
+                case ast.Break():
+                    carried, end = self._loops[-1]
+                    carried.jump(end)
+                case ast.Return(None):
+                    self._end = self._end or self._builder.append_basic_block()
+                    self._builder.branch(self._end)
+                case ast.Assign() | ast.AugAssign() | ast.Expr() | ast.Pass():
+                    self._evaluate(statement)
+                case _:
+                    raise SyntaxError(f"{self._code.co_filename}:{statement.lineno} cannot be traced")
+
+    def _branch(self, test: Any, body: list[ast.stmt], otherwise: list[ast.stmt]) -> None:
+        if not isinstance(test, Flag | Word):
+            self._emit(body if test else otherwise)
+            return
+        carried = _Carried(self._builder, self._names, body + otherwise)
+        taken, skipped, end = (self._builder.append_basic_block() for _ in range(3))
+        self._builder.cbranch((test if isinstance(test, Flag) else test != 0).value, taken, skipped)
+        for block, statements in ((taken, body), (skipped, otherwise)):
+            carried.enter(block)
+            self._emit(statements)
+            carried.jump(end)
+        carried.enter(end)
+
+    def _count(self, name: str, bounds: list[Any], body: list[ast.stmt]) -> None:
+        leaves_early = any(isinstance(node, ast.Break) for statement in body for node in ast.walk(statement))
+        if all(isinstance(bound, int) for bound in bounds) and not leaves_early:
+            for self._names[name] in range(*bounds):
+                self._emit(body)
+            return
+        start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+        builder, is_down = self._builder, isinstance(step, int) and step < 0
+        counter = cgutils.alloca_once(builder, word(start).type)
+        builder.store(word(start), counter)
+
+        def advance() -> Flag:
+            self._names[name] = value = Word(builder, builder.load(counter))
+            builder.store(word(value + step), counter)
+            return value > stop if is_down else value < stop
+
+        self._loop(body, advance)
+        self._names.pop(name, None)
+
+    def _loop(self, body: list[ast.stmt], goes_on: Callable[[], Flag]) -> None:
+        builder = self._builder
+        carried = _Carried(builder, self._names, body)
+        head, inside, end = (builder.append_basic_block() for _ in range(3))
+        builder.branch(head)
+        carried.enter(head)
+        builder.cbranch(goes_on().value, inside, end)
+        builder.position_at_end(inside)
+        self._loops.append((carried, end))
+        self._emit(body)
+        self._loops.pop()
+        if back := carried.jump(head):
+            back.set_metadata("llvm.loop", _left_as_written(builder.module))
+        carried.enter(end)
+
+
+def _left_as_written(module: ir.Module) -> ir.MDValue:
+    """Loops over sparse rows are short, so unrolling them only adds branches to mispredict."""
+    hint = ir.MDValue(module, [], name=str(len(module.metadata)))
+    hint.operands = hint, module.add_metadata(["llvm.loop.disable_nonforced"])  # LLVM wants it to name itself
+    return hint
