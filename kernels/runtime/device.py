@@ -175,7 +175,7 @@ def open_device(name: str) -> Device:
         raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', got {name!r}")
     if match[0] == "cpu":
         return HostDevice()
-    from batchnlp.kernels.cuda.device import open_cuda
+    from batchnlp.kernels.cuda.cards import open_cuda
 
     return open_cuda(None if match[1] is None else int(match[1]))
 
