@@ -1,1 +1,1 @@
-"""The CPU back end: explicit vector lanes, on a pool of native threads."""
+"""The CPU back end: explicit SIMD vectors, on the thread pool."""

@@ -1,4 +1,4 @@
-"""The CPU wrapper of a body for a single instance: its lanes are adjacent rows of the term."""
+"""The CPU wrapper of a body for a single instance: a vector holds adjacent rows of the term."""
 
 import itertools
 
@@ -39,7 +39,7 @@ class AcrossRows(Wrapper):
             )
 
     def _vector(self, row: ir.Value, own: tuple[ir.Value, ir.Value], sums: dict[int, ir.Value]) -> None:
-        """Run the rows from `row` on, and store the range of lanes that is `own`."""
+        """Run the rows from `row` on, and store the range of elements that is `own`."""
         builder, body = self.builder, self.body
         is_full = builder.icmp_signed("==", builder.sub(own[1], own[0]), WORD(self.lanes))
         operands = [self._load(slot, row) for slot in range(body.loads)]
@@ -64,7 +64,7 @@ class AcrossRows(Wrapper):
         return builder.not_(Mask(builder, builder.icmp_signed("!=", found, expected)).any())
 
     def _are_adjacent(self, slot: int, row: ir.Value) -> ir.Value:
-        """Whether the lanes' elements follow each other in memory, as those of a slice do."""
+        """Whether these rows' elements follow each other in memory, as those of a slice do."""
         if self.access[slot] is Access.COUNTING:
             return cgutils.true_bit
         builder, first = self.builder, self.buffer_row(slot, row)
@@ -80,10 +80,10 @@ class AcrossRows(Wrapper):
         return self.row_address(slot, self.buffer_row(slot, row))
 
     def _addresses(self, slot: int, row: ir.Value) -> list[ir.Value]:
-        """Of each lane's element."""
+        """The address of a slot's element in each of a vector's rows."""
         builder = self.builder
         if self.access[slot] is not Access.STRIDED:
-            return [self._address(slot, builder.add(row, WORD(lane))) for lane in range(self.lanes)]
+            return [self._address(slot, builder.add(row, WORD(item))) for item in range(self.lanes)]
         strides = [self.views[slot].row_stride] * (self.lanes - 1)
         return list(itertools.accumulate(strides, builder.add, initial=self._address(slot, row)))
 
@@ -94,10 +94,10 @@ class AcrossRows(Wrapper):
             return [memory.load(builder, self.kind, self._address(slot, row))]
 
         def scattered() -> list[Vector]:
-            value = self.kind(ir.Undefined)  # lane by lane is faster than a gather on most processors
-            for lane, address in enumerate(self._addresses(slot, row)):
+            value = self.kind(ir.Undefined)  # one by one is faster than a gather on most processors
+            for item, address in enumerate(self._addresses(slot, row)):
                 value = builder.insert_element(
-                    value, element(builder, address, 0, self.kind.element), INDEX(lane)
+                    value, element(builder, address, 0, self.kind.element), INDEX(item)
                 )
             return [Vector(builder, value)]
 
@@ -113,9 +113,9 @@ class AcrossRows(Wrapper):
             value = self.builder.fadd(element(self.builder, address, 0, self.kind.element), value)
         self.builder.store(value, typed(self.builder, address, self.kind.element))
 
-    def _store_lane(self, slot: int, row: ir.Value, lane: ir.Value, value: ir.Value) -> ir.Value:
+    def _store_item(self, slot: int, row: ir.Value, item: ir.Value, value: ir.Value) -> ir.Value:
         builder = self.builder
-        target = self.buffer_row(slot, builder.add(row, lane))
+        target = self.buffer_row(slot, builder.add(row, item))
         address = self.row_address(slot, target)
         if self.skips[slot - self.body.loads]:
             address = builder.select(builder.icmp_signed(">=", target, WORD(0)), address, self.discard)
@@ -130,17 +130,17 @@ class AcrossRows(Wrapper):
         with builder.if_else(is_regular) as (regular, scattered):
             with regular:
                 if is_strided:
-                    for lane, address in enumerate(self._addresses(slot, row)):
-                        self._put(slot, address, builder.extract_element(result.value, INDEX(lane)))
+                    for item, address in enumerate(self._addresses(slot, row)):
+                        self._put(slot, address, builder.extract_element(result.value, INDEX(item)))
                 else:
                     place = self._address(slot, row)
                     total = memory.load(builder, self.kind, place) + result if self.adds(slot) else result
                     memory.store(total, place)
             with scattered:
                 memory.store(result, self.spill)
-                with cgutils.for_range(builder, own[1], own[0], WORD) as lane:
-                    self._store_lane(
-                        slot, row, lane.index, element(builder, self.spill, lane.index, self.kind.element)
+                with cgutils.for_range(builder, own[1], own[0], WORD) as item:
+                    self._store_item(
+                        slot, row, item.index, element(builder, self.spill, item.index, self.kind.element)
                     )
 
     def _fold(
@@ -153,7 +153,7 @@ class AcrossRows(Wrapper):
         fold: str,
         total: ir.Value,
     ) -> None:
-        """Inside a run each lane keeps a sum of its own; where a run ends, they are taken one by one."""
+        """Add to a running sum: by whole vectors of partial sums, but row by row where a sum ends."""
         builder = self.builder
         carried = memory.load(builder, self.kind, total)
         all_carry = self._all_equal(slot, row, ir.VectorType(INDEX, self.lanes)([CARRY] * self.lanes))
@@ -164,13 +164,13 @@ class AcrossRows(Wrapper):
                 memory.store(result, self.spill)
                 running = cgutils.alloca_once_value(builder, carried.reduced(lambda a, b: trace(fold, a, b)))
                 start = self.zero.constant(FOLD_START[fold]).value
-                with cgutils.for_range(builder, own[1], own[0], WORD) as lane:
-                    pair = builder.load(running), element(builder, self.spill, lane.index, self.kind.element)
+                with cgutils.for_range(builder, own[1], own[0], WORD) as item:
+                    pair = builder.load(running), element(builder, self.spill, item.index, self.kind.element)
                     value = builder.extract_element(
                         trace(fold, *(splat(builder, item, 1) for item in pair)).value, INDEX(0)
                     )
                     carries = builder.icmp_signed(
-                        "==", self._store_lane(slot, row, lane.index, value), WORD(CARRY)
+                        "==", self._store_item(slot, row, item.index, value), WORD(CARRY)
                     )
                     builder.store(
                         builder.select(carries, value, self.kind.element(FOLD_START[fold])), running

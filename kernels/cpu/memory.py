@@ -38,7 +38,7 @@ def _element_bytes(kind: ir.VectorType) -> int:
 
 
 def lanes_between(builder: ir.IRBuilder, width: int, start: ir.Value, stop: ir.Value) -> Mask:
-    """The lanes from `start` up to `stop`, which are words of small magnitude."""
+    """The elements from `start` up to `stop`, which are words of small magnitude."""
     kind = ir.VectorType(_INT, width)
 
     def spread(word: ir.Value) -> ir.Value:
@@ -59,7 +59,7 @@ def _masked(
 
 
 def load(builder: ir.IRBuilder, kind: ir.VectorType, address: ir.Value, mask: Mask | None = None) -> Vector:
-    """Adjacent elements at any alignment. Lanes outside `mask` are zero and touch no memory."""
+    """Adjacent elements at any alignment. Those outside `mask` are zero and touch no memory."""
     place, alignment = typed(builder, address, kind), _element_bytes(kind)
     if mask is None:
         return Vector(builder, builder.load(place, align=alignment))

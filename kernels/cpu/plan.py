@@ -100,7 +100,7 @@ class Plan:
         return views, used
 
     def _order_steps(self, per_worker: bool) -> None:
-        """Threads wait for each other between phases, unless each takes its own tiles through all of them."""
+        """Group the steps into phases, between which threads wait: one a stage, or one `per_worker`."""
         phases = [(None, self._copies[0]), *enumerate(self._steps.stages), (None, self._copies[1])]
         phases = [(stage, records) for stage, records in phases if records or stage is not None]
         self._stages = [stage for stage, _ in phases]

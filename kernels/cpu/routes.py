@@ -1,4 +1,4 @@
-"""How kernels reach a call's arrays: what fills a vector's lanes, what is copied first, what is streamed."""
+"""How kernels reach a call's arrays: what fills a vector, what is copied first, what is streamed."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -25,7 +25,7 @@ _CACHED_ROWS, _UNCACHED_COPY = 16_000, 16
 
 
 class Layout(NamedTuple):
-    """Of the inputs and outputs: `offsets` are their addresses within a vector's size, where that matters."""
+    """What a plan depends on. `offsets` are the arrays' addresses modulo a vector's size, if that matters."""
 
     columns: int
     strides: list[Strides]
@@ -34,7 +34,7 @@ class Layout(NamedTuple):
 
 
 class Route(NamedTuple):
-    """The lanes of a vector are `width` adjacent columns or, if that is 1, adjacent rows of one column.
+    """A vector holds `width` adjacent columns or, if that is 1, adjacent rows of one column.
 
     Attributes:
         cost_of: A program's rough cycles for `width` columns.
@@ -55,7 +55,7 @@ class Route(NamedTuple):
 
 
 def alignment_matters(program: Program, dtype: np.dtype, columns: int) -> bool:
-    """Aligning costs each row one more vector, which only wide or streamed rows repay."""
+    """Whether to align the vectors. That adds one to each row, which only wide or streamed rows repay."""
     return columns >= _ALIGNED_COLUMNS or is_streamed(program, dtype.itemsize, columns)
 
 
@@ -86,6 +86,7 @@ def _across_columns(program: Program, dtype: np.dtype, layout: Layout) -> Route:
     staged = tuple(i for i, (_, step) in enumerate(layout.strides) if step not in (0, size) and rows[i])
     copied = sum(rows[i] for i in staged)
     sign = [0 if step == 0 else 1 if abs(step) < abs(row) else -1 for row, step in layout.strides]
+    # Each array votes with its rows: +1 if a row is contiguous, and −1 if a column is.
     votes = np.multiply(rows, sign)
     is_by_rows = votes.sum() + 8 * votes[len(program.inputs) :].clip(0).sum() > 0  # stores weigh more
     copying = copied * (_COPY if copied < _CACHED_ROWS else _UNCACHED_COPY)

@@ -83,7 +83,11 @@ def _parts(term: Term) -> list[Term]:
 
 
 def _owners(program: Program, count: int, by_sums: bool) -> Owners:
-    """The results of one row of a costly term stay together. Rows go by their sums' places, or by all."""
+    """Give each row of the outputs to a share, so that the results of one row of a costly term stay together.
+
+    Each term's rows are sorted by the last output row that they write, counting only their sums if `by_sums`,
+    and dealt out evenly. Costlier terms come later, and overrule the others.
+    """
     outputs = enumerate(program.output_rows, len(program.inputs))
     owners: Owners = {buffer: np.full(rows + 2, -1, np.int16) for buffer, rows in outputs}
     for term in sorted(program.terms, key=lambda term: term.body.cost):

@@ -144,7 +144,7 @@ class Steps:
 
 
 def _along_rows(best: Access, index: NDArray[np.int32], jumps: int) -> Access:
-    """How a slot is reached in a single column, whose buffer allows `best` at most."""
+    """How a slot's rows are reached in a single column. `best` applies if they are consecutive."""
     if jumps or index[0] < 0:
         return Access.SINGLE
     return Access.FIXED if index[0] == index[-1] else best

@@ -1,4 +1,4 @@
-"""A pool of threads that take tasks in native code, so that sharing out a job costs about a microsecond.
+"""The thread pool. Its threads take tasks in native code, so sharing out a job costs about a microsecond.
 
 The caller always works too and never waits for a thread to wake. A caller that finds the pool in use
 does its job alone. Idle threads spin for about 100 µs and then sleep on a lock of CPython's.

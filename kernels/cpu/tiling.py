@@ -13,7 +13,8 @@ from batchnlp.kernels.ir.program import Program
 _CACHED_BYTES = 768 << 10
 _UNCACHED_BYTES, _UNCACHED_LOSS = 4 << 20, 1.5
 _MOST_SCRATCH_BYTES = 32 << 20
-# Of each row: shorter stretches waste the prefetchers, and make threads fight over neighbouring lines.
+# The bytes of each row that a tile should span.
+# Shorter stretches waste the prefetchers, and make threads fight over neighbouring lines.
 _STRETCH_BYTES = 1024
 _CYCLES_FOR_A_SHORT_INPUT, _CYCLES_FOR_A_SHORT_OUTPUT = 6, 200
 _CYCLES_FOR_A_SPLIT_ROW = 400
@@ -25,7 +26,11 @@ _TASKS_PER_THREAD = 4
 
 
 class Tiling(NamedTuple):
-    """With `per_worker`, a task goes through all stages in its thread's own scratch; else threads meet."""
+    """There are `tiles` × `pieces` tasks: each takes `tile` columns, and one piece of every term's rows.
+
+    With `per_worker`, a task goes through all stages in its thread's own scratch. Otherwise the scratch is
+    common, and threads wait for each other after each stage.
+    """
 
     program: Program
     tile: int
@@ -84,14 +89,18 @@ def choose_tiling(
 
 
 def _narrowest(program: Program, route: Route, size: int) -> int:
-    """A single vector will do if the arithmetic outweighs the arrays."""
+    """The fewest columns that are worth a tile.
+
+    A narrow tile touches only a short stretch of each row of the arrays, which defeats the prefetchers. That
+    matters only if it would cost more cycles than the arithmetic; otherwise one vector is wide enough.
+    """
     read = sum(len(span) for span in program.spans[: len(program.inputs)])
     traffic = _CYCLES_FOR_A_SHORT_INPUT * read + _CYCLES_FOR_A_SHORT_OUTPUT * sum(program.output_rows)
     return _STRETCH_BYTES // size if route.is_by_rows and traffic > route.cost_of(program) else route.width
 
 
 def _divide(programs: Callable[[bool], Program], work: _Work) -> tuple[Program, int, bool]:
-    """The program, threads and `per_worker` of the first way to divide the work that suits."""
+    """The program, threads and `per_worker`: by shares if they pay, else by columns, else by rows."""
     program, (route, columns, threads, narrowest, size) = programs(True), work
     if not route.copied and (
         shares := _shares_for_the_cache(program, work) or _shares_for_threads(program, work)
@@ -113,7 +122,7 @@ def _divide(programs: Callable[[bool], Program], work: _Work) -> tuple[Program, 
 
 
 def _shares_for_the_cache(program: Program, work: _Work) -> Program | None:
-    """Where even a narrow tile's scratch and sums would not stay in it."""
+    """The program in shares, if even a narrow tile's scratch and sums would not fit the cache."""
     route, columns, threads, narrowest, size = work
     column_bytes = (program.scratch_rows + program.summed_rows) * size
     if column_bytes * min(narrowest, columns) <= _UNCACHED_BYTES:
@@ -124,7 +133,7 @@ def _shares_for_the_cache(program: Program, work: _Work) -> Program | None:
 
 
 def _shares_for_threads(program: Program, work: _Work) -> Program | None:
-    """Where there are too few columns to divide, or threads that divide them would meet in each row."""
+    """The program in shares, if threads would have too few columns or write the same cache lines."""
     route, columns, threads, narrowest, size = work
     if threads == 1 or not (work.has_scratch(program) or len(program.terms) > 1):
         return None

@@ -15,7 +15,7 @@ from llvmlite import ir
 
 
 def splat(builder: ir.IRBuilder, scalar: ir.Value, width: int) -> Vector:
-    """Return a vector with the floating-point `scalar` in each of its `width` lanes."""
+    """Return a vector with the floating-point `scalar` in each of its `width` elements."""
     index = ir.IntType(32)
     undefined = ir.Constant(ir.VectorType(scalar.type, width), ir.Undefined)
     first = builder.insert_element(undefined, scalar, index(0))
@@ -45,7 +45,7 @@ def _float_constant(is_double: bool, width: int, hexadecimal: str) -> ir.Constan
     return ir.Constant(ir.VectorType(element, width), [element(rounded)] * width)
 
 
-class _Lanes:
+class _Elements:
     """An LLVM vector value, with the builder that receives the operations on it."""
 
     __array_ufunc__ = None  # NumPy scalars defer to the reflected operators
@@ -59,15 +59,15 @@ class _Lanes:
 
     @property
     def width(self) -> int:
-        """The number of lanes."""
+        """The number of elements."""
         return self.value.type.count
 
     def _like(self, value: ir.Value) -> Self:
         return type(self)(self.builder, value)
 
 
-class Mask(_Lanes):
-    """One truth value per lane."""
+class Mask(_Elements):
+    """One truth value per element."""
 
     def __and__(self, other: Mask) -> Mask:
         return self._like(self.builder.and_(self.value, other.value))
@@ -79,13 +79,13 @@ class Mask(_Lanes):
         return self._like(self.builder.not_(self.value))
 
     def any(self) -> ir.Value:
-        """Return a scalar `i1` that tells whether some lane is true."""
+        """Return a scalar `i1` that tells whether some element is true."""
         packed = ir.IntType(self.width)
         return self.builder.icmp_unsigned("!=", self.builder.bitcast(self.value, packed), packed(0))
 
 
-class Bits(_Lanes):
-    """The lanes of a `Vector` read as unsigned integers, whose arithmetic wraps around."""
+class Bits(_Elements):
+    """The elements of a `Vector` read as unsigned integers, whose arithmetic wraps around."""
 
     def _apply(self, emit: Callable[..., ir.Value], other: Bits | int) -> Bits:
         operand = other.value if isinstance(other, Bits) else self.value.type([other] * self.width)
@@ -113,16 +113,16 @@ class Bits(_Lanes):
         return self._apply(self.builder.lshr, count)
 
     def nonzero(self) -> Mask:
-        """Tell which lanes have any bit set."""
+        """Tell which elements have any bit set."""
         return Mask(self.builder, self.builder.icmp_unsigned("!=", self.value, self.value.type(None)))
 
     def top_bit(self) -> Mask:
-        """Tell which lanes have their highest bit, the sign of a float, set."""
+        """Tell which elements have their highest bit, the sign of a float, set."""
         return Mask(self.builder, self.builder.icmp_signed("<", self.value, self.value.type(None)))
 
 
-class Vector(_Lanes):
-    """Lanes of float64 or float32. Python numbers in its arithmetic take its precision.
+class Vector(_Elements):
+    """Elements of float64 or float32. Python numbers in its arithmetic take its precision.
 
     A product and a sum may be fused into one rounding; everything else follows IEEE 754.
     """
@@ -136,11 +136,11 @@ class Vector(_Lanes):
 
     @property
     def dtype(self) -> type[np.floating]:
-        """The NumPy type of one lane."""
+        """The NumPy type of one element."""
         return np.float64 if isinstance(self.value.type.element, ir.DoubleType) else np.float32
 
     def constant(self, number: float) -> Self:
-        """Return `number` in every lane of a vector of this type."""
+        """Return `number` in every element of a vector of this type."""
         return self._like(_float_constant(self.dtype is np.float64, self.width, float(number).hex()))
 
     def intrinsic(self, name: str, *others: Vector | float) -> Self:
@@ -153,7 +153,7 @@ class Vector(_Lanes):
         return self._like(self.builder.call(callee, arguments))
 
     def bits(self) -> Bits:
-        """Reinterpret the lanes as integers."""
+        """Reinterpret the elements as integers."""
         kind = ir.VectorType(ir.IntType(np.finfo(self.dtype).bits), self.width)
         return Bits(self.builder, self.builder.bitcast(self.value, kind))
 
@@ -162,14 +162,14 @@ class Vector(_Lanes):
         return self._like(self.builder.bitcast(bits.value, self.value.type))
 
     def replace(self, mask: Mask, other: Vector | float) -> Self:
-        """Return this vector with `other` in the lanes where `mask` holds."""
+        """Return this vector with `other` in the elements where `mask` holds."""
         return self._like(self.builder.select(mask.value, self._operand(other), self.value))
 
     def reduced(self, combine: Callable[[Self, Self], Self]) -> ir.Value:
-        """Return the scalar that `combine` makes of all lanes, pair by pair."""
+        """Return the scalar that `combine` makes of all elements, pair by pair."""
         index, vector, half = ir.IntType(32), self, self.width // 2
         while half:
-            picks = ir.VectorType(index, self.width)([lane ^ half for lane in range(self.width)])
+            picks = ir.VectorType(index, self.width)([element ^ half for element in range(self.width)])
             swapped = self._like(self.builder.shuffle_vector(vector.value, vector.value, picks))
             vector, half = combine(vector, swapped), half // 2
         return self.builder.extract_element(vector.value, index(0))

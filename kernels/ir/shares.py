@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from batchnlp.kernels.ir.program import CARRY, FOLD_START, INTO, Program, Stage, Term
 
-MOST_PARTS = 4096  # shares times terms, each of which takes Python 0.1 ms or more to plan
+MOST_PARTS = 4096  # shares times terms, each of which takes Python 0.1 ms or more to make
 _LIGHT_COST = 4
 
-Owners = dict[int, NDArray[np.integer]]  # of each row of each output, and two of −1 for what is not stored
+# For each output buffer, the share of each row. Two entries of −1 follow, which rows −1 and `CARRY` index.
+Owners = dict[int, NDArray[np.integer]]
 
 
 def with_terms(program: Program, replace: Callable[[Term], list[Term]]) -> Program:
@@ -23,7 +24,7 @@ def with_terms(program: Program, replace: Callable[[Term], list[Term]]) -> Progr
 
 
 def light_results_apart(term: Term, summands: list[int]) -> tuple[Term, ...]:
-    """Split the light ones of these results off a costly term, which their shares then need not repeat."""
+    """Give the cheap `summands` of a costly term a term of their own, so that their shares repeat less."""
     light = [i for i in summands if term.body.only([i])[0].cost <= _LIGHT_COST]
     if not light or 3 * term.body.only(light)[0].cost > term.body.cost:
         return (term,)

@@ -1,4 +1,4 @@
-"""Run one body for each row on either device. A team works along the row: a vector's lanes, or a CUDA block.
+"""Run one body for each row on either device. A team works along the row: a SIMD vector, or a CUDA block.
 
 A body is `body(team, row, job)`. It walks a row of `length` elements with
 `range(team.member, length, team.stride)`, and every member of the team gets the result of a reduction.
@@ -44,7 +44,7 @@ class Rows(NamedTuple):
 
 def _vector_team(dtype: np.dtype) -> SimpleNamespace:
     ops = lane_operations(dtype)
-    width, add_lanes = ops.width, ops.total
+    width, add_elements = ops.width, ops.total
 
     @intrinsic
     def within(_: Any, count: Any) -> Any:
@@ -54,13 +54,13 @@ def _vector_team(dtype: np.dtype) -> SimpleNamespace:
         return Lanes(types.boolean, width)(types.int64), emit
 
     @intrinsic
-    def largest(_: Any, team: Any, lanes: Any) -> Any:
+    def largest(_: Any, team: Any, vector: Any) -> Any:
         def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
             return Vector(builder, args[1]).reduced(lambda a, b: b.replace(a > b, a))
 
-        return lanes.element(team, lanes), emit
+        return vector.element(team, vector), emit
 
-    total = ops.function(lambda team, lanes: add_lanes(lanes))
+    total = ops.function(lambda team, vector: add_elements(vector))
     return SimpleNamespace(**vars(ops) | {"within": within, "total": total, "largest": largest})
 
 

@@ -20,7 +20,7 @@ from batchnlp.kernels.sparse.cpu_kernels import (
     make_product,
     make_sampler,
 )
-from batchnlp.kernels.sparse.segments import Pass, copying_pass, miss_rate, plan_passes, row_order
+from batchnlp.kernels.sparse.segments import Pass, copying_pass, cut_into_passes, miss_rate, row_order
 
 _LONGEST_SEGMENT = 4096
 _ROW_COST = 3  # in entries
@@ -56,7 +56,7 @@ class CpuProducts:
         order = row_order(csr)
         misses = miss_rate(csr)
         self.is_scattered = misses > _PREFETCHED_MISSES
-        passes = plan_passes(csr, order, _LONGEST_SEGMENT)
+        passes = cut_into_passes(csr, order, _LONGEST_SEGMENT)
         self.may_pack = misses * csr.nnz > _PACKED_MISSES * csr.shape[1]
         passes.insert(0, copying_pass(csr.shape[1] if self.may_pack else 0))
         self.passes = [each._replace(columns=np.pad(each.columns, (0, MOST_AHEAD))) for each in passes]
@@ -93,7 +93,7 @@ class CpuProducts:
 
     def _lay_out(self, width: int, x_offset: int, result_offset: int, threads: int) -> list[_Step]:
         size, (m, k) = self.dtype.itemsize, self.csr.shape
-        lanes, pitch = min(lane_count(self.dtype), 1 << (width - 1).bit_length()), width * size
+        elements, pitch = min(lane_count(self.dtype), 1 << (width - 1).bit_length()), width * size
         is_regular = pitch % CACHE_LINE == 0
         is_far = self.is_scattered and k * pitch > _CACHED_BYTES
         # Wide rows are read from the cache line before their start, so that no vector straddles two.
@@ -104,12 +104,12 @@ class CpuProducts:
         is_aligned = is_regular and x_offset == skew * size
         is_packed = self.may_pack and k * pitch > _PACKED_BYTES and not is_aligned
         is_packed &= CACHE_LINE <= pitch <= 2 * CACHE_LINE
-        padded = width + -width % lanes
+        padded = width + -width % elements
 
-        vectors = -(-(skew + width) // lanes)
+        vectors = -(-(skew + width) // elements)
         panels = -(-vectors // (17 if vector_bytes() == 64 else 9))  # about half of the registers
-        panel = Panel(lanes, -(-vectors // panels), skew > 0 or padded > width, 0)
-        lines = -(-min(pitch + skew * size, panel.vectors * lanes * size) // CACHE_LINE)
+        panel = Panel(elements, -(-vectors // panels), skew > 0 or padded > width, 0)
+        lines = -(-min(pitch + skew * size, panel.vectors * elements * size) // CACHE_LINE)
         lines += pitch >= CACHE_LINE and not (is_aligned or is_packed)
         steps: list[_Step] = []
         for number in range(0 if is_packed else 1, len(self.passes)):

@@ -62,11 +62,12 @@ class Panel(NamedTuple):
     """The part of a row whose sums stay in registers.
 
     Attributes:
+        elements: Of a vector.
         is_ragged: Whether the first and the last vector are masked.
         fetched_lines: How many cache lines of a coming row to prefetch.
     """
 
-    lanes: int
+    elements: int
     vectors: int
     is_ragged: bool
     fetched_lines: int
@@ -74,7 +75,7 @@ class Panel(NamedTuple):
 
 def _segment_summer(dtype: np.dtype, panel: Panel) -> Any:
     """An intrinsic that computes and stores one panel of one segment, unrolled across the panel."""
-    kind, step = memory.vector_type(dtype, panel.lanes), panel.lanes * dtype.itemsize
+    kind, step = memory.vector_type(dtype, panel.elements), panel.elements * dtype.itemsize
     ahead = min(MOST_AHEAD, max(4, 64 // max(1, panel.fetched_lines)))
     chains = 2 if panel.vectors <= 2 else 1  # independent sums hide the latency of a multiply-add
 
@@ -84,7 +85,7 @@ def _segment_summer(dtype: np.dtype, panel: Panel) -> Any:
         masks: list[Any] = [None] * panel.vectors
         for i in {0, panel.vectors - 1} if panel.is_ragged else ():
             masks[i] = memory.lanes_between(
-                b, panel.lanes, *(b.sub(end, WORD(i * panel.lanes)) for end in (head, tail))
+                b, panel.elements, *(b.sub(end, WORD(i * panel.elements)) for end in (head, tail))
             )
         sums = [[cgutils.alloca_once_value(b, kind(None)) for _ in masks] for _ in range(chains)]
 
@@ -94,7 +95,7 @@ def _segment_summer(dtype: np.dtype, panel: Panel) -> Any:
             )
 
         def add_row(slots: list[ir.Value], row: ir.Value, weight: ir.Value) -> None:
-            weights = splat(b, weight, panel.lanes)
+            weights = splat(b, weight, panel.elements)
             for i, slot in enumerate(slots):
                 x = memory.load(b, kind, b.add(row, WORD(i * step)), masks[i])
                 b.store((x * weights + Vector(b, b.load(slot))).value, slot)
@@ -137,7 +138,7 @@ def make_product(dtype: np.dtype, panel: Panel) -> Callable[..., None]:
     """Task i computes the segments from `bounds[i]` to `bounds[i + 1]`, a panel at a time."""
     sum_segment, size = _segment_summer(dtype, panel), dtype.itemsize
     read_job, read_layout = job_reader(ProductJob, dtype), job_reader(PassLayout)
-    lanes, span = panel.lanes, panel.lanes * panel.vectors
+    elements, span = panel.elements, panel.elements * panel.vectors
 
     def multiply(address: int, phase: int, task: int, worker: int) -> None:
         job = read_job(address)
@@ -145,7 +146,7 @@ def make_product(dtype: np.dtype, panel: Panel) -> Callable[..., None]:
         bounds, starts, targets, columns = layout.bounds, layout.starts, layout.targets, layout.columns
         width, skew, stream = layout.width, layout.skew, layout.is_streamed
         source_pitch, partial_pitch, pitch = layout.source_pitch, layout.partial_pitch, width * size
-        covered = (skew + width + lanes - 1) // lanes * lanes
+        covered = (skew + width + elements - 1) // elements * elements
         for position in range(0, covered, span):
             start = min(position, covered - span) - skew  # the last panel may overlap the one before
             head, tail = max(0, -start), min(span, width - start)
@@ -165,19 +166,19 @@ def make_product(dtype: np.dtype, panel: Panel) -> Callable[..., None]:
 def make_sampler(dtype: np.dtype) -> Callable[..., None]:
     """Task i computes the i-th of `tasks` equal runs of entries."""
     o, read_job = lane_operations(dtype), job_reader(SampleJob, dtype)
-    lanes, load, load_first, prefetch, total = o.width, o.load, o.load_first, o.prefetch, o.total
+    elements, load, load_first, prefetch, total = o.width, o.load, o.load_first, o.prefetch, o.total
 
     def sample(address: int, phase: int, task: int, worker: int) -> None:
         job = read_job(address)
         rows, columns, left, right = job.rows, job.columns, job.left, job.right
         width, count, tasks = job.width, job.entries, job.tasks
-        whole = (width - 1) // lanes * lanes
+        whole = (width - 1) // elements * elements
         for entry in range(count * task // tasks, count * (task + 1) // tasks):
             a, b = rows[entry] * width, columns[entry] * width
             coming = columns[min(entry + 8, count - 1)] * width
             prefetch(right, coming + width - 1)
             dot = load_first(left, a + whole, width - whole) * load_first(right, b + whole, width - whole)
-            for i in range(0, whole, lanes):
+            for i in range(0, whole, elements):
                 prefetch(right, coming + i)
                 dot += load(left, a + i) * load(right, b + i)
             job.result[entry] = total(dot)

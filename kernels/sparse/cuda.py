@@ -11,8 +11,8 @@ from batchnlp.kernels.lazy import cached_property
 from batchnlp.kernels.sparse import cuda_kernels
 from batchnlp.kernels.sparse.adjacency import Csr, entry_rows
 from batchnlp.kernels.sparse.cuda_kernels import WARP_FEATURES
-from batchnlp.kernels.sparse.segments import aligned, plan_passes, row_order
-from batchnlp.kernels.sparse.windows import plan_windows
+from batchnlp.kernels.sparse.segments import aligned, cut_into_passes, row_order
+from batchnlp.kernels.sparse.windows import cut_into_windows
 
 _LONGEST_SEGMENT = 128
 _SECTOR_THREADS = 8  # adjacent threads that read a whole 32-byte sector of float32
@@ -34,7 +34,7 @@ class CudaProducts:
         if tensor_cores != "off":
             if device.capability < (8, 0):
                 raise ValueError(f"tensor_cores needs compute capability 8.0, got {device.capability}")
-            windows = plan_windows(csr, rows, tensor_cores)
+            windows = cut_into_windows(csr, rows, tensor_cores)
             rows = windows.other_rows
             if len(windows.rows):
                 self.windows = _Tables(
@@ -42,7 +42,7 @@ class CudaProducts:
                 )
                 self.launch_windows = device.kernel(cuda_kernels.window_kernel(dtype, tensor_cores))
                 tiled = [windows.entries.ravel()]
-        passes = [*map(aligned, plan_passes(csr, rows, _LONGEST_SEGMENT))]
+        passes = [*map(aligned, cut_into_passes(csr, rows, _LONGEST_SEGMENT))]
         self.passes = [
             (_Tables(device, len(p.targets), p.starts, p.targets, p.columns), p.partials) for p in passes
         ]

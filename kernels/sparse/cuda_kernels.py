@@ -46,9 +46,9 @@ def _finisher(o: SimpleNamespace) -> Any:
     return o.function(finish)
 
 
-def _place(i: int, lane: int, first: int) -> tuple[int, int]:
-    """The line of the window and the feature that a lane's i-th sum belongs to."""
-    return (lane >> 2) + 4 * (i & 2), first + 8 * (i >> 2) + 2 * (lane & 3) + (i & 1)
+def _place(i: int, thread: int, first: int) -> tuple[int, int]:
+    """The line of the window and the feature that the i-th sum of a warp's thread belongs to."""
+    return (thread >> 2) + 4 * (i & 2), first + 8 * (i >> 2) + 2 * (thread & 3) + (i & 1)
 
 
 def _make_segments(o: SimpleNamespace, vector: int, repeats: int) -> Callable[..., None]:
@@ -130,15 +130,15 @@ def _make_windows(o: SimpleNamespace, precision: str) -> Callable[..., None]:
         width: int,
         shift: Any,
     ) -> None:
-        window, lane = cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y, cuda.threadIdx.x
+        window, thread = cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y, cuda.threadIdx.x
         if window >= count:
             return
-        sums, group, member = cuda.local.array(16, real), lane >> 2, lane & 3
+        sums, group, member = cuda.local.array(16, real), thread >> 2, thread & 3
         for first in range(cuda.blockIdx.y * WARP_FEATURES, width, cuda.gridDim.y * WARP_FEATURES):
             for i in range(16):
                 sums[i] = real(0)
             for tile in range(starts[window], starts[window + 1]):
-                upper, lower = values[64 * tile + lane], values[64 * tile + 32 + lane]
+                upper, lower = values[64 * tile + thread], values[64 * tile + 32 + thread]
                 start = columns[4 * tile + member] * width
                 for block in range(4):
                     if first + 8 * block < width:
@@ -149,7 +149,7 @@ def _make_windows(o: SimpleNamespace, precision: str) -> Callable[..., None]:
                             sums[4 * block + i] += parts[i]
             check = real(0)
             for i in range(16):
-                line, feature = place(i, lane, first)
+                line, feature = place(i, thread, first)
                 row = rows[16 * window + line]
                 check += sums[i] - sums[i]
                 if row >= 0 and feature < width:
@@ -158,7 +158,7 @@ def _make_windows(o: SimpleNamespace, precision: str) -> Callable[..., None]:
                 continue
             # A tile's padding times infinity is NaN, so such sums are taken again without the padding.
             for i in range(16):
-                line, feature = place(i, lane, first)
+                line, feature = place(i, thread, first)
                 row, total = rows[16 * window + line], real(0)
                 if row >= 0 and feature < width:
                     for slot in range(4 * starts[window], 4 * starts[window + 1]):

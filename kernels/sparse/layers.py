@@ -4,7 +4,7 @@ from typing import Any
 
 from batchnlp.kernels.runtime.device import Array
 from batchnlp.kernels.sparse.matrix import SparseMatrix
-from batchnlp.kernels.sparse.products import delivered, multiply, operand, planned
+from batchnlp.kernels.sparse.products import checked_matrix, delivered, multiply, operand
 from batchnlp.kernels.sparse.shapes import check_layer
 
 # Dense multiply-adds that take as long as a sparse one.
@@ -13,13 +13,13 @@ _SPARSE_COST = 8
 
 def gcn(S: SparseMatrix, X: Any, W: Any) -> Array:
     """S·X·W, for X of shape (nodes, inputs) and W of shape (inputs, outputs)."""
-    with planned(S).memory.scope():
+    with checked_matrix(S).memory.scope():
         return delivered(S, _forward(S, *_operands(S, X, W, is_square=False), 0.0), X, W)
 
 
 def gcn_backward(S: SparseMatrix, X: Any, W: Any, grad: Any) -> tuple[Array, Array]:
     """The gradients of Σ grad∘gcn(S, X, W) in X and W. That in S's values is `sddmm(S, grad, X @ W)`."""
-    with planned(S).memory.scope():
+    with checked_matrix(S).memory.scope():
         x, w = _operands(S, X, W, is_square=False)
         g = _gradient(S, grad, w)
         if _aggregates_first(S, w, products=2):
@@ -32,13 +32,13 @@ def gcn_backward(S: SparseMatrix, X: Any, W: Any, grad: Any) -> tuple[Array, Arr
 
 def gin(S: SparseMatrix, X: Any, W: Any, eps: float = 0) -> Array:
     """((1 + eps)·X + S·X)·W. The sparse kernel adds a node's own features as it goes."""
-    with planned(S).memory.scope():
+    with checked_matrix(S).memory.scope():
         return delivered(S, _forward(S, *_operands(S, X, W, is_square=True), _shift(eps)), X, W)
 
 
 def gin_backward(S: SparseMatrix, X: Any, W: Any, grad: Any, eps: float = 0) -> tuple[Array, Array, Array]:
     """The gradients of Σ grad∘gin(S, X, W, eps) in X, W and eps. That in S's values is as for `gcn`."""
-    with planned(S).memory.scope():
+    with checked_matrix(S).memory.scope():
         x, w = _operands(S, X, W, is_square=True)
         g, shift = _gradient(S, grad, w), _shift(eps)
         if _aggregates_first(S, w):

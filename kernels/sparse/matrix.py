@@ -1,4 +1,4 @@
-"""`SparseMatrix`: a matrix that is planned once for many products."""
+"""`SparseMatrix`: a matrix that is analysed once for many products."""
 
 import functools
 import weakref
@@ -15,7 +15,7 @@ LONGEST_AXIS = 2**31 - 1
 
 
 class Products(Protocol):
-    """A device's plan of one pattern. Each of its steps reads the values in the order of its `entries`."""
+    """One pattern, arranged for a device. Each step reads the values in the order of its `entries`."""
 
     entries: list[Array]
 
@@ -126,7 +126,7 @@ class SparseMatrix:
 
     @property
     def T(self) -> "SparseMatrix":
-        """The transpose, which is planned on first use and kept."""
+        """The transpose, which is analysed on first use and kept."""
         if self._original and (original := self._original()):
             return original
         if self._transpose is None:
@@ -139,7 +139,7 @@ class SparseMatrix:
         return self._transpose
 
     def with_values(self, values: Any) -> "SparseMatrix":
-        """The same pattern and plans with a copy of `values`, which are in canonical CSR order."""
+        """The same pattern and analysis with a copy of `values`, which are in canonical CSR order."""
         with self.memory.scope():
             array = self.memory.adopt(values, self.dtype, "values")
             if array.shape != (self.nnz,):

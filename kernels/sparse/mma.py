@@ -1,6 +1,6 @@
 """A warp's product of a 16×4 tile and a 4×8 block on tensor cores, as inline PTX.
 
-Lane 4·g + t gives the tile's (g, t) and (g + 8, t) and the block's (t, g). It gets the product's (g, 2t),
+Thread 4·g + t gives the tile's (g, t) and (g + 8, t) and the block's (t, g). It gets the product's (g, 2t),
 (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1). That is the layout of one m16n8k4 in TF32, and of two m8n8k4
 in float64. The caller adds the products up, because tensor cores truncate their own sums.
 """
@@ -39,7 +39,7 @@ _SPLIT = [
 
 
 def tile_product(operations: SimpleNamespace, precision: str) -> Any:
-    """The device function `(upper, lower, block) -> four results`. All 32 lanes must call it together."""
+    """The device function `(upper, lower, block) -> four results`. All 32 threads must call it together."""
     from numba import types
 
     if not isinstance(operations.real, types.Type):

@@ -10,7 +10,7 @@ from batchnlp.kernels.sparse.matrix import SparseMatrix
 
 def spmm(S: SparseMatrix, X: Any, out: Array | None = None) -> Array:
     """S·X for a matrix or a vector `X`. The gradient in `X` is `spmm(S.T, grad)`."""
-    with planned(S).memory.scope():
+    with checked_matrix(S).memory.scope():
         x = _rows(S, X, "X", S.shape[1])
         if out is None:
             return delivered(S, multiply(S, x), X)
@@ -25,7 +25,7 @@ def spmm(S: SparseMatrix, X: Any, out: Array | None = None) -> Array:
 
 def sddmm(S: SparseMatrix, G: Any, X: Any) -> Array:
     """G·Xᵀ at the entries of `S`, in canonical CSR order: the gradient of Σ G∘(S·X) in S's values."""
-    with planned(S).memory.scope():
+    with checked_matrix(S).memory.scope():
         g, x = _rows(S, G, "G", S.shape[0]), _rows(S, X, "X", S.shape[1])
         if g.shape[1:] != x.shape[1:]:
             raise ValueError(f"G and X must have the same width, got shapes {g.shape} and {x.shape}")
@@ -47,7 +47,7 @@ def multiply(S: SparseMatrix, x: Array, out: Array | None = None, shift: float =
     return out
 
 
-def planned(S: Any) -> SparseMatrix:
+def checked_matrix(S: Any) -> SparseMatrix:
     if not isinstance(S, SparseMatrix):
         raise TypeError(f"S must be a SparseMatrix, got {type(S).__name__}; build one with SparseMatrix(A)")
     return S

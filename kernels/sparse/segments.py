@@ -1,4 +1,4 @@
-"""The plan of a product for ordinary cores: rows in a good order, with hub rows cut into segments."""
+"""A matrix arranged for ordinary cores: rows in a good order, with hub rows cut into segments."""
 
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ class Pass(NamedTuple):
     partials: int
 
 
-def plan_passes(csr: Csr, rows: np.ndarray, longest: int) -> list[Pass]:
+def cut_into_passes(csr: Csr, rows: np.ndarray, longest: int) -> list[Pass]:
     """Passes that compute `rows`, in about that order, in segments of at most `longest` entries."""
     passes: list[Pass] = []
     firsts, lengths = csr.indptr[rows].astype(np.int64), np.diff(csr.indptr)[rows]

@@ -1,4 +1,4 @@
-"""The plan of a product for tensor cores: windows of 16 rows without their empty columns (as in HC-SpMM)."""
+"""A matrix arranged for tensor cores: windows of 16 rows without their empty columns (as in HC-SpMM)."""
 
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ class Windows(NamedTuple):
     other_rows: np.ndarray
 
 
-def plan_windows(csr: Csr, order: np.ndarray, precision: str) -> Windows:
+def cut_into_windows(csr: Csr, order: np.ndarray, precision: str) -> Windows:
     """Cut the rows, taken in `order`, into windows, and tile those that are dense enough to repay it."""
     count = -(-len(order) // WINDOW_ROWS)
     window, line = np.divmod(np.argsort(order)[entry_rows(csr)], WINDOW_ROWS)

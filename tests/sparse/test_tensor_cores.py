@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse as sp
 
 from batchnlp.kernels import SparseMatrix, gin, spmm
-from batchnlp.kernels.sparse.windows import plan_windows
+from batchnlp.kernels.sparse.windows import cut_into_windows
 from tests.cuda.ptx import assemble
 
 
@@ -42,7 +42,7 @@ def test_tiles_and_other_rows_make_up_the_matrix(seed):
     order, density = rng.permutation(m), np.empty(m)
     density[order] = np.where(np.arange(m) // 16 % 2, 0.02, 0.6)
     A = sp.csr_array(rng.normal(size=(m, k)) * (rng.random((m, k)) < density[:, None]))
-    plan, values = plan_windows(A, order, "full"), np.append(A.data, [0, 1])
+    plan, values = cut_into_windows(A, order, "full"), np.append(A.data, [0, 1])
     assert set(order[:16]) <= set(plan.rows.flat) and set(order[16:32]) <= set(plan.other_rows)
     assert sorted([*plan.rows[plan.rows >= 0], *plan.other_rows]) == list(range(m))
     rebuilt = np.zeros((m + 1, k))
@@ -53,7 +53,7 @@ def test_tiles_and_other_rows_make_up_the_matrix(seed):
 
 
 def test_a_window_with_a_hub_stays_on_ordinary_cores():
-    assert len(plan_windows(sp.csr_array(np.ones((16, 5000))), np.arange(16), "tf32").other_rows) == 16
+    assert len(cut_into_windows(sp.csr_array(np.ones((16, 5000))), np.arange(16), "tf32").other_rows) == 16
 
 
 @pytest.mark.parametrize(

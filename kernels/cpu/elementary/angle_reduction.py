@@ -35,7 +35,7 @@ _HALF_PI = _half_pi(1280)
 
 
 def reduce_angle(x: StrictVector) -> tuple[StrictVector, Bits]:
-    """Return r, and lanes whose two lowest bits hold n modulo 4."""
+    """Return r, and elements whose two lowest bits hold n modulo 4."""
     builder, limit = x.builder, _MODERATE[x.dtype]
     n, quadrant = round_product(x, 2 / math.pi)
     r = x
@@ -81,14 +81,14 @@ def _lane_loop(module: ir.Module, floats: ir.VectorType, integers: ir.VectorType
     builder.branch(body)
 
     builder.position_at_end(body)
-    lane = builder.phi(index)
-    angle_address, quadrant_address = (builder.gep(pointer, [lane]) for pointer in function.args)
+    element = builder.phi(index)
+    angle_address, quadrant_address = (builder.gep(pointer, [element]) for pointer in function.args)
     r, quadrant = _reduce_huge(builder, builder.fpext(builder.load(angle_address), ir.DoubleType()))
     builder.store(builder.fptrunc(r, floats.element), angle_address)
     builder.store(builder.trunc(quadrant, integers.element), quadrant_address)
-    following = builder.add(lane, index(1))
-    lane.add_incoming(index(0), entry)
-    lane.add_incoming(following, body)
+    following = builder.add(element, index(1))
+    element.add_incoming(index(0), entry)
+    element.add_incoming(following, body)
     builder.cbranch(builder.icmp_unsigned("<", following, index(floats.count)), body, done)
 
     builder.position_at_end(done)

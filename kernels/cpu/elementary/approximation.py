@@ -37,7 +37,7 @@ def _horner(x: StrictVector, coefficients: Sequence[float]) -> StrictVector:
 
 
 def round_product(x: StrictVector, factor: float, bias: int = 0) -> tuple[StrictVector, Bits]:
-    """Return the integer n nearest to `x * factor`, and lanes whose low bits hold `n + bias`."""
+    """Return the integer n nearest to `x * factor`, and elements whose low bits hold `n + bias`."""
     shifter = 1.5 * 2.0 ** np.finfo(x.dtype).nmant + bias  # its last place is worth 1
     shifted = x.muladd(factor, shifter)
     return shifted - shifter, shifted.bits()

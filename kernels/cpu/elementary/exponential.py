@@ -83,7 +83,7 @@ def keep_tiny(x: StrictVector, result: StrictVector) -> StrictVector:
 
 
 def _reduce(x: StrictVector, bias: int, tail: StrictVector | None = None) -> tuple[StrictVector, Bits]:
-    """Write `x + tail` as n·ln 2 + r; return eʳ − 1 and lanes whose low bits hold `n + bias`."""
+    """Write `x + tail` as n·ln 2 + r; return eʳ − 1 and elements whose low bits hold `n + bias`."""
     n, exponent = round_product(x, 1 / math.log(2), bias)
     high, low = split_ln2(x.dtype)
     r = n.muladd(-high, x)

@@ -31,14 +31,14 @@ class CudaTeams:
         self.device = device
         self.has_tiles = bool((tables[layout.ELIMINATION + 1][:, KIND] == TILED).any())
         size, nnz = len(tables[layout.ORDER]), len(tables[layout.ROWS])
-        # Around its sweeps, a body copies the factor or takes a residual, which is as much as so many tasks.
+        # Loading the factor and taking a residual need no levels. They count as so many independent tasks.
         self._busy_workers: dict[type, int] = {
             FactorJob: _busy_workers([tables[layout.ELIMINATION]], nnz // 2),
             SolveJob: _busy_workers([tables[layout.FORWARD], tables[layout.BACKWARD]], 2 * size),
         }
 
     def lanes(self, batch: int) -> int:
-        """At least full sectors, unless that leaves most of the card without a block."""
+        """Enough lanes that an entry fills a 32-byte sector, unless most of the card would get no block."""
         if 2 * batch < _BLOCKS:
             return 1
         return min(WARP, max(_SECTOR_LANES, _rounded_down(batch // _BLOCKS)))
