@@ -6,9 +6,10 @@ from `job_reader`, with typed pointers; a CUDA kernel whose signature names the 
 """
 
 import functools
+import operator
 import struct
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Any
 
 import numba
@@ -47,12 +48,19 @@ def flat_kinds(kinds: Iterable[Kind], dtype: np.dtype | None = None) -> list[Kin
     return [kind for part in parts for kind in part]
 
 
-def flattened(job: tuple[Any, ...]) -> list[Any]:
+def _paths(job: Any) -> Iterator[str]:
+    for name, kind in zip(job._fields, _fields(job, None), strict=True):
+        yield from (f"{name}.{path}" for path in _paths(kind)) if _is_job(kind) else [name]
+
+
+@functools.cache
+def _flattener(job: type) -> Callable[[Any], tuple[Any, ...]]:
+    return operator.attrgetter(*_paths(job)) if any(map(_is_job, _fields(job, None))) else lambda flat: flat
+
+
+def flattened(job: tuple[Any, ...]) -> tuple[Any, ...]:
     """The job's addresses and numbers, which is what a CUDA launcher takes."""
-    words: list[Any] = []
-    for field in job:
-        words += flattened(field) if isinstance(field, tuple) else (field,)
-    return words
+    return _flattener(type(job))(job)
 
 
 def rebuilt(kind: Any, dtype: np.dtype, next_field: Callable[[Kind], Any]) -> Any:

@@ -63,7 +63,7 @@ def make_task(dtype, _):
 def test_traced_control_agrees_with_python(dtype):
     bounds, found, expected = np.array([0, 1, 4, 9, 30], np.int32), np.zeros(30, dtype), np.zeros(30, dtype)
     job = Job(bounds.ctypes.data, Output(found.ctypes.data, 1.5))
-    assert flattened(job) == [bounds.ctypes.data, found.ctypes.data, 1.5]
+    assert flattened(job) == (bounds.ctypes.data, found.ctypes.data, 1.5)
     run_tasks(native(make_task, dtype, VERSION), packed_job(job), len(bounds), 1)
 
     plain = SimpleNamespace(

@@ -203,9 +203,9 @@ class Factor:
             if np.shape(active) != (self.batch,):
                 raise ValueError(f"active must be a mask of shape ({self.batch},), got {np.shape(active)}")
             mask = device.adopt(active, REAL, "active", is_contiguous=True)
-        arrays = [self._with_adjacent_columns(array) for array in arrays]
-        views = [View(device.address(a), a.strides[0] // REAL.itemsize, a.ndim - 1) for a in arrays]
-        tables, storage, mask_address = map(device.address, (ldl._tables, self._storage, mask))
-        blocks = Blocks(tables, storage, ldl._packed.stored, self.batch, mask_address, scratch=0, room=room)
+        arrays, address = [self._with_adjacent_columns(array) for array in arrays], device.address
+        views = [View(address(a), a.strides[0] // REAL.itemsize, a.ndim - 1) for a in arrays]
+        tables, storage = address(ldl._tables), address(self._storage)
+        blocks = Blocks(tables, storage, ldl._packed.stored, self.batch, address(mask), 0, room)
         if self.batch:
             ldl._teams.run(kind(blocks, *views, *options), self._lanes)

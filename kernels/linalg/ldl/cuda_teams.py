@@ -10,7 +10,7 @@ from batchnlp.kernels.cuda.adapter import IS_SIMULATED, Kernel
 from batchnlp.kernels.cuda.grids import SECTOR, WARP, power_of_two
 from batchnlp.kernels.linalg.ldl import tables as layout
 from batchnlp.kernels.linalg.ldl.access import Block, Seat
-from batchnlp.kernels.linalg.ldl.jobs import FactorJob, Job, SolveJob
+from batchnlp.kernels.linalg.ldl.jobs import FactorJob, Job, SolveJob, with_scratch
 from batchnlp.kernels.linalg.ldl.pattern import REAL
 from batchnlp.kernels.linalg.ldl.schedule import KIND, TILED
 from batchnlp.kernels.linalg.ldl.teams import BODIES
@@ -52,7 +52,7 @@ class CudaTeams:
         blocks, workers = -(-job.blocks.batch // lanes), self.workers(type(job), job.blocks.batch, lanes)
         room = job.blocks.room + workers
         space = self.device.scratch(blocks * room * lanes, REAL)
-        job = job._replace(blocks=job.blocks._replace(scratch=self.device.address(space), room=room))
+        job = with_scratch(job, self.device.address(space), room)
         launch = self.device.kernel(cuda_kernel(type(job), self.has_tiles and isinstance(job, FactorJob)))
         launch((blocks,), (lanes, workers), flattened(job))
 

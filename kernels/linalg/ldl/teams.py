@@ -24,7 +24,7 @@ from batchnlp.kernels.cpu.threads import run_tasks
 from batchnlp.kernels.cpu.traced_task import traced_task
 from batchnlp.kernels.linalg.ldl.access import Block, Seat
 from batchnlp.kernels.linalg.ldl.factorise import make_factorise
-from batchnlp.kernels.linalg.ldl.jobs import FactorJob, Job, SolveJob
+from batchnlp.kernels.linalg.ldl.jobs import FactorJob, Job, SolveJob, with_scratch
 from batchnlp.kernels.linalg.ldl.pattern import REAL
 from batchnlp.kernels.linalg.ldl.substitute import make_solve
 from batchnlp.kernels.linalg.ldl.tables import STARTS, TILE, Tables
@@ -64,7 +64,7 @@ class CpuTeams:
         threads = min(blocks, get_num_threads()) if blocks * job.blocks.stored > _THREADED_ENTRIES else 1
         room = job.blocks.room + 16  # with the worker's part, and a gap between threads
         address, _owner = scratch(threads * room * lanes * REAL.itemsize)
-        job = job._replace(blocks=job.blocks._replace(scratch=address, room=room))
+        job = with_scratch(job, address, room)
         run_tasks(cpu_task(type(job), lanes), packed_job(job), blocks, threads)
 
 
