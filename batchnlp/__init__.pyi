@@ -1,4 +1,10 @@
-from . import adapters as adapters, datasets as datasets, kernels as kernels, problems as problems
+from . import (
+    adapters as adapters,
+    datasets as datasets,
+    kernels as kernels,
+    loops as loops,
+    problems as problems,
+)
 from .checking import check_derivatives as check_derivatives
 from .datasets import generate_dataset as generate_dataset, load_dataset as load_dataset
 from .evaluation.batch_function import BatchFunction as BatchFunction

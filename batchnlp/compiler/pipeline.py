@@ -5,7 +5,7 @@ import threading
 
 from batchnlp.compiler.fusion import fuse
 from batchnlp.compiler.schedule import schedule
-from batchnlp.compiler.small_products import unroll_small_products
+from batchnlp.compiler.small_products import unroll_products
 from batchnlp.compiler.sums import order_sums
 from batchnlp.graph import build
 from batchnlp.graph.kinds.table import KINDS
@@ -23,11 +23,11 @@ if hasattr(os, "register_at_fork"):
 class Compilation:
     """The programs that compute `outputs` in one pass, sharing what they have in common."""
 
-    def __init__(self, outputs: list[Node], is_host: bool = False) -> None:
+    def __init__(self, outputs: list[Node], is_host: bool = False, has_libraries: bool = True) -> None:
         self._is_host = is_host
         self._nodes = fuse(expand(outputs))  # primitive operators only, with gathers pushed to the inputs
-        if is_host:
-            self._nodes = unroll_small_products(self._nodes)
+        if is_host or not has_libraries:
+            self._nodes = unroll_products(self._nodes, all_of_them=not has_libraries)
         self.inputs = tuple(sorted({name for node in self._nodes for name in node.reads}))
         self._programs: dict[bool, Program] = {}
 

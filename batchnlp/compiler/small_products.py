@@ -9,23 +9,30 @@ import math
 import numpy as np
 
 from batchnlp.graph import build
-from batchnlp.graph.nodes import DROPPED, Constant, Node, Product, ordered
+from batchnlp.graph.constructors.products import summed_products
+from batchnlp.graph.nodes import DROPPED, Constant, Node, Product, SparseProduct, ordered
 
 _MOST_MULTIPLICATIONS = 1 << 15
 # A block's results share its loads.
 _BLOCK_ROWS, _BLOCK_COLUMNS = 4, 8
 
 
-def unroll_small_products(roots: list[Node]) -> list[Node]:
+def unroll_products(roots: list[Node], all_of_them: bool) -> list[Node]:
+    """Those with small constant matrices, or all where no library can be called."""
     new: dict[Node, Node] = {}
     for node in ordered(roots):
         args = [new[arg] for arg in node.args]
-        if (
-            type(node) is Product
-            and isinstance(args[0], Constant)
-            and math.prod(node.dims) <= _MOST_MULTIPLICATIONS
-        ):
+        is_small = type(node) is Product and math.prod(node.dims) <= _MOST_MULTIPLICATIONS
+        if type(node) is Product and isinstance(args[0], Constant) and (is_small or all_of_them):
             new[node] = _by_blocks(args[0].values.reshape(node.dims[:2]), args[1], node.dims[2])
+        elif isinstance(node, Product) and all_of_them:
+            m, k, n = node.dims
+            places = (
+                (node.rows, node.columns)
+                if isinstance(node, SparseProduct)
+                else np.divmod(np.arange(m * k), k)
+            )
+            new[node] = summed_products(args[0], places[0], places[1], args[1], m, n)
         else:
             new[node] = build.rebuild(node, args)
     return [new[root] for root in roots]

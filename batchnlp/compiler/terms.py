@@ -36,7 +36,7 @@ class Store(NamedTuple):
 
 def make_terms(stores: list[Store], locations: dict[Node, Location]) -> list[Term]:
     """`locations` holds the nodes that this stage loads."""
-    alike: dict[tuple[Body, tuple[int, ...]], list[Term]] = defaultdict(list)
+    terms = []
     for group in _sharing_work(stores, locations):
         by_runs: dict[Data | None, list[Store]] = defaultdict(list)
         main_runs = next((store.runs for store in group if store.runs is not None), None)
@@ -44,8 +44,15 @@ def make_terms(stores: list[Store], locations: dict[Node, Location]) -> list[Ter
             by_runs[main_runs if store.runs is None else store.runs].append(store)
         for runs, loop in by_runs.items():
             for first in range(0, len(loop), _MOST_RESULTS):
-                term = _term(loop[first : first + _MOST_RESULTS], runs, locations)
-                alike[term.body, term.buffers].append(term)
+                terms.append(_term(loop[first : first + _MOST_RESULTS], runs, locations))
+    return join_alike(terms)
+
+
+def join_alike(terms: list[Term]) -> list[Term]:
+    """Make one term of those of a stage that have the same body and buffers."""
+    alike: dict[tuple[Body, tuple[int, ...]], list[Term]] = defaultdict(list)
+    for term in terms:
+        alike[term.body, term.buffers].append(term)
     return sorted(map(_joined, alike.values()), key=lambda term: not _starts_sums(term))
 
 

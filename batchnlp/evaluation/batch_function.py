@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from batchnlp.evaluation.call import Call, Slot
 from batchnlp.graph import build
 from batchnlp.kernels.runtime.device import Array, open_device, real_dtype
-from batchnlp.modelling.arguments import as_count
+from batchnlp.modelling.arguments import as_shape
 from batchnlp.modelling.expression import Expr, as_expr
 from batchnlp.modelling.symbolic import Shape
 
@@ -32,8 +32,7 @@ class BatchFunction:
     ) -> None:
         arguments, slots = [], []
         for number, (name, given) in enumerate(shapes.items()):
-            lengths = given if isinstance(given, tuple) else (given,)
-            shape = tuple(as_count(length, f"the shape of {name}") for length in lengths)
+            shape = as_shape(given, f"the shape of {name}")
             slots.append(Slot(f"argument{number}", name, math.prod(shape), not shape))
             arguments.append(Expr(build.read(slots[-1].name, 0, slots[-1].rows), shape, None))
         returned = function(*arguments)

@@ -33,7 +33,7 @@ class BatchModel:
         self.device, self.dtype = str(device), real_dtype(dtype)
         self._device = open_device(device)
         self._model = model.copy()
-        self._outputs = Outputs(self._model)
+        self.outputs = Outputs(self._model)
         self._calls: dict[Any, Call] = {}
         self._selections: dict[Any, tuple[Selection, Call]] = {}
         self.nvar, self.npar, self.ncon, self.sense = model.nvar, model.npar, model.ncon, model.sense
@@ -163,23 +163,23 @@ class BatchModel:
     def jacobian_structure(self, wrt: str = "x") -> tuple[Integers, Integers]:
         """(rows, cols), sorted by row and then column, each entry once."""
         with BUILDING:
-            matrix = self._outputs.jacobian(str(checked_wrt("constraints_jacobian", wrt)))
+            matrix = self.outputs.jacobian(str(checked_wrt("constraints_jacobian", wrt)))
         return matrix.rows.copy(), matrix.columns.copy()
 
     def hessian_structure(self, wrt: Wrt = "x") -> tuple[Integers, Integers]:
         """The same for the Hessian's lower triangle, or for the whole of a mixed block."""
         with BUILDING:
-            matrix = self._outputs.hessian(checked_wrt("lagrangian_hessian", wrt))
+            matrix = self.outputs.hessian(checked_wrt("lagrangian_hessian", wrt))
         return matrix.rows.copy(), matrix.columns.copy()
 
     def jacobian_csr(self, values: Array, wrt: str = "x") -> Any:
         """A SciPy or CuPy CSR matrix of one column of `constraints_jacobian`, or a block diagonal of many."""
         rows, columns = self.jacobian_structure(wrt)
-        return csr_matrix(self._device, values, rows, columns, (self.ncon, self._outputs.sizes[wrt]), False)
+        return csr_matrix(self._device, values, rows, columns, (self.ncon, self.outputs.sizes[wrt]), False)
 
     def hessian_csr(self, values: Array, wrt: Wrt = "x") -> Any:
         """The same for `lagrangian_hessian`, with both triangles."""
-        wrt, sizes = checked_wrt("lagrangian_hessian", wrt), self._outputs.sizes
+        wrt, sizes = checked_wrt("lagrangian_hessian", wrt), self.outputs.sizes
         first, second = (wrt, wrt) if isinstance(wrt, str) else wrt
         shape = (sizes[first], sizes[second])
         return csr_matrix(self._device, values, *self.hessian_structure(wrt), shape, first == second)
@@ -245,7 +245,7 @@ class BatchModel:
             }
             results, nodes = [], []
             for request in requests:
-                names, sizes = METHODS[request.method].arguments, self._outputs.argument_rows(request)
+                names, sizes = METHODS[request.method].arguments, self.outputs.argument_rows(request)
                 for name, argument, rows in zip(request.inputs, names, sizes, strict=True):
                     label = f"v for {argument}" if argument in BOUNDS else argument
                     slot = Slot(name, f"{label} of {request.method}", rows)
@@ -256,7 +256,7 @@ class BatchModel:
                             f"{known.label} has {known.rows} rows and {slot.label} has {rows}; "
                             "give each its own, as outputs={key: (method, {'v': v})}"
                         )
-                own = self._outputs.nodes(request)
+                own = self.outputs.nodes(request)
                 results += [
                     Slot("", request.method, node.size, request.method == "objective") for node in own
                 ]

@@ -136,7 +136,7 @@ class Call:
         return layout
 
     def _lay_out(self, arrays: list[Array], outs: Sequence[Any]) -> _Layout:
-        columns, size = _batch_size(self.arguments, arrays), self.dtype.itemsize
+        columns, size = batch_size(self.arguments, arrays), self.dtype.itemsize
         batch = () if columns is None else (columns,)
         shapes = [batch if slot.is_scalar else (slot.rows, *batch) for slot in self.results]
         given = [*(arrays[i] for i in self._read), *outs]
@@ -170,7 +170,7 @@ class Call:
             raise ValueError(f"out for {slot.label} is read-only")
 
 
-def _batch_size(slots: list[Slot], arrays: list[Array]) -> int | None:
+def batch_size(slots: list[Slot], arrays: list[Array]) -> int | None:
     columns, batched_by = None, ""
     for slot, array in zip(slots, arrays, strict=True):
         check_rows(slot, array)

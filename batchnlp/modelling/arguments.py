@@ -28,3 +28,8 @@ def as_count(value: Any, what: str) -> int:
     if count < 0:
         raise ValueError(f"{what} must not be negative, got {count}")
     return count
+
+
+def as_shape(value: Any, what: str) -> tuple[int, ...]:
+    """A length or a tuple of them as a shape, or an error that names `what`."""
+    return tuple(as_count(length, what) for length in (value if isinstance(value, tuple) else (value,)))

@@ -134,7 +134,10 @@ def _make_dealer(dtype: np.dtype, rows: int, is_output: bool) -> Callable[..., N
 
     def copy(step: int, tile: int, first: int, last: int) -> None:
         offset, width = step_at(step, 0).index, tile_at(tile, 0).width
-        array, (scratch, pitch, _) = view_of(step, tile, is_output)[0], view_of(step, tile, not is_output)
+        array, (scratch, pitch, _) = (
+            view_of(step, tile, int(is_output))[0],
+            view_of(step, tile, 1 - is_output),
+        )
         whole = width - width % lanes
         for column in range(0, whole, lanes):
             deal(array + (offset + column * rows) * size, scratch + offset * pitch + column * size, pitch)

@@ -75,7 +75,7 @@ class Steps:
             [self._record(term, program.shares > 0) for term in stage.terms] for stage in program.stages
         ]
         self.register_bytes = 0
-        self._vectors = 0  # of columns, evaluated so far
+        self._vectors = 0.0  # of columns, evaluated so far
         self._next_choice = 0.0
         works = {recipe: kernel.work for recipe, kernel in self._waiting.items()}
         for recipe, threshold in compile_thresholds(works, dtype).items():
@@ -108,7 +108,11 @@ class Steps:
         kernel.work += -(-term.rows * term.body.cost // (2 if is_across_rows else 1))
         return record
 
-    def count(self, vectors: int) -> None:
+    @property
+    def vectors_to_next_choice(self) -> float:
+        return self._next_choice - self._vectors
+
+    def count(self, vectors: float) -> None:
         """Before each call: note its vectors of columns, and give every record the kernel it has earned."""
         self._vectors += vectors
         if self._vectors >= self._next_choice:

@@ -3,15 +3,12 @@
 import math
 import numbers
 import os
-from contextvars import ContextVar
 
 from batchnlp.kernels.runtime.resources import core_quota
 
 MOST_THREADS = 1024
 
 _chosen: int | None = None
-# In a `Crew`, the address of its count of members that are running Python.
-crew_address: ContextVar[int] = ContextVar("crew_address", default=0)
 
 
 def get_num_threads() -> int:
@@ -20,8 +17,6 @@ def get_num_threads() -> int:
     A container's CPU quota counts as its cores.
     """
     global _chosen
-    if crew_address.get():
-        return 1
     if _chosen is None:
         import numba
 

@@ -8,17 +8,16 @@ import ctypes
 import os
 import struct
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import numpy as np
 
 from batchnlp.kernels.cpu.native import helper, native
-from batchnlp.kernels.cpu.thread_count import MOST_THREADS, crew_address
+from batchnlp.kernels.cpu.thread_count import MOST_THREADS
 from batchnlp.kernels.cpu.words import atomic_add, atomic_exchange, atomic_load, call, pause, pointer
 
 # One argument, these words and then the job, costs ctypes a quarter of what eight do.
-_pack_order, _ORDER_BYTES = struct.Struct("7q").pack, 56
+_pack_order, _ORDER_BYTES = struct.Struct("6q").pack, 48
 
 _SPINS = 4000
 _PATIENCE = 600
@@ -106,9 +105,7 @@ def _make_runner() -> Callable[..., None]:
     def run(order: int) -> None:
         words = pointer(order, np.int64)
         pool, task, first_phase, last_phase = words[0], words[1], words[2], words[3]
-        count, threads, crew, job = words[4], words[5], words[6], order + _ORDER_BYTES
-        if crew:
-            atomic_add(crew, -1)
+        count, threads, job = words[4], words[5], order + _ORDER_BYTES
         if threads > 1 and atomic_exchange(pool + _BUSY, 1) == 0:
             _set(pool + _TASK, task)
             _set(pool + _JOB, job)
@@ -121,23 +118,9 @@ def _make_runner() -> Callable[..., None]:
             for phase in range(first_phase, last_phase):
                 for index in range(count):
                     call(task, (job, phase, index, 0))
-            if not crew:
-                atomic_add(pool + _ACTIVE, 0)  # drains the non-temporal stores, as the crew's count does
-        if crew:
-            for _ in range(4 * _SPINS):
-                if atomic_load(crew) == 0:
-                    break
-                pause()
-            atomic_add(crew, 1)
+            atomic_add(pool + _ACTIVE, 0)  # drains the non-temporal stores
 
     return run
-
-
-def _make_counter() -> Callable[..., None]:
-    def count(address: int, change: int) -> None:
-        atomic_add(address, change)
-
-    return count
 
 
 class _Pool:
@@ -150,7 +133,6 @@ class _Pool:
         for offset, name in ((_WAIT, "PyThread_acquire_lock_timed"), (_WAKE, "PyThread_release_lock")):
             self.words[offset // 8] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
         self.run = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(native(_make_runner))
-        self.count = ctypes.PYFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(native(_make_counter))
 
     def grow(self, threads: int) -> None:
         work = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(native(_make_worker))
@@ -198,28 +180,4 @@ def run_tasks(task: int, job: bytes, count: int, threads: int, phases: range = r
     pool = _pool or _current_pool()
     if threads > 1 and threads > pool.started:
         pool.grow(threads)
-    pool.run(
-        _pack_order(pool.address, task, phases.start, phases.stop, count, threads, crew_address.get()) + job
-    )
-
-
-class Crew:
-    """Python threads that each keep one core busy with kernels of their own.
-
-    A member that comes back from a kernel spins briefly until no other is running Python. Waiting for the GIL
-    itself would put it to sleep, and waking takes longer than most kernels.
-    """
-
-    def __init__(self) -> None:
-        self._in_python = ctypes.c_int64(0)
-
-    @contextmanager
-    def member(self) -> Iterator[None]:
-        """Keep this thread's calls on this thread."""
-        token = crew_address.set(ctypes.addressof(self._in_python))
-        _current_pool().count(crew_address.get(), 1)
-        try:
-            yield
-        finally:
-            _current_pool().count(crew_address.get(), -1)
-            crew_address.reset(token)
+    pool.run(_pack_order(pool.address, task, phases.start, phases.stop, count, threads) + job)

@@ -28,8 +28,8 @@ SCRATCH_BYTES = 256 << 20  # of one tile of columns
 _MOST_COMPILED_LINES = 3000
 
 
-def plan_stages(program: Program) -> list[list[Launch]]:
-    """The launches of each stage."""
+def plan_stages(program: Program, is_guarded: bool = False) -> list[list[Launch]]:
+    """The launches of each stage. If `is_guarded`, they skip the columns that have 0 in the first input's row 0."""
     rows: Counter[Body] = Counter()
     for term in program.terms:
         rows[term.body] += term.rows
@@ -41,23 +41,23 @@ def plan_stages(program: Program) -> list[list[Launch]]:
             lines += own_lines
     stages = []
     for stage in program.stages:
-        stages.append(plan_launches([term for term in stage.terms if term.body in compiled]))
+        stages.append(plan_launches([term for term in stage.terms if term.body in compiled], is_guarded))
         if others := [term for term in stage.terms if term.body not in compiled]:
-            stages[-1].append(interpreted_launch(others, program.scratch + 1))
+            stages[-1].append(interpreted_launch(others, program.scratch + 1, is_guarded))
     return stages
 
 
-class _Loaded(NamedTuple):
+class LoadedLaunch(NamedTuple):
     """A launch's kernel and tables on the card."""
 
     launch: Launcher
     tables: list[Array]
 
 
-def _load(device: CudaDevice, launch: Launch, dtype: np.dtype) -> _Loaded:
+def load_launch(device: CudaDevice, launch: Launch, dtype: np.dtype) -> LoadedLaunch:
     with np.errstate(over="ignore"):
         tables: list[np.ndarray] = [launch.layout, launch.index, launch.data.astype(dtype)]
-    return _Loaded(device.kernel(launch.kernel(dtype)), [*map(device.upload, tables)])
+    return LoadedLaunch(device.kernel(launch.kernel(dtype)), [*map(device.upload, tables)])
 
 
 class _Step(NamedTuple):
@@ -90,7 +90,7 @@ class CudaExecutor:
         self._launches = plan_stages(program)
         self.matrices = {product: product.load(device, dtype) for product in program.products}
         self._block_launches: dict[tuple[bool, tuple[int, ...]], BlockLaunch | None] = {}
-        self._loaded: dict[Launch, _Loaded] = {}
+        self._loaded: dict[Launch, LoadedLaunch] = {}
         self._accesses: Counter[int] = Counter()  # of one instance, to each buffer
         for term in program.terms:
             for buffer in term.buffers:
@@ -144,7 +144,7 @@ class CudaExecutor:
         self, launch: Launch, shape: LaunchShape, pitches: list[Strides], count: int, shared_bytes: int = 0
     ) -> _Step:
         loaded = self._loaded.get(launch) or self._loaded.setdefault(
-            launch, _load(self.device, launch, self.dtype)
+            launch, load_launch(self.device, launch, self.dtype)
         )
         others = [word for buffer in launch.buffers for word in pitches[buffer]]
         others += [*map(self.device.address, loaded.tables), count]

@@ -20,7 +20,7 @@ _FEWEST_REGISTERS = 64
 _FIELDS = ("first", "chunks", "rows", "index_start", "data_start", "starts", "code", "code_end", "literals")
 
 
-def interpreted_launch(terms: list[Term], buffers: int) -> Launch:
+def interpreted_launch(terms: list[Term], buffers: int, is_guarded: bool = False) -> Launch:
     """One launch for all `terms`, of a program that has this many buffers."""
     counts = [chunk_count(term) for term in terms]
     index: list[np.ndarray] = [np.repeat(np.arange(len(terms)), counts)]  # first, each chunk's term
@@ -40,7 +40,7 @@ def interpreted_launch(terms: list[Term], buffers: int) -> Launch:
         starts = -1 if term.starts is None else code_end
         layout += [first, count, term.rows, index_size, data_size, starts, code_start, code_end, literals]
         first, index_size, data_size = first + count, code_end + len(index[-1]), literals + len(data[-1])
-    source = kernel_source(buffers, _lines(buffers, 1 << (registers - 1).bit_length()))
+    source = kernel_source(buffers, _lines(buffers, 1 << (registers - 1).bit_length()), is_guarded)
     tables = np.array(layout, np.int64), np.concatenate(index, dtype=np.int32), np.concatenate(data)
     return Launch(source, list(range(buffers)), first, *tables)
 

@@ -39,7 +39,7 @@ class Launch:
         return Kernel(from_source, dtype, signature, (self.source,))
 
 
-def plan_launches(terms: list[Term]) -> list[Launch]:
+def plan_launches(terms: list[Term], is_guarded: bool) -> list[Launch]:
     """Launches for the terms of one stage."""
     groups: list[list[Term]] = []
     for term in terms:
@@ -47,7 +47,7 @@ def plan_launches(terms: list[Term]) -> list[Launch]:
             groups[-1].append(term)
         else:
             groups.append([term])
-    return [_launch(group) for group in groups]
+    return [_launch(group, is_guarded) for group in groups]
 
 
 def fit_one_kernel(terms: list[Term]) -> bool:
@@ -112,13 +112,14 @@ class Tables:
         return np.array(self.layout, np.int64), self.index.array(), self.data.array()
 
 
-def _launch(terms: list[Term]) -> Launch:
-    buffers, tables = list(dict.fromkeys(buffer for term in terms for buffer in term.buffers)), Tables()
+def _launch(terms: list[Term], is_guarded: bool) -> Launch:
+    used = [0] * is_guarded + [buffer for term in terms for buffer in term.buffers]
+    buffers, tables = list(dict.fromkeys(used)), Tables()
     chunks, lines = tables.add_terms(terms), []
     for number, term in enumerate(terms):
         places = [global_place(buffers.index(buffer)) for buffer in term.buffers]
         lines += term_lines(term, f"{number * LAYOUT_WORDS}", places, "return")
-    return Launch(kernel_source(len(buffers), lines), buffers, chunks, *tables.arrays())
+    return Launch(kernel_source(len(buffers), lines, is_guarded), buffers, chunks, *tables.arrays())
 
 
 def global_place(buffer: int) -> str:
@@ -136,11 +137,11 @@ def kernel_opening(buffers: int) -> list[str]:
     return [f"def kernel({', '.join(parameters)}, layout, index, data, columns):", *indented(body)]
 
 
-def kernel_source(buffers: int, lines: list[str]) -> str:
+def kernel_source(buffers: int, lines: list[str], is_guarded: bool) -> str:
     """A kernel that finds its thread's `column` and `chunk`, and then runs `lines`."""
     chunk = [
         "chunk = cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y",
-        "if column >= columns:",
+        "if column >= columns" + f" or {global_place(0).format(0)} == 0" * is_guarded + ":",
         "    return",
     ]
     return "\n".join([*kernel_opening(buffers), *indented(chunk + lines), ""])

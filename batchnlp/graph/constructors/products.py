@@ -43,6 +43,11 @@ def sparse_product(values: Node, rows: Integers, columns: Integers, right: Node,
         return constant(sparse_matrix(values, rows, columns, (m, k)) @ right.values.reshape(k, n))
     if is_large and isinstance(values, Constant) and values.size >= _ENTRIES_PER_STORED_ROW * (m + k):
         return SparseProduct(m * n, (values, right), (m, k, n), Data(rows), Data(columns))
+    return summed_products(values, rows, columns, right, m, n)
+
+
+def summed_products(values: Node, rows: Integers, columns: Integers, right: Node, m: int, n: int) -> Node:
+    """The same as a sum of each entry's products, however large."""
     check_size(values.size * n)
     entry, column = np.tile(np.arange(values.size), n), np.repeat(np.arange(n), values.size)
     terms = apply("mul", gather(values, entry), gather(right, columns[entry] * n + column))

@@ -49,12 +49,16 @@ class CudaTeams:
         return max(1, min(workers, MOST_THREADS // lanes))
 
     def run(self, job: Job, lanes: int) -> None:
+        self.bound(job, lanes)()
+
+    def bound(self, job: Job, lanes: int) -> Callable[[], None]:
+        """The launch of the job, which holds its scratch."""
         blocks, workers = -(-job.blocks.batch // lanes), self.workers(type(job), job.blocks.batch, lanes)
         room = job.blocks.room + workers
         space = self.device.scratch(blocks * room * lanes, REAL)
         job = with_scratch(job, self.device.address(space), room)
         launch = self.device.kernel(cuda_kernel(type(job), self.has_tiles and isinstance(job, FactorJob)))
-        launch((blocks,), (lanes, workers), flattened(job))
+        return lambda _held=space: launch((blocks,), (lanes, workers), flattened(job))  # type: ignore[misc]
 
 
 def _rounded_down(count: int) -> int:

@@ -1,0 +1,172 @@
+"""`Method`: a function of one instance, traced once, and run on batches."""
+
+import math
+import numbers
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from batchnlp.compiler.pipeline import BUILDING
+from batchnlp.evaluation.call import Slot, batch_size
+from batchnlp.kernels.ir.commands import Batch, Columns
+from batchnlp.kernels.loops import open_loop
+from batchnlp.kernels.runtime.device import Array, Device, open_device
+from batchnlp.kernels.runtime.host_arrays import check_room
+from batchnlp.loops.lowering import lower
+from batchnlp.loops.trace import Trace, Variable, own_expression
+from batchnlp.modelling.arguments import as_shape
+from batchnlp.modelling.symbolic import Shape
+
+_REAL = np.dtype(np.float64)
+_CARD_BYTES = 1 << 30  # of the inputs and results on the card at a time, if they came from the host
+
+
+class Method:
+    """An iterative method for batches, in float64.
+
+    `function` is called once, with an expression of one instance for each name in `shapes`, and returns an
+    expression or a tuple of them. Calls then take the arguments in that order, flattened to (size, B), or
+    (B,) for a scalar; one without the batch axis serves every column. Results come back likewise.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], shapes: Mapping[str, int | Shape], device: str = "cpu"
+    ) -> None:
+        self._device = open_device(device)
+        inputs = [Variable(name, as_shape(shape, f"the shape of {name}")) for name, shape in shapes.items()]
+        self._arguments = [Slot(v.name, v.name, v.size, not v.shape) for v in inputs]
+        with BUILDING:
+            trace = Trace()
+            with trace.recording():
+                returned = _traced(function, [trace.read(variable) for variable in inputs])
+            self._make = getattr(returned, "_make", tuple) if isinstance(returned, tuple) else None
+            results = [
+                own_expression(value, "a result") for value in (returned if self._make else [returned])
+            ]
+            self._results = [Slot("", "", result.size, not result.shape) for result in results]
+            with self._device.scope():
+                routine = lower(trace, inputs, [result.node for result in results], self._device.name)
+                self._loop = open_loop(routine, self._device)
+
+    def __call__(
+        self,
+        *arrays: Array,
+        time_limit: float | None = None,
+        progress: bool = False,
+        lanes: int | None = None,
+    ) -> Any:
+        """Run every instance to its end. Ctrl-C stops the call.
+
+        Args:
+            time_limit: Seconds, after which loops end and no instance starts. One that never did has NaN results.
+            progress: Whether to show a progress bar when standard error is a terminal.
+            lanes: The most instances in flight, which bounds the memory. By default, what suits the device.
+        """
+        deadline = deadline_after(time_limit)
+        check_lanes(lanes)
+        if len(arrays) != len(self._arguments):
+            raise TypeError(f"this Method takes ({', '.join(slot.label for slot in self._arguments)})")
+        results = self.run(list(arrays), deadline, lanes, "Running" if progress else None)[0]
+        return self._make(results) if self._make else results[0]
+
+    def run(
+        self, arrays: list[Array], deadline: float, lanes: int | None, bar: str | None
+    ) -> tuple[list[Array], int]:
+        """The results, and how many instances started. `bar` is the title of a progress bar."""
+        device = self._device
+        home = device if any(map(device.is_resident, arrays)) else _HOST
+        with device.scope():
+            arrays = [
+                home.adopt(a, _REAL, slot.label) for a, slot in zip(arrays, self._arguments, strict=True)
+            ]
+            columns = batch_size(self._arguments, arrays)
+            count = 1 if columns is None else columns
+            if not home.has_own_memory:
+                check_room(count * sum(slot.rows for slot in self._results) * _REAL.itemsize)
+            results = self._allocate(home, columns)
+            if bar is None:
+                started = self._run(arrays, results, home, Batch(count, [], [], deadline, lanes, None))
+            else:
+                from batchnlp.display import progress_bar
+
+                with progress_bar(True) as bars:
+                    task = bars.add_task(bar, total=count)
+                    batch = Batch(count, [], [], deadline, lanes, lambda more: bars.advance(task, more))
+                    started = self._run(arrays, results, home, batch)
+            for result in results if started < count else ():
+                result[... if columns is None else (..., slice(started, None))] = np.nan
+        return [result if result.ndim or home.has_own_memory else result[()] for result in results], started
+
+    def _allocate(self, device: Device, columns: int | None) -> list[Array]:
+        """Each instance is contiguous, since they are delivered one by one."""
+        batch = () if columns is None else (columns,)
+        return [
+            device.empty(batch if slot.is_scalar else (*batch, slot.rows), _REAL).T for slot in self._results
+        ]
+
+    def _run(self, arrays: list[Array], results: list[Array], home: Device, batch: Batch) -> int:
+        device = self._device
+        if home.has_own_memory == device.has_own_memory:
+            inputs, outputs = _columns(home, self._arguments, arrays), _columns(home, self._results, results)
+            return self._loop.run(Batch(batch.count, inputs, outputs, *batch[3:])) if batch.count else 0
+        rows = sum(slot.rows for slot in self._arguments + self._results)
+        size, started = max(1, _CARD_BYTES // (_REAL.itemsize * max(1, rows))), 0
+        for first in range(0, batch.count, size):
+            span = slice(first, first + size)
+            given = [device.adopt(a, _REAL, "an argument") for a in _cut(self._arguments, arrays, span)]
+            targets = _cut(self._results, results, span)
+            found = [device.empty(target.T.shape, _REAL).T for target in targets]
+            started += self._run(given, found, device, batch._replace(count=min(size, batch.count - first)))
+            for target, result in zip(targets, found, strict=True):
+                target[...] = device.to_host(result.T).T
+        return started
+
+
+_HOST = open_device("cpu")
+
+
+def deadline_after(time_limit: float | None) -> float:
+    if time_limit is None:
+        return math.inf
+    if not (isinstance(time_limit, numbers.Real) and time_limit >= 0):
+        raise ValueError(f"time_limit must be a number of seconds that is not negative, got {time_limit!r}")
+    return time.monotonic() + float(time_limit)
+
+
+def check_lanes(lanes: int | None) -> None:
+    if not (lanes is None or (isinstance(lanes, numbers.Integral) and lanes >= 1)):
+        raise ValueError(f"lanes must be a positive whole number, got {lanes!r}")
+
+
+def _traced(function: Callable[..., Any], arguments: list[Any]) -> Any:
+    try:
+        returned = function(*arguments)
+    except TypeError as error:
+        if "no truth value" in str(error):
+            error.add_note(
+                "In a Method, write @when(condition) for `if`, and @repeat with stop_if(condition) for `while`."
+            )
+        elif "must hold real numbers, got values of type object" in str(error):
+            error.add_note(
+                "A BatchModel takes arrays. In a Method, call loops.Problem(model, theta) instead."
+            )
+        raise
+    if returned is None:
+        raise TypeError("a Method's function must return its results: an expression or a tuple of them")
+    return returned
+
+
+def _cut(slots: list[Slot], arrays: list[Array], span: slice) -> list[Array]:
+    return [
+        a[..., span] if a.ndim + slot.is_scalar == 2 else a for slot, a in zip(slots, arrays, strict=True)
+    ]
+
+
+def _columns(device: Device, slots: list[Slot], arrays: list[Array]) -> list[Columns]:
+    address, found = device.address, []
+    for slot, array in zip(slots, arrays, strict=True):
+        strides = (0, *array.strides, 0) if slot.is_scalar else (*array.strides, 0)
+        found.append(Columns(address(array), strides[0], strides[1]))
+    return found

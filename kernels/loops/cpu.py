@@ -1,0 +1,133 @@
+"""Run a routine on the CPU. Each thread has lanes of its own, and takes instances from one queue.
+
+Python gets control back about twenty times a second, for Ctrl-C, the time limit and progress.
+"""
+
+import collections
+import contextlib
+import os
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+
+from batchnlp.kernels.cpu.native import lane_count
+from batchnlp.kernels.cpu.thread_count import get_num_threads
+from batchnlp.kernels.ir.commands import LATE, Batch, Routine
+from batchnlp.kernels.loops.cpu_records import DONE, MOST_LANES, PAUSED
+from batchnlp.kernels.loops.cpu_worker import Compiled, Worker
+from batchnlp.kernels.runtime.device import Device
+from batchnlp.kernels.runtime.host_arrays import address_of
+
+_SLICE_SECONDS = 0.05
+_FIRST_SLICE_CYCLES = 500_000  # a shorter call starts no thread
+_LANES_BYTES = int(os.environ.get("LB", 10 << 20))  # of a thread's lanes: about what the caches hold
+_KEPT_BYTES = 64 << 20  # of a worker that waits for the next call
+_ROWS_FOR_ONE_LANE = 1500  # from here, a single instance fills vectors with adjacent rows
+
+
+class DeviceLoop:
+    """Safe to call from several threads at once."""
+
+    def __init__(self, routine: Routine, device: Device) -> None:
+        self._routine, self._compiled = routine, Compiled(routine)
+        self._lane_bytes = routine.lane_bytes()
+        self._group = int(os.environ.get("GROUP", lane_count(np.dtype(np.float64))))
+        self._spare: dict[tuple[int, int], collections.deque[Worker]] = {}
+
+    def run(self, batch: Batch) -> int:
+        """Returns the number of instances that started, which are the first ones."""
+        group, most = self._group, min(batch.count, batch.lanes or batch.count)
+        is_large = self._routine.rows >= _ROWS_FOR_ONE_LANE
+        threads = min(get_num_threads(), most if is_large else -(-most // group))
+        lanes = -(-most // threads) if most == batch.count else most // threads
+        fitting = max(int(os.environ.get("MG", 2)), _LANES_BYTES // self._lane_bytes // group) * group
+        lanes = min(lanes, MOST_LANES // group * group, lanes if batch.lanes else fitting)
+        group = 1 if lanes == 1 and is_large else group
+        call = _Call(self, batch, lanes, group, threads)
+        try:
+            call.work()
+            for other in call.others:
+                other.result()
+        except BaseException:  # Ctrl-C may also come while this thread waits
+            call.is_abandoned = True
+            raise
+        finally:
+            if call.threads:
+                call.threads.shutdown()
+        return min(call.started, batch.count)
+
+    def borrow(self, width: int, group: int) -> Worker:
+        with contextlib.suppress(KeyError, IndexError):
+            return self._spare[width, group].pop()
+        return Worker(self._compiled, width, group)
+
+    def give_back(self, worker: Worker) -> None:
+        """Only workers of the latest shape are kept."""
+        shape = worker.width, worker.group
+        if worker.width * self._lane_bytes <= _KEPT_BYTES:
+            if (spare := self._spare.get(shape)) is None:
+                spare = collections.deque(maxlen=get_num_threads())
+                self._spare = {shape: spare}
+            spare.append(worker)
+
+
+class _Call:
+    """What the threads of one call share."""
+
+    def __init__(self, loop: DeviceLoop, batch: Batch, lanes: int, group: int, threads: int) -> None:
+        self._loop, self._batch, self._lanes, self._group, self._unstarted = (
+            loop,
+            batch,
+            lanes,
+            group,
+            threads - 1,
+        )
+        self._queue = np.zeros(1, np.int64)
+        self.threads: ThreadPoolExecutor | None = None
+        self.others: list[Future[None]] = []
+        self.is_abandoned = False
+
+    @property
+    def started(self) -> int:
+        return int(self._queue[0])
+
+    def work(self) -> None:
+        try:
+            self._work()
+        except BaseException:
+            self.is_abandoned = True
+            raise
+
+    def _work(self) -> None:
+        batch, rounds = self._batch, self._loop._compiled.rounds
+        worker = self._loop.borrow(self._lanes + -self._lanes % self._group, self._group)
+        worker.begin(batch, address_of(self._queue), self._lanes)
+        fields, reported, cycles, seconds = worker.fields, 0, float(_FIRST_SLICE_CYCLES), 0.0
+        fields["budget"] = _FIRST_SLICE_CYCLES
+        while not self.is_abandoned:
+            began = time.monotonic()
+            if began >= batch.deadline:
+                fields["total"], worker.state[LATE] = 0, 1
+            outcome = rounds(worker.address)
+            now = time.monotonic()
+            seconds += now - began
+            if batch.advance:
+                batch.advance(int(fields["finished"]) - reported)
+                reported = int(fields["finished"])
+            if outcome == DONE:
+                self._loop.give_back(worker)
+                return
+            if outcome != PAUSED:
+                worker.serve(outcome)
+                continue
+            self._start_threads()
+            wanted = _SLICE_SECONDS if now >= batch.deadline else min(_SLICE_SECONDS, batch.deadline - now)
+            cycles = (cycles - int(fields["budget"])) * min(8, wanted / max(seconds, 1e-6))
+            fields["budget"], seconds = 1 + int(cycles), 0.0
+
+    def _start_threads(self) -> None:
+        count, self._unstarted = self._unstarted, 0
+        if count and self.started < self._batch.count:
+            self.threads = ThreadPoolExecutor(count, "batchnlp-loop")
+            self.others = [self.threads.submit(self.work) for _ in range(count)]

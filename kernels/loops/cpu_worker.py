@@ -1,0 +1,180 @@
+"""One thread's lanes: their memory, the records of its native loop, and what Python does when that returns."""
+
+import ctypes
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchnlp.kernels.cpu.native import lane_count, native
+from batchnlp.kernels.cpu.steps import Steps
+from batchnlp.kernels.cpu.tracing import Access
+from batchnlp.kernels.ir.commands import (
+    ALWAYS,
+    LATE,
+    Batch,
+    CallHost,
+    Columns,
+    Copy,
+    Evaluate,
+    Evaluation,
+    Factorise,
+    Routine,
+    Solve,
+)
+from batchnlp.kernels.linalg.ldl.in_lanes import LaneFactors, command_cost, command_tables
+from batchnlp.kernels.linalg.ldl.teams import cpu_task
+from batchnlp.kernels.loops.cpu_records import COMMAND, EVALUATE, FACTOR_TASK, WORKER
+from batchnlp.kernels.loops.cpu_rounds import make_rounds
+from batchnlp.kernels.runtime.host_arrays import address_of, aligned_empty
+from batchnlp.kernels.runtime.launch import packed_job
+
+_REAL = np.dtype(np.float64)
+_ENDLESS = 1 << 62
+# A method has many programs, and its first result should not wait for all of them to be compiled. So a vector
+# counts for only a part of one towards that.
+_PATIENCE = 16
+
+
+class _Arithmetic(NamedTuple):
+    evaluation: Evaluation
+    steps: Steps
+
+
+class Compiled:
+    """What the workers of a routine share, each part made when the first of them needs it."""
+
+    def __init__(self, routine: Routine) -> None:
+        self.routine = routine
+        self.rounds = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(native(make_rounds))
+        self._parts: dict[Any, Any] = {}
+
+    def arithmetic(self, action: Evaluate, is_single: bool) -> _Arithmetic:
+        """For one lane, a vector holds adjacent rows."""
+        if (action, is_single) not in self._parts:
+            evaluation = self._parts.get(action) or self._parts.setdefault(action, action.compile(True))
+            steps = Steps(evaluation.program, _REAL, (Access.COUNTING if is_single else Access.PLAIN,) * 3)
+            self._parts.setdefault((action, is_single), _Arithmetic(evaluation, steps))
+        return self._parts[action, is_single]
+
+    def tables(self, action: Factorise | Solve) -> np.ndarray:
+        if action not in self._parts:
+            self._parts.setdefault(action, command_tables(self.routine.factors[action.factor], action))
+        return self._parts[action]
+
+
+class Worker:
+    """`width` lanes in groups of `group`. Memory that only rare branches use is not touched before they run."""
+
+    def __init__(self, compiled: Compiled, width: int, group: int) -> None:
+        self._compiled, self._routine, self.width, self.group = compiled, compiled.routine, width, group
+        routine, commands = self._routine, self._routine.commands
+        self.state, shadow = _zeros(routine.rows, width), _zeros(routine.rows, width)
+        for rows, values in routine.constants:
+            self.state[rows.start : rows.stop] = values[:, None]
+        self._factors = [LaneFactors(ldl, self.state, group) for ldl in routine.factors]
+        self._commands, self._record = np.zeros(len(commands) + 1, COMMAND), np.zeros(1, WORKER)
+        self.fields, self.address = self._record[0], address_of(self._record)
+        self._kept: dict[Any, np.ndarray] = {}
+        self._granted = [0] * len(commands)
+        for number, (command, record) in enumerate(zip(commands, self._commands, strict=False)):
+            for name in ("condition", "then", "otherwise", "is_rare", "holds_factor"):
+                record[name] = getattr(command, name)
+            record["is_inner"], record["credit"] = command.depth > 1, 0 if command.action else _ENDLESS
+            self._list(number, "live", _in_place(command.live))
+            self._list(number, "disturbs", command.disturbs)
+        self._first_loop = next((n for n, command in enumerate(commands) if command.depth), len(commands))
+        for name, array in {
+            "commands": self._commands,
+            "state": self.state,
+            "shadow": shadow,
+            "spare": np.empty(routine.rows),
+            "instances": np.zeros(width, np.int64),
+        }.items():
+            self._point(name, array)
+        self.fields["count"], self.fields["width"], self.fields["group"] = len(commands), width, group
+        self._transfers = struct.Struct(f"{2 + 5 * (len(routine.inputs) + len(routine.results))}q")
+        self._point("inputs", np.zeros(self._transfers.size // 8, np.int64))
+        self.fields["results"] = self.fields["inputs"] + 8 * (1 + 5 * len(routine.inputs))
+
+    def begin(self, batch: Batch, queue: int, lanes: int) -> None:
+        """Get ready to take instances into so many of the lanes. `queue` is the address of the next one's number."""
+        routine, fields = self._routine, self.fields
+        words = [*_transfers(batch.inputs, routine.inputs), *_transfers(batch.results, routine.results)]
+        self._transfers.pack_into(self._kept["inputs"], 0, *words)
+        fields["queue"], fields["total"], fields["usable"] = queue, batch.count, (1 << lanes) - 1
+        fields["cursor"], fields["finished"], self.state[LATE] = len(routine.commands), 0, 0
+
+    def serve(self, number: int) -> None:
+        """Do what the native loop cannot for the command that it stopped at."""
+        action, record = self._routine.commands[number].action, self._commands[number]
+        if isinstance(action, CallHost):
+            self._call_host(action, number)
+        elif isinstance(action, Evaluate):
+            self._choose_kernels(action, number)
+        elif action is not None:
+            job = self._factors[action.factor].job(action, self._compiled.tables(action))
+            room = job.blocks.room + 1
+            self._kept[number, "room"] = space = aligned_empty((room, self.group), _REAL)
+            job = job._replace(blocks=job.blocks._replace(scratch=address_of(space), room=room))
+            self._kept[number, "job"] = words = np.frombuffer(packed_job(job), np.uint8)
+            record["task"], record["job"] = cpu_task(type(job), self.group), address_of(words)
+            record["cost"] = command_cost(self._routine.factors[action.factor], action)
+            record["kind"], record["credit"] = FACTOR_TASK, _ENDLESS
+        self.fields["entry_cost"] = self._commands["cost"][: self._first_loop].sum()
+
+    def _choose_kernels(self, action: Evaluate, number: int) -> None:
+        (evaluation, steps), record = (
+            self._compiled.arithmetic(action, self.group == 1),
+            self._commands[number],
+        )
+        vectors_in_a_group = max(1, self.group // lane_count(_REAL))
+        steps.count((self._granted[number] - int(record["credit"])) * vectors_in_a_group / _PATIENCE)
+        if record["kind"] != EVALUATE:
+            self._list(number, "steps", [step.ctypes.data for stage in steps.stages for step in stage])
+            self._list(number, "direct", _in_place(evaluation.direct))
+            self._list(number, "deferred", evaluation.deferred)
+            record["kind"], record["cost"] = EVALUATE, evaluation.program.cost
+            self._grow("scratch", evaluation.program.scratch_rows * self.width)
+            self._grow("registers", -(-steps.register_bytes // 8))
+        credit = min(_ENDLESS, steps.vectors_to_next_choice * _PATIENCE / vectors_in_a_group)
+        record["credit"] = self._granted[number] = max(1, math.ceil(credit))
+
+    def _call_host(self, action: CallHost, number: int) -> None:
+        command, lanes = self._routine.commands[number], int(self._commands[number]["lanes"])
+        assert command.condition == ALWAYS
+        for lane in range(self.width):
+            if lanes >> lane & 1:
+                action.serve(self.state[:, lane])
+        self._commands[number]["lanes"] = 0
+        self._commands[command.then]["lanes"] |= lanes
+
+    def _list(self, number: int, name: str, items: Sequence[Any]) -> None:
+        self._kept[number, name] = words = np.append(len(items), np.array(items, np.int64))
+        self._commands[number][name] = address_of(words)
+
+    def _point(self, name: str, array: np.ndarray) -> None:
+        self._kept[name], self.fields[name] = array, address_of(array)
+
+    def _grow(self, name: str, size: int) -> None:
+        if name not in self._kept or self._kept[name].size < size:
+            self._point(name, _zeros(size, 1))
+
+
+def _zeros(rows: int, width: int) -> np.ndarray:
+    """Aligned to a cache line. The system zeroes each page only when it is first used."""
+    memory = np.zeros(rows * width + 8)
+    return memory[-address_of(memory) % 64 // 8 :][: rows * width].reshape(rows, width)
+
+
+def _in_place(spans: list[range]) -> list[Copy]:
+    return [Copy(rows.start, rows.start, len(rows)) for rows in spans]
+
+
+def _transfers(arrays: list[Columns], spans: list[range]) -> list[int]:
+    words = [len(arrays)]
+    for array, rows in zip(arrays, spans, strict=True):
+        words += (*array, rows.start, len(rows))
+    return words
