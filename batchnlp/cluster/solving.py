@@ -12,7 +12,7 @@ from batchnlp.cluster.pool import check_choice, chunk_size, open_pool
 from batchnlp.display import progress_bar
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.solver import Solution
-from batchnlp.solver.batch import read_inputs
+from batchnlp.solver.batches import read_inputs
 
 
 def solve(
@@ -31,7 +31,7 @@ def solve(
 ) -> Solution:
     """`bn.solve` on NumPy arrays, with the options of `open_pool`. `time_limit` needs equal clocks."""
     options |= {"tol": tol, "max_iter": max_iter}
-    if not check_choice(workers, scheduler, client) or (count := read_inputs(bm, theta, x0)[0].count) < 2:
+    if not check_choice(workers, scheduler, client) or (count := read_inputs(bm, theta, x0).count) < 2:
         return solver.solve(bm, theta, x0, time_limit=time_limit, progress=progress, **options)
     job = partial(_solve_chunk, bm, None if time_limit is None else time.time() + time_limit, options)
     parts = []

@@ -1,6 +1,6 @@
 """A primal-dual filter line-search interior-point method for batches, after Wächter and Biegler (2006)."""
 
-from batchnlp.solver.driver import solve
+from batchnlp.solver.batches import solve
 from batchnlp.solver.sensitivity import Sensitivity
 from batchnlp.solver.solution import Solution, Status
 

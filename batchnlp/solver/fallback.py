@@ -7,10 +7,11 @@ import numpy as np
 
 from batchnlp.adapters.ipopt import IpoptResult, solve_with_ipopt
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.solver.batch import Columns
-from batchnlp.solver.method import TYPICAL_SIZE, Limits
+from batchnlp.kernels.runtime.device import Array, Device
+from batchnlp.solver.interior_point.optimality import TYPICAL_SIZE
+from batchnlp.solver.interior_point.start import INFINITE_BOUND
+from batchnlp.solver.options import Options
 from batchnlp.solver.solution import Solution, Status
-from batchnlp.solver.start import INFINITE_BOUND
 
 _MARGIN = 0.1  # Ipopt measures its errors on the scaled problem
 
@@ -23,19 +24,21 @@ def check_fallback(fallback: str | None) -> None:
         raise ImportError("fallback='ipopt' needs Ipopt; install batchnlp with its `ipopt` extra")
 
 
-def retry_with_ipopt(bm: BatchModel, inputs: Columns, solution: Solution, limits: Limits) -> None:
+def retry_with_ipopt(
+    bm: BatchModel, starts: Array, solution: Solution, home: Device, options: Options
+) -> None:
     """Overwrite the columns that Ipopt solves from the same start, within its own iteration limit."""
-    tol = _MARGIN * limits.tol
+    tol = _MARGIN * options.tol
     for column in np.flatnonzero(~solution.solved):
-        if (seconds := limits.deadline - time.monotonic()) <= 0:
+        if (seconds := options.deadline - time.monotonic()) <= 0:
             return
-        theta, x0 = (inputs.home.to_host(inputs.arrays[name][:, column]) for name in ("theta", "x0"))
+        theta, x0 = home.to_host(solution.theta[:, column]), home.to_host(starts[:, column])
         tolerances = dict.fromkeys(("tol", "constr_viol_tol", "compl_inf_tol"), tol)
         found = solve_with_ipopt(bm, theta, x0, max_wall_time=seconds, **tolerances)
         residuals = _residuals(bm, theta, found)
-        if found.status in (0, 1) and all(residual <= limits.tol for residual in residuals):
+        if found.status in (0, 1) and all(residual <= options.tol for residual in residuals):
             for name in ("x", "y", "z_lower", "z_upper", "objective"):
-                getattr(solution, name)[..., column] = inputs.home.xp.asarray(getattr(found, name))
+                getattr(solution, name)[..., column] = home.xp.asarray(getattr(found, name))
             (
                 solution.primal_residual[column],
                 solution.dual_residual[column],

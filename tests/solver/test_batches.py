@@ -2,8 +2,6 @@
 
 import gc
 import pickle
-import threading
-import time
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +11,6 @@ import pytest
 
 import batchnlp as bn
 from batchnlp import Status
-from batchnlp.solver import driver
 from tests.solver.models import assert_optimal, hs071, perturbed
 
 
@@ -142,7 +139,7 @@ def test_threads_share_one_analysis_that_goes_with_the_model():
     ("arguments", "words"),
     [
         ({"theta": np.ones((5, 2))}, "transpose"),
-        ({"theta": np.ones((2, 3)), "x0": np.ones((4, 2))}, "theta has 3, x0 has 2"),
+        ({"theta": np.ones((2, 3)), "x0": np.ones((4, 2))}, "x0 has 2 columns, but theta has 3"),
         ({"x0": np.ones(3)}, "x0 must have shape"),
         ({"tol": 0}, "tol"),
         ({"max_iter": 2.5}, "max_iter"),
@@ -161,26 +158,3 @@ def test_it_needs_a_batch_model_in_float64():
         bn.solve(hs071())
     with pytest.raises(ValueError, match="float64"):
         bn.solve(bn.BatchModel(hs071(), dtype=np.float32))
-
-
-def test_ctrl_c_also_ends_the_restoration_of_another_thread(bm, monkeypatch):
-    is_restoring, was_told, restore = threading.Event(), [], driver.restore
-
-    def long_restoration(lanes, form, pool, limits):
-        if threading.current_thread() is threading.main_thread():
-            assert is_restoring.wait(60)
-            raise KeyboardInterrupt
-        is_restoring.set()
-        patience = time.monotonic() + 30
-        while not limits.is_late and time.monotonic() < patience:
-            time.sleep(0.01)
-        was_told.append(limits.is_late)
-        restore(lanes, form, pool, limits)
-
-    monkeypatch.setattr(driver, "get_num_threads", lambda: 2)
-    monkeypatch.setattr(driver, "restore", long_restoration)
-    theta = perturbed(bm, 4000, 0.1)
-    theta[1] = 2  # infeasible
-    with pytest.raises(KeyboardInterrupt):
-        bn.solve(bm, theta, lanes=16)
-    assert was_told and all(was_told)

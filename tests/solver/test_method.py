@@ -110,8 +110,8 @@ def test_second_order_corrections_overcome_the_maratos_effect(monkeypatch):
     bm = small(lambda x: 2 * (bn.sum(x**2) - 1) - x[0], circle, start=np.array([np.cos(0.3), np.sin(0.3)]))
     solution = bn.solve(bm)
     assert_optimal(bm, solution)
-    monkeypatch.setattr("batchnlp.solver.line_search._CORRECTIONS", 0)
-    assert solution.iterations < bn.solve(bm).iterations
+    monkeypatch.setattr("batchnlp.solver.interior_point.line_search._CORRECTIONS", 0)
+    assert solution.iterations < bn.solve(bn.BatchModel(bm.model)).iterations
 
 
 def test_a_kink_is_not_reported_solved():
@@ -121,10 +121,10 @@ def test_a_kink_is_not_reported_solved():
 
 @pytest.mark.parametrize("largest_dense", [1000, 0])
 def test_pivoting_takes_over_where_the_fixed_order_fails(monkeypatch, largest_dense):
-    def unstable(self, rhs, *, active, out, **_):
-        return out, np.where(active, np.inf, 0)
+    def unstable(self, matrix, rhs, refine=True):
+        return 0 * rhs, 0 * rhs[0] + np.inf
 
-    monkeypatch.setattr("batchnlp.kernels.linalg.ldl.batched.Factor.solve", unstable)
+    monkeypatch.setattr("batchnlp.solver.kkt.fixed_order.FixedOrder.solve", unstable)
     monkeypatch.setattr("batchnlp.kernels.linalg.ldl.pivoted.LARGEST_DENSE", largest_dense)
     for bm in (bn.BatchModel(hs071()), KNOWN["start near a maximum"][0]()):
         assert_optimal(bm, solution := bn.solve(bm))

@@ -1,0 +1,151 @@
+"""The search direction, with the regularisation that makes it one of descent (Algorithm IC)."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchnlp.loops import State, choose, repeat, stop_if
+from batchnlp.modelling import functions as fn
+from batchnlp.modelling.expression import Expr
+from batchnlp.solver.interior_point.formulation import Position, largest
+from batchnlp.solver.interior_point.iterate import Path
+from batchnlp.solver.interior_point.optimality import Measures
+from batchnlp.solver.kkt.fixed_order import STATIC_SHIFT
+from batchnlp.solver.kkt.system import Either, KktMatrix, KktSystem
+
+LIMP = 1e-20  # the least curvature of a slack, which has none if its row is free
+_RIGID = 1e40  # the curvature that holds a fixed variable still
+_LARGE_MULTIPLIER = 1e4
+_FIRST_DELTA, _LEAST_DELTA, _LARGEST_DELTA = 1e-4, 1e-20, 1e20
+_DUAL_DELTA = 1e-8
+_LARGEST_ERROR = 1e-6
+_CHEAP_TO_PIVOT = 5000  # rows
+
+
+class Condensed:
+    """The system for (dw, dy) with `curvature` on w's diagonal and `force` on its right, less the slacks."""
+
+    def __init__(self, at: Position, curvature: Expr, force: Expr) -> None:
+        self.form, self.at, self.curvature = at.form, at, curvature
+        self.force = fn.where(at.is_free, force, 0)
+        self.compliance = fn.where(at.is_free, 1 / fn.maximum(curvature, LIMP), 0)[at.form.nvar :]
+
+    def rhs(self, residual: Any) -> Expr:
+        form, n = self.form, self.form.nvar
+        carried = self.at.unit * form.row_sums(form.signs * self.compliance * self.force[n:])
+        return fn.concatenate([self.force[:n], carried - residual])
+
+    def matrix(
+        self,
+        hessian: Any,
+        jacobian: Expr,
+        rhs: Expr,
+        dual_delta: Any = 0.0,
+        shift: Any = STATIC_SHIFT,
+        size: Any = 1.0,
+    ) -> KktMatrix:
+        """`size` is the Hessian's: a rows' shift that dwarfed its inverse would hide the constraints."""
+        at, n = self.at, self.form.nvar
+        rows = at.unit**2 * (self.form.row_sums(self.compliance) + dual_delta)
+        diagonal = fn.concatenate([fn.where(at.is_free[:n], self.curvature[:n], _RIGID), -rows])
+        shifts = shift * fn.concatenate([size / fn.maximum(1, abs(at.w[:n])), -(at.unit**2) / size])
+        return KktMatrix(hessian, jacobian, diagonal, shifts, probe=rhs)
+
+    def step(self, solution: Expr) -> Expr:
+        form, n = self.form, self.form.nvar
+        slacks = self.compliance * (self.force[n:] + form.signs * (self.at.unit * solution[n:])[form.rows])
+        return fn.concatenate([fn.where(self.at.is_free[:n], solution[:n], 0), slacks])
+
+
+class Regularisation(State):
+    """Each iteration first tries the system as it is."""
+
+    delta: Expr  # δ_w, on the Hessian's diagonal
+    dual_delta: Expr  # δ_c, on that of the rows
+    is_pivoting: Expr
+
+
+class Direction(NamedTuple):
+    dw: Expr
+    dy: Expr
+    primal_reach: Expr  # the largest share that it goes of the way to a bound
+    dual_reach: Expr  # the same for the bounds' multipliers
+
+
+class NewtonSystem:
+    """The primal-dual equations at the iterate (equation 13), regularised and solved."""
+
+    def __init__(self, path: Path, now: Measures) -> None:
+        self._path, self._now = path, now
+        self.regularisation = Regularisation(delta=0.0, dual_delta=0.0, is_pivoting=0.0)
+        self._matrix, self.solution, self.error, self.is_solved = repeat(self._attempt, ends_when_late=False)
+
+    def direction(self, solution: Expr) -> Direction:
+        condensed, it = self._condensed(), self._path.iterate
+        at, dw = condensed.at, condensed.step(solution)
+        primal_reach = largest(fn.maximum(-dw * at.per_below, dw * at.per_above))
+        return Direction(
+            dw, solution[at.form.nvar :], primal_reach, dual_reach(at, it.z_lower, it.z_upper, dw, it.mu)
+        )
+
+    def direction_for(self, residual: Expr) -> Direction:
+        """With another residual of the rows, from the same factorisation."""
+        return self.direction(self._kkt().solve(self._matrix, self._condensed().rhs(residual))[0])
+
+    def _kkt(self) -> KktSystem:
+        return Either(self.regularisation.is_pivoting, self._path.setup.pivoted_kkt, self._path.setup.kkt)
+
+    def _condensed(self) -> Condensed:
+        it, at = self._path.iterate, self._path.position()
+        curvature = it.z_lower * at.per_below + it.z_upper * at.per_above + self.regularisation.delta
+        if at.form.is_elastic:
+            curvature += fn.sqrt(it.mu) * at.stiffness
+        return Condensed(
+            at,
+            curvature,
+            -at.lagrangian_slope(it.y, self._now.lagrangian_gradient) - at.barrier_gradient(it.mu),
+        )
+
+    def _attempt(self) -> tuple[KktMatrix, Expr, Expr, Expr]:
+        now, condensed, kkt = self._now, self._condensed(), self._kkt()
+        rhs, size = condensed.rhs(now.residual), fn.maximum(1, now.mean_multiplier / _LARGE_MULTIPLIER)
+        shift = STATIC_SHIFT * 0.1**self._path.history.shift_cuts
+        matrix = condensed.matrix(now.hessian, now.jacobian, rhs, self.regularisation.dual_delta, shift, size)
+        is_convex, is_singular = kkt.factorise(matrix)
+        solution, error = choose(
+            is_convex, lambda: kkt.solve(matrix, rhs), lambda: (np.zeros(rhs.size), np.inf)
+        )
+        is_solved = error <= _LARGEST_ERROR
+        stop_if(is_solved)
+        self._regularise(
+            is_singular | is_convex
+        )  # a convex system that is solved badly is as good as singular
+        stop_if(self.regularisation.delta > _LARGEST_DELTA)
+        return matrix, solution, error, is_solved
+
+    def _regularise(self, is_singular: Expr) -> None:
+        """Against singularity, first regularise the rows, then pivot. Otherwise add curvature."""
+        tried, form, last = self.regularisation, self._path.form, self._path.history.last_delta
+        rows = is_singular & (tried.dual_delta == 0)
+        pivots = is_singular & ~rows & ~tried.is_pivoting
+        if (
+            form.nvar + form.ncon > _CHEAP_TO_PIVOT
+        ):  # it costs as much as many whole solves, so curvature goes first
+            pivots &= tried.delta > _FIRST_DELTA
+        first = fn.where(last == 0, _FIRST_DELTA, fn.maximum(last / 3, _LEAST_DELTA))
+        larger = tried.delta * fn.where(tried.delta > 1e5 * last, 100, 8)
+        tried.set_where(rows, dual_delta=_DUAL_DELTA * self._path.iterate.mu**0.25)
+        tried.set_where(pivots, is_pivoting=1)
+        tried.set_where(~rows & ~pivots, delta=fn.where(tried.delta == 0, first, larger))
+
+
+def multiplier_steps(at: Position, z_lower: Expr, z_upper: Expr, dw: Expr, mu: Expr) -> tuple[Expr, Expr]:
+    """Equation 12."""
+    return (mu - z_lower * dw) * at.per_below - z_lower, (mu + z_upper * dw) * at.per_above - z_upper
+
+
+def dual_reach(at: Position, z_lower: Expr, z_upper: Expr, dw: Expr, mu: Expr) -> Expr:
+    """The largest share of its value that the step takes from a bound's multiplier."""
+    lower, upper = multiplier_steps(at, z_lower, z_upper, dw, mu)
+    shares = fn.where(at.has_lower, -lower / z_lower, 0), fn.where(at.has_upper, -upper / z_upper, 0)
+    return largest(fn.maximum(*shares))
