@@ -15,6 +15,7 @@ class Block(NamedTuple):
 
     data: Pointer
     offset: int
+    lanes: int
 
 
 class Seat(NamedTuple):
@@ -27,17 +28,17 @@ class Seat(NamedTuple):
 
 
 def make_access(team: SimpleNamespace) -> SimpleNamespace:
-    load, store, splat, where, lanes = team.load, team.store, team.splat, team.where, team.lanes
+    load, store, splat, where = team.load, team.store, team.splat, team.where
     load_splat, any_here = team.load_splat, team.any_here
     load_first, store_first, prefetch, wait = team.load_first, team.store_first, team.prefetch, team.wait
 
     @team.function
     def get(block: Block, entry: int) -> Lanes:
-        return load(block.data, block.offset + entry * lanes())
+        return load(block.data, block.offset + entry * block.lanes)
 
     @team.function
     def put(block: Block, entry: int, value: Lanes) -> None:
-        store(block.data, block.offset + entry * lanes(), value)
+        store(block.data, block.offset + entry * block.lanes, value)
 
     @team.function
     def replace(block: Block, entry: int, kept: Lanes, value: Lanes) -> None:
@@ -48,7 +49,7 @@ def make_access(team: SimpleNamespace) -> SimpleNamespace:
 
     @team.function
     def part(block: Block, entry: int) -> Block:
-        return Block(block.data, block.offset + entry * lanes())
+        return Block(block.data, block.offset + entry * block.lanes, block.lanes)
 
     @team.function
     def read(view: View, row: int, seat: Seat) -> Lanes:

@@ -119,19 +119,16 @@ def _make_kernel(ops: SimpleNamespace, kind: type, has_tiles: bool) -> Callable[
         "prefetch": prefetch,
     }
 
-    @ops.function
-    def lanes() -> int:
-        return cuda.blockDim.x
-
-    team = SimpleNamespace(**vars(ops), **memory, lanes=lanes, is_shared=True, wait=wait, any_lane=any_lane)
+    team = SimpleNamespace(**vars(ops), **memory, is_shared=True, wait=wait, any_lane=any_lane)
     team.any_here, team.negated, team.has_tiles, team.tile_columns = any_here, negated, has_tiles, layout.TILE
     body, restrict = BODIES[kind](team), ops.restrict_first
 
     def kernel(job: Job) -> None:
         restrict()  # the tables
-        blocks, first, lane = job.blocks, cuda.blockIdx.x * lanes(), cuda.threadIdx.x
-        factor = Block(blocks.storage, first * blocks.stored + lane)
-        space = Block(blocks.scratch, first * blocks.room + lane)
+        blocks, lanes, lane = job.blocks, cuda.blockDim.x, cuda.threadIdx.x
+        first = cuda.blockIdx.x * lanes
+        factor = Block(blocks.storage, first * blocks.stored + lane, lanes)
+        space = Block(blocks.scratch, first * blocks.room + lane, lanes)
         body(
             job,
             factor,

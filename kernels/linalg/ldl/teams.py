@@ -1,8 +1,7 @@
 """Run a numeric body on every block of lanes, each as one task of the thread pool. `cuda_teams` is its twin.
 
 Besides the lane operations, a team has:
-- `lanes()`, in a block; `is_shared`, if it has several workers; and `wait()`, which they all reach before any
-  goes on;
+- `is_shared`, if it has several workers; and `wait()`, which they all reach before any goes on;
 - `any_lane(mask)`, over the whole block, which also waits; `any_here(mask)`, over this thread's lanes; and
   `negated(mask)`;
 - `tile_columns`: 1, 2 or 4, the targets whose sums fit the registers together.
@@ -82,7 +81,6 @@ def _make_block(kind: type, ops: SimpleNamespace) -> Callable[..., None]:
     vectors, registers = -(-lanes // lane_count(REAL)), 32 if vector_bytes() == 64 else 16
     team = SimpleNamespace(
         **vars(ops),
-        lanes=lambda: lanes,
         is_shared=False,
         wait=lambda: None,
         any_here=ops.any_lane,
@@ -94,8 +92,8 @@ def _make_block(kind: type, ops: SimpleNamespace) -> Callable[..., None]:
     @ops.function
     def task(job: Job, phase: int, block: int, thread: int) -> None:
         blocks, column = job.blocks, block * lanes
-        factor = Block(blocks.storage, column * blocks.stored)
-        space = Block(blocks.scratch, thread * blocks.room * lanes)
+        factor = Block(blocks.storage, column * blocks.stored, lanes)
+        space = Block(blocks.scratch, thread * blocks.room * lanes, lanes)
         body(job, factor, space, Seat(column, min(lanes, blocks.batch - column), 0, 1))
 
     return task
