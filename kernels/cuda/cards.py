@@ -127,6 +127,15 @@ class _Gpu(_Card):
 
         return cupyx.scipy.sparse
 
+    def captured(self, launches: Callable[[], Any]) -> Callable[[], Any]:
+        with self.xp.cuda.Stream(non_blocking=True) as stream:  # the default stream cannot capture
+            stream.begin_capture()
+            try:
+                launches()
+            finally:
+                graph = stream.end_capture()
+        return graph.launch
+
     def kernel(self, kernel: adapter.Kernel) -> Launcher:
         launcher = self._launchers.get(kernel)
         return launcher or self._launchers.setdefault(kernel, self._load(kernel))
@@ -171,6 +180,9 @@ class _Simulator(HostMemory, _Card):
 
     name = "cuda"
     _one_at_a_time = threading.Lock()  # the simulator keeps the running kernel in a global
+
+    def captured(self, launches: Callable[[], Any]) -> Callable[[], Any]:
+        return launches
 
     def kernel(self, kernel: adapter.Kernel) -> Launcher:
         function = adapter.simulate(kernel)

@@ -65,11 +65,7 @@ def test_kernels_assemble_and_keep_their_sums_in_registers(dtype, precision, pro
     from batchnlp.kernels.sparse.cuda_kernels import sampling_kernel, segment_kernel, window_kernel
 
     dtype = np.dtype(dtype)
-<<<<<<< HEAD
-    for kernel in (segment_kernel(dtype, 4, 1), sampling_kernel(dtype), window_kernel(dtype, precision)):
-=======
     for kernel in (segment_kernel(dtype, 2, 2), sampling_kernel(dtype), window_kernel(dtype, precision)):
->>>>>>> 9cf53c3 (wip)
         ptx, registers = assemble(kernel, tmp_path)
         assert registers <= 128 and ".local" not in ptx and "atom." not in ptx
     assert ptx.count("mma.sync") == 4 * products
