@@ -13,7 +13,7 @@ import scipy.sparse
 
 import batchnlp as bn
 from batchnlp import kernels
-from batchnlp.kernels.runtime.device import open_device
+from batchnlp.kernels.devices import open_device
 from batchnlp.problems import load
 from batchnlp.timing import rows_read
 from benchmarks.report import milliseconds, table

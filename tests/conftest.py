@@ -16,7 +16,7 @@ _IS_EMULATED = emulated_cards.install()
 
 
 def _need_cuda():
-    from batchnlp.kernels.runtime.device import open_device
+    from batchnlp.kernels.devices import open_device
 
     try:
         open_device("cuda")

@@ -14,7 +14,8 @@ from batchnlp.compiler.pipeline import BUILDING, Compilation
 from batchnlp.derivatives.matrix_free import forward, reverse
 from batchnlp.graph import build
 from batchnlp.graph.nodes import Node
-from batchnlp.kernels.runtime.device import Runner, Strides, open_device
+from batchnlp.kernels.devices import open_device
+from batchnlp.kernels.runtime.device import Runner, Strides
 
 Shape = tuple[int, ...]  # of one instance: () or (size,)
 Positions = tuple[int, ...]

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from batchnlp.kernels.runtime.device import open_device
+from batchnlp.kernels.devices import open_device
 
 _REMEMBERED_STREAMS = 256
 

@@ -52,7 +52,7 @@ def run(
     from batchnlp import TooLargeError
     from batchnlp.cli.terminal import show_json
     from batchnlp.display import progress_bar
-    from batchnlp.kernels.runtime.device import open_device
+    from batchnlp.kernels.devices import open_device
     from batchnlp.timing import DEVICES
 
     batches = _batch_sizes(arguments.comma_separated(",".join(batch or ["1,64,1024"])))

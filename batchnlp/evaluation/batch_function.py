@@ -9,7 +9,8 @@ from numpy.typing import DTypeLike
 
 from batchnlp.evaluation.call import Call, Slot
 from batchnlp.graph import build
-from batchnlp.kernels.runtime.device import Array, open_device, real_dtype
+from batchnlp.kernels.devices import open_device
+from batchnlp.kernels.runtime.device import Array, real_dtype
 from batchnlp.modelling.arguments import as_shape
 from batchnlp.modelling.expression import Expr, as_expr
 from batchnlp.modelling.symbolic import Shape

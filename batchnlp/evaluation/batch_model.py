@@ -12,7 +12,8 @@ from batchnlp.evaluation.matrices import csr_matrix
 from batchnlp.evaluation.outputs import BOUNDS, METHODS, Outputs, Request, Wrt, checked_wrt
 from batchnlp.evaluation.selection import Selection, Wanted, bound_weights, four
 from batchnlp.graph.nodes import Constant, Integers
-from batchnlp.kernels.runtime.device import Array, open_device, real_dtype
+from batchnlp.kernels.devices import open_device
+from batchnlp.kernels.runtime.device import Array, real_dtype
 from batchnlp.modelling.model import Model
 
 Bounds = tuple[Array, Array, Array, Array]

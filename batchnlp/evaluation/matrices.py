@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from batchnlp.graph.nodes import Integers
-from batchnlp.kernels.runtime.device import Array, Device, HostDevice
+from batchnlp.kernels.cpu.device import HostDevice
+from batchnlp.kernels.runtime.device import Array, Device
 
 
 def csr_matrix(

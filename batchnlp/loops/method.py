@@ -10,9 +10,10 @@ import numpy as np
 
 from batchnlp.compiler.pipeline import BUILDING
 from batchnlp.evaluation.call import Slot, batch_size
+from batchnlp.kernels.devices import open_device
 from batchnlp.kernels.ir.commands import Batch, Columns
 from batchnlp.kernels.loops import open_loop
-from batchnlp.kernels.runtime.device import Array, Device, open_device
+from batchnlp.kernels.runtime.device import Array, Device
 from batchnlp.kernels.runtime.host_arrays import check_room
 from batchnlp.loops.lowering import lower
 from batchnlp.loops.trace import Trace, Variable, own_expression

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from rich.progress import Progress
 
-from batchnlp.kernels.runtime.device import device_of
+from batchnlp.kernels.devices import device_of
 from batchnlp.tables import Layout, Source, Table, locate, open_source
 from batchnlp.tables.layout import Part
 from batchnlp.tables.reading import group_of

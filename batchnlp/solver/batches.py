@@ -6,7 +6,8 @@ import numpy as np
 
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.evaluation.call import Slot, batch_size
-from batchnlp.kernels.runtime.device import Array, Device, open_device
+from batchnlp.kernels.devices import open_device
+from batchnlp.kernels.runtime.device import Array, Device
 from batchnlp.loops import Method, Problem
 from batchnlp.solver.fallback import check_fallback, retry_with_ipopt
 from batchnlp.solver.interior_point.iterate import Stopping

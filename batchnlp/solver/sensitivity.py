@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.kernels.runtime.device import Array, open_device
+from batchnlp.kernels.devices import open_device
+from batchnlp.kernels.runtime.device import Array
 from batchnlp.loops import Method, Problem, State, choose, when
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr

@@ -8,7 +8,8 @@ import numpy as np
 from batchnlp.adapters.instance import require_float64
 from batchnlp.compiler.pipeline import BUILDING
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.kernels.runtime.device import Array, device_of
+from batchnlp.kernels.devices import device_of
+from batchnlp.kernels.runtime.device import Array
 from batchnlp.loops import Method
 
 _CHUNK_ENTRIES = 1 << 20

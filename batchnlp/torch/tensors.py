@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from batchnlp.bridges.streams import on_stream
-from batchnlp.kernels.runtime.device import Array, open_device
+from batchnlp.kernels.devices import open_device
+from batchnlp.kernels.runtime.device import Array
 
 DTYPES: dict[torch.dtype, np.dtype] = {
     torch.float64: np.dtype(np.float64),

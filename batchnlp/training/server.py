@@ -8,7 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from batchnlp.kernels.runtime.device import Array, Device, device_of
+from batchnlp.kernels.devices import device_of
+from batchnlp.kernels.runtime.device import Array, Device
 from batchnlp.training.optimizers import Optimizer, State
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from batchnlp.cluster.pool import check_choice, open_pool
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.kernels.runtime.device import Array, open_device
+from batchnlp.kernels.devices import open_device
+from batchnlp.kernels.runtime.device import Array
 from batchnlp.modelling.arguments import as_count
 
 MOST_SHARDS = 1024

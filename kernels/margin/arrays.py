@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from batchnlp.kernels.devices import device_of, precision_of
 from batchnlp.kernels.margin import bodies
 from batchnlp.kernels.margin.formula import (
     check_labels,
@@ -16,7 +17,7 @@ from batchnlp.kernels.margin.formula import (
     loss_weight,
 )
 from batchnlp.kernels.margin.teams import for_each_row, team_count
-from batchnlp.kernels.runtime.device import Array, Device, device_of, precision_of
+from batchnlp.kernels.runtime.device import Array, Device
 from batchnlp.kernels.runtime.masks import unmasked
 
 # A run of samples has a copy of dW, which must stay small beside the run itself.

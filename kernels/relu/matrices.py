@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from batchnlp.kernels.devices import device_of, precision_of
 from batchnlp.kernels.relu.gate import apply_gate
-from batchnlp.kernels.runtime.device import Array, Device, device_of, precision_of
+from batchnlp.kernels.runtime.device import Array, Device
 
 _INDEX_ARRAYS = {"coo": ("row", "col"), "csr": ("indptr", "indices")}
 

@@ -1,7 +1,6 @@
 """Devices: where arrays live, and what runs a program on them."""
 
 import contextlib
-import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -137,25 +136,6 @@ class HostMemory:
         return scipy.sparse
 
 
-class HostDevice(HostMemory, Device):
-    """The CPU. Its methods import their modules late, as importing Numba takes a while."""
-
-    runs_in_order = True
-
-    def select(self, *, cpu: Choice, cuda: Choice) -> Choice:
-        return cpu
-
-    def executor(self, program: Callable[[bool], Program], dtype: np.dtype) -> Executor:
-        from batchnlp.kernels.cpu.executor import CpuExecutor
-
-        return CpuExecutor(program, dtype)
-
-    def readers(self) -> Readers:
-        from batchnlp.kernels.cpu import array_fields
-
-        return array_fields.signature_reader(), array_fields.address_reader()
-
-
 def check_real(array: Array, what: str) -> None:
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{what} must hold real numbers, got values of type {array.dtype}")
@@ -166,29 +146,3 @@ def real_dtype(dtype: DTypeLike) -> np.dtype:
     if dtype is not None and np.dtype(dtype) in (np.float64, np.float32):
         return np.dtype(np.dtype(dtype).type)  # the one object that NumPy's own arrays have
     raise ValueError(f"dtype must be float64 or float32, got {dtype!r}")
-
-
-def open_device(name: str) -> Device:
-    """The device "cpu", "cuda" (the current GPU) or "cuda:N"."""
-    match = re.fullmatch(r"cpu|cuda(?::(\d+))?", str(name))
-    if match is None:
-        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', got {name!r}")
-    if match[0] == "cpu":
-        return HostDevice()
-    from batchnlp.kernels.cuda.cards import open_cuda
-
-    return open_cuda(None if match[1] is None else int(match[1]))
-
-
-def device_of(array: Array, name: str | None = None) -> Device:
-    """The device called `name`, or else the one that holds `array`."""
-    if name is None and hasattr(array, "__cuda_array_interface__"):
-        name = f"cuda:{open_device('cuda').card_of(array)}"
-    return open_device("cpu" if name is None else name)
-
-
-def precision_of(array: Array, *narrow: type) -> np.dtype:
-    """The array's dtype if that is one of `narrow`, and otherwise float64."""
-    with (device := device_of(array)).scope():
-        dtype = device.view(array).dtype if hasattr(array, "dtype") else None
-    return np.dtype(dtype if dtype in narrow else np.float64)

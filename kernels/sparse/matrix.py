@@ -7,8 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
+from batchnlp.kernels.devices import open_device
 from batchnlp.kernels.lazy import cached_property
-from batchnlp.kernels.runtime.device import Array, Device, open_device, real_dtype
+from batchnlp.kernels.runtime.device import Array, Device, real_dtype
 from batchnlp.kernels.sparse.adjacency import Csr, canonical_csr
 
 LONGEST_AXIS = 2**31 - 1

@@ -3,7 +3,7 @@ import pytest
 
 import batchnlp as bn
 from batchnlp.bridges.model_outputs import DEFAULT_OUTPUTS, ModelOutputs
-from batchnlp.kernels.runtime.device import open_device
+from batchnlp.kernels.devices import open_device
 from batchnlp.problems import load
 from tests.bridges import twins
 

@@ -8,7 +8,7 @@ import scipy.sparse
 
 import batchnlp as bn
 from batchnlp.kernels import SparseMatrix
-from batchnlp.kernels.runtime.device import open_device
+from batchnlp.kernels.devices import open_device
 from batchnlp.solver import Sensitivity
 from benchmarks import gpu_checks
 from tests.emulator import install

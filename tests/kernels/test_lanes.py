@@ -9,7 +9,7 @@ from batchnlp.kernels.cpu.lanes import lane_operations
 from batchnlp.kernels.cpu.native import native
 from batchnlp.kernels.cpu.threads import run_tasks
 from batchnlp.kernels.cpu.words import pointer
-from batchnlp.kernels.runtime.device import open_device
+from batchnlp.kernels.devices import open_device
 
 VERSION = Path(__file__).read_text()  # the cache hashes only the package's own files
 

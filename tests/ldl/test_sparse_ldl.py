@@ -9,8 +9,8 @@ from scipy.sparse.linalg import spsolve
 
 from batchnlp.kernels import SparseLDL
 from batchnlp.kernels.cpu.thread_count import get_num_threads
+from batchnlp.kernels.devices import open_device
 from batchnlp.kernels.linalg.ldl.jobs import FactorJob, SolveJob
-from batchnlp.kernels.runtime.device import open_device
 from tests.ldl.matrices import banded, bordered, cliques, dense, dominant, scattered, solutions
 
 

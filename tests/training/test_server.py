@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import batchnlp as bn
-from batchnlp.kernels.runtime.device import open_device
+from batchnlp.kernels.devices import open_device
 
 
 @pytest.mark.parametrize(

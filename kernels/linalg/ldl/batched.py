@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from batchnlp.kernels.devices import open_device
 from batchnlp.kernels.linalg.ldl.jobs import Blocks, FactorJob, SolveJob, View
 from batchnlp.kernels.linalg.ldl.ordering import Elimination, eliminate
 from batchnlp.kernels.linalg.ldl.pattern import (
@@ -16,7 +17,7 @@ from batchnlp.kernels.linalg.ldl.schedule import schedule_tables
 from batchnlp.kernels.linalg.ldl.stretches import SHORT, in_stretches
 from batchnlp.kernels.linalg.ldl.tables import ORDER, Tables, index_tables, pack
 from batchnlp.kernels.linalg.ldl.teams import CpuTeams, Teams
-from batchnlp.kernels.runtime.device import Array, Device, open_device
+from batchnlp.kernels.runtime.device import Array, Device
 
 
 def _for_cpu(device: Device, pattern: Pattern, elimination: Elimination) -> tuple[Teams, Tables]:
