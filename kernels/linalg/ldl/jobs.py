@@ -52,4 +52,4 @@ Job = FactorJob | SolveJob
 
 def with_scratch(job: Job, scratch: int, room: int) -> Job:
     """The job with these last two fields of its `Blocks`. `_replace` would take microseconds."""
-    return job._make((Blocks._make((*job.blocks[:-2], scratch, room)), *job[1:]))
+    return tuple.__new__(type(job), (Blocks(*job.blocks[:-2], scratch, room), *job[1:]))
