@@ -35,7 +35,8 @@ def retry_with_ipopt(
         theta, x0 = home.to_host(solution.theta[:, column]), home.to_host(starts[:, column])
         tolerances = dict.fromkeys(("tol", "constr_viol_tol", "compl_inf_tol"), tol)
         found = solve_with_ipopt(bm, theta, x0, max_wall_time=seconds, **tolerances)
-        residuals = _residuals(bm, theta, found)
+        with np.errstate(all="ignore"):
+            residuals = _residuals(bm, theta, found)
         if found.status in (0, 1) and all(residual <= options.tol for residual in residuals):
             for name in ("x", "y", "z_lower", "z_upper", "objective"):
                 getattr(solution, name)[..., column] = home.xp.asarray(getattr(found, name))
