@@ -21,8 +21,8 @@ from batchnlp.kernels.cuda.block_kernel import plan_blocks
 from batchnlp.kernels.cuda.executor import plan_stages
 from batchnlp.kernels.cuda.interpreter import interpreted_launch
 from batchnlp.kernels.ir.program import Program
-from batchnlp.kernels.linalg.ldl import cuda_teams as ldl
-from batchnlp.kernels.linalg.ldl.jobs import FactorJob, SolveJob
+from batchnlp.kernels.ldl import cuda_teams as ldl
+from batchnlp.kernels.ldl.jobs import FactorJob, SolveJob
 from batchnlp.kernels.margin import bodies, teams as margin
 from batchnlp.kernels.relu import gate
 from batchnlp.kernels.sparse.cuda_kernels import sampling_kernel, segment_kernel, window_kernel

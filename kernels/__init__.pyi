@@ -1,5 +1,5 @@
-from .linalg.ldl.batched import SparseLDL as SparseLDL
-from .linalg.ldl.pivoted import PivotedFactor as PivotedFactor
+from .ldl.batched import SparseLDL as SparseLDL
+from .ldl.pivoted import PivotedFactor as PivotedFactor
 from .margin.arrays import (
     cross_entropy as cross_entropy,
     cross_entropy_backward as cross_entropy_backward,

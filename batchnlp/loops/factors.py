@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from batchnlp.kernels.ir.commands import Factorise, Solve
-from batchnlp.kernels.linalg.ldl.batched import SparseLDL
-from batchnlp.kernels.linalg.ldl.pattern import check_refinement, checked_pattern
+from batchnlp.kernels.ldl.batched import SparseLDL
+from batchnlp.kernels.ldl.pattern import check_refinement, checked_pattern
 from batchnlp.loops.trace import Operation, Variable, current_trace, own_expression
 from batchnlp.modelling.expression import Expr
 

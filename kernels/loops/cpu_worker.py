@@ -24,8 +24,8 @@ from batchnlp.kernels.ir.commands import (
     Routine,
     Solve,
 )
-from batchnlp.kernels.linalg.ldl.in_lanes import LaneFactors, command_cost, command_tables
-from batchnlp.kernels.linalg.ldl.teams import cpu_task
+from batchnlp.kernels.ldl.in_lanes import LaneFactors, command_cost, command_tables
+from batchnlp.kernels.ldl.teams import cpu_task
 from batchnlp.kernels.loops.cpu_records import COMMAND, EVALUATE, FACTOR_TASK, WORKER
 from batchnlp.kernels.loops.cpu_rounds import make_rounds
 from batchnlp.kernels.runtime.host_arrays import address_of, aligned_empty

@@ -31,7 +31,7 @@ from batchnlp.kernels.ir.commands import (
 )
 from batchnlp.kernels.ir.program import Body, Stage, Term
 from batchnlp.kernels.ir.ranges import ranges
-from batchnlp.kernels.linalg.ldl.in_lanes import LaneFactors, command_tables
+from batchnlp.kernels.ldl.in_lanes import LaneFactors, command_tables
 from batchnlp.kernels.loops.cuda_kernels import (
     IDLE,
     NEXT,

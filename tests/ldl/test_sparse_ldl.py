@@ -10,7 +10,7 @@ from scipy.sparse.linalg import spsolve
 from batchnlp.kernels import SparseLDL
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.devices import open_device
-from batchnlp.kernels.linalg.ldl.jobs import FactorJob, SolveJob
+from batchnlp.kernels.ldl.jobs import FactorJob, SolveJob
 from tests.ldl.matrices import banded, bordered, cliques, dense, dominant, scattered, solutions
 
 
@@ -33,7 +33,7 @@ def test_small_matrices_on_every_device(device, pattern):
 
 def test_a_partly_filled_block_keeps_its_inactive_columns(device, monkeypatch):
     if device == "cuda":
-        monkeypatch.setattr("batchnlp.kernels.linalg.ldl.cuda_teams._BLOCKS", 1)
+        monkeypatch.setattr("batchnlp.kernels.ldl.cuda_teams._BLOCKS", 1)
     pattern, active = bordered(9, 5), np.array([0, 1, 0, 1, 0, 0], bool)
     old, new, b = dominant(pattern, 6, 1), dominant(pattern, 6, 2), np.arange(54.0).reshape(9, 6)
     ldl, place = SparseLDL(*pattern, device), open_device(device)
@@ -205,7 +205,7 @@ def test_mistakes_are_named(mistake, kind, message):
 )
 def test_several_blocks_fit_a_multiprocessor(job, has_tiles, blocks, tmp_path):
     pytest.importorskip("numba_cuda")
-    from batchnlp.kernels.linalg.ldl.cuda_teams import MOST_THREADS, cuda_kernel
+    from batchnlp.kernels.ldl.cuda_teams import MOST_THREADS, cuda_kernel
     from tests.cuda.ptx import assemble
 
     ptx, registers = assemble(cuda_kernel(job, has_tiles), tmp_path)

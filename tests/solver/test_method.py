@@ -125,7 +125,7 @@ def test_pivoting_takes_over_where_the_fixed_order_fails(monkeypatch, largest_de
         return 0 * rhs, 0 * rhs[0] + np.inf
 
     monkeypatch.setattr("batchnlp.solver.kkt.fixed_order.FixedOrder.solve", unstable)
-    monkeypatch.setattr("batchnlp.kernels.linalg.ldl.pivoted.LARGEST_DENSE", largest_dense)
+    monkeypatch.setattr("batchnlp.kernels.ldl.pivoted.LARGEST_DENSE", largest_dense)
     for bm in (bn.BatchModel(hs071()), KNOWN["start near a maximum"][0]()):
         assert_optimal(bm, solution := bn.solve(bm))
     assert solution.objective == pytest.approx(-2)

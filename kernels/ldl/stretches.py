@@ -11,8 +11,8 @@ fill nor any pivot changes.
 import numpy as np
 
 from batchnlp.kernels.ir.ranges import ranges
-from batchnlp.kernels.linalg.ldl.ordering import Elimination, inverse, offsets
-from batchnlp.kernels.linalg.ldl.pattern import Pattern
+from batchnlp.kernels.ldl.ordering import Elimination, inverse, offsets
+from batchnlp.kernels.ldl.pattern import Pattern
 
 SHORT = 20  # entries of a column, with its diagonal
 _STRETCH = 256  # columns; their entries should fit a core's second cache

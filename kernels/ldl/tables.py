@@ -23,8 +23,8 @@ from typing import NamedTuple
 import numpy as np
 
 from batchnlp.kernels.ir.ranges import ranges
-from batchnlp.kernels.linalg.ldl.ordering import Elimination, inverse, offsets
-from batchnlp.kernels.linalg.ldl.pattern import MOST_INDICES, Pattern
+from batchnlp.kernels.ldl.ordering import Elimination, inverse, offsets
+from batchnlp.kernels.ldl.pattern import MOST_INDICES, Pattern
 
 TILE = 4  # the rows and columns of a block of registers
 LOOKAHEAD = 24  # how many rows of `values` ahead to prefetch; the tables are padded by as much

@@ -21,12 +21,12 @@ from batchnlp.kernels.cpu.native import lane_count, native, vector_bytes
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.cpu.threads import run_tasks
 from batchnlp.kernels.cpu.traced_task import traced_task
-from batchnlp.kernels.linalg.ldl.access import Block, Seat
-from batchnlp.kernels.linalg.ldl.factorise import make_factorise
-from batchnlp.kernels.linalg.ldl.jobs import FactorJob, Job, SolveJob, with_scratch
-from batchnlp.kernels.linalg.ldl.pattern import REAL
-from batchnlp.kernels.linalg.ldl.substitute import make_solve
-from batchnlp.kernels.linalg.ldl.tables import STARTS, TILE, Tables
+from batchnlp.kernels.ldl.access import Block, Seat
+from batchnlp.kernels.ldl.factorise import make_factorise
+from batchnlp.kernels.ldl.jobs import FactorJob, Job, SolveJob, with_scratch
+from batchnlp.kernels.ldl.pattern import REAL
+from batchnlp.kernels.ldl.substitute import make_solve
+from batchnlp.kernels.ldl.tables import STARTS, TILE, Tables
 from batchnlp.kernels.runtime.host_arrays import CACHE_LINE
 from batchnlp.kernels.runtime.launch import packed_job
 

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
-from batchnlp.kernels.linalg.ldl.pattern import REAL, check_refinement, checked_pattern
-from batchnlp.kernels.linalg.ldl.substitute import PROGRESS
+from batchnlp.kernels.ldl.pattern import REAL, check_refinement, checked_pattern
+from batchnlp.kernels.ldl.substitute import PROGRESS
 from batchnlp.kernels.runtime.device import HostMemory
 
 LARGEST_DENSE = 1000

@@ -4,19 +4,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from batchnlp.kernels.devices import open_device
-from batchnlp.kernels.linalg.ldl.jobs import Blocks, FactorJob, SolveJob, View
-from batchnlp.kernels.linalg.ldl.ordering import Elimination, eliminate
-from batchnlp.kernels.linalg.ldl.pattern import (
+from batchnlp.kernels.ldl.jobs import Blocks, FactorJob, SolveJob, View
+from batchnlp.kernels.ldl.ordering import Elimination, eliminate
+from batchnlp.kernels.ldl.pattern import (
     REAL,
     Pattern,
     check_refinement,
     checked_columns,
     checked_pattern,
 )
-from batchnlp.kernels.linalg.ldl.schedule import schedule_tables
-from batchnlp.kernels.linalg.ldl.stretches import SHORT, in_stretches
-from batchnlp.kernels.linalg.ldl.tables import ORDER, Tables, index_tables, pack
-from batchnlp.kernels.linalg.ldl.teams import CpuTeams, Teams
+from batchnlp.kernels.ldl.schedule import schedule_tables
+from batchnlp.kernels.ldl.stretches import SHORT, in_stretches
+from batchnlp.kernels.ldl.tables import ORDER, Tables, index_tables, pack
+from batchnlp.kernels.ldl.teams import CpuTeams, Teams
 from batchnlp.kernels.runtime.device import Array, Device
 
 
@@ -26,7 +26,7 @@ def _for_cpu(device: Device, pattern: Pattern, elimination: Elimination) -> tupl
 
 
 def _for_cuda(device: Device, pattern: Pattern, elimination: Elimination) -> tuple[Teams, Tables]:
-    from batchnlp.kernels.linalg.ldl.cuda_teams import CudaTeams  # only a GPU needs numba-cuda
+    from batchnlp.kernels.ldl.cuda_teams import CudaTeams  # only a GPU needs numba-cuda
 
     tables = index_tables(pattern, elimination, np.array([[0, pattern.size, 0, pattern.size]]))
     tables |= schedule_tables(elimination, tables)

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from batchnlp.kernels.linalg.ldl import tables as layout
-from batchnlp.kernels.linalg.ldl.access import Block, Lanes, Pointer, Seat, make_access, make_sweep
-from batchnlp.kernels.linalg.ldl.jobs import SolveJob, View
-from batchnlp.kernels.linalg.ldl.schedule import DETAIL, FINAL, KIND, PRODUCTS, SUBSTITUTION_WORDS, TARGET
+from batchnlp.kernels.ldl import tables as layout
+from batchnlp.kernels.ldl.access import Block, Lanes, Pointer, Seat, make_access, make_sweep
+from batchnlp.kernels.ldl.jobs import SolveJob, View
+from batchnlp.kernels.ldl.schedule import DETAIL, FINAL, KIND, PRODUCTS, SUBSTITUTION_WORDS, TARGET
 
 PROGRESS = 0.9  # refinement stops once a step leaves more than this share of the error
 

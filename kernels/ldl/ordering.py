@@ -10,7 +10,7 @@ import scipy.sparse
 
 from batchnlp.kernels.cpu.native import helper, native
 from batchnlp.kernels.cpu.words import pointer
-from batchnlp.kernels.linalg.ldl.pattern import Pattern
+from batchnlp.kernels.ldl.pattern import Pattern
 
 
 class Elimination(NamedTuple):

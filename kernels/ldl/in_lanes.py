@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from batchnlp.kernels.ir.commands import ACTIVE, Factorise, Solve
-from batchnlp.kernels.linalg.ldl.batched import SparseLDL
-from batchnlp.kernels.linalg.ldl.jobs import Blocks, FactorJob, Job, SolveJob, View
-from batchnlp.kernels.linalg.ldl.pattern import REAL
-from batchnlp.kernels.linalg.ldl.tables import SOURCES
+from batchnlp.kernels.ldl.batched import SparseLDL
+from batchnlp.kernels.ldl.jobs import Blocks, FactorJob, Job, SolveJob, View
+from batchnlp.kernels.ldl.pattern import REAL
+from batchnlp.kernels.ldl.tables import SOURCES
 from batchnlp.kernels.runtime.device import Array
 
 

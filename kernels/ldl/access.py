@@ -3,8 +3,8 @@
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from batchnlp.kernels.linalg.ldl.jobs import View
-from batchnlp.kernels.linalg.ldl.tables import LOOKAHEAD, SOURCE_STARTS, SOURCES
+from batchnlp.kernels.ldl.jobs import View
+from batchnlp.kernels.ldl.tables import LOOKAHEAD, SOURCE_STARTS, SOURCES
 
 Pointer = Any
 Lanes = Any  # one number of each instance in a block: a vector on the CPU, and a thread's own on CUDA

@@ -19,9 +19,9 @@ import numpy as np
 import scipy.sparse
 
 from batchnlp.kernels.ir.ranges import ranges
-from batchnlp.kernels.linalg.ldl import tables as layout
-from batchnlp.kernels.linalg.ldl.ordering import Elimination, integers_at, run_pass
-from batchnlp.kernels.linalg.ldl.tables import TILE, Tables, check_length
+from batchnlp.kernels.ldl import tables as layout
+from batchnlp.kernels.ldl.ordering import Elimination, integers_at, run_pass
+from batchnlp.kernels.ldl.tables import TILE, Tables, check_length
 
 PRODUCTS = 4  # of a task, so that the indices of each operand are one 16-byte load
 

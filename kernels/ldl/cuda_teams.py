@@ -8,12 +8,12 @@ import numpy as np
 
 from batchnlp.kernels.cuda.adapter import IS_SIMULATED, Kernel
 from batchnlp.kernels.cuda.grids import SECTOR, WARP, power_of_two
-from batchnlp.kernels.linalg.ldl import tables as layout
-from batchnlp.kernels.linalg.ldl.access import Block, Seat
-from batchnlp.kernels.linalg.ldl.jobs import FactorJob, Job, SolveJob, with_scratch
-from batchnlp.kernels.linalg.ldl.pattern import REAL
-from batchnlp.kernels.linalg.ldl.schedule import KIND, TILED
-from batchnlp.kernels.linalg.ldl.teams import BODIES
+from batchnlp.kernels.ldl import tables as layout
+from batchnlp.kernels.ldl.access import Block, Seat
+from batchnlp.kernels.ldl.jobs import FactorJob, Job, SolveJob, with_scratch
+from batchnlp.kernels.ldl.pattern import REAL
+from batchnlp.kernels.ldl.schedule import KIND, TILED
+from batchnlp.kernels.ldl.teams import BODIES
 from batchnlp.kernels.runtime.launch import flattened
 
 # Four blocks of this size fit a multiprocessor, with the 72 registers that a solve needs.

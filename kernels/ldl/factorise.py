@@ -5,13 +5,13 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from batchnlp.kernels.linalg.ldl import tables as layout
-from batchnlp.kernels.linalg.ldl.access import Block, Lanes, Pointer, Seat, make_access, make_sweep
-from batchnlp.kernels.linalg.ldl.jobs import FactorJob, View
-from batchnlp.kernels.linalg.ldl.pattern import MOST_INDICES
-from batchnlp.kernels.linalg.ldl.schedule import DETAIL, FACTOR_WORDS, FINAL, KIND, PRODUCTS, TARGET, TILED
-from batchnlp.kernels.linalg.ldl.stretches import SHORT
-from batchnlp.kernels.linalg.ldl.tables import (
+from batchnlp.kernels.ldl import tables as layout
+from batchnlp.kernels.ldl.access import Block, Lanes, Pointer, Seat, make_access, make_sweep
+from batchnlp.kernels.ldl.jobs import FactorJob, View
+from batchnlp.kernels.ldl.pattern import MOST_INDICES
+from batchnlp.kernels.ldl.schedule import DETAIL, FACTOR_WORDS, FINAL, KIND, PRODUCTS, TARGET, TILED
+from batchnlp.kernels.ldl.stretches import SHORT
+from batchnlp.kernels.ldl.tables import (
     FIRST,
     MAP,
     STOP,

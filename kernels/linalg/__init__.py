@@ -1,1 +1,0 @@
-"""Factorisations of batches of matrices."""
