@@ -23,6 +23,8 @@ nav:
       - modelling.md
       - evaluating.md
       - solving.md
+      - loops.md
+      - tutorials/own-solver.md
       - problems.md
       - nl-files.md
       - command.md

@@ -20,6 +20,7 @@ STEPS = {
             "margin_loss",
             "ldl",
             "solving",
+            "own_methods",
             "datasets",
         )
     },
