@@ -7,6 +7,7 @@ happen once while tracing, and not in each pass of each instance.
 import dis
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -69,7 +70,8 @@ def repeat(body: Callable[[], Any] | None = None, *, most: Any = None, ends_when
     The function's name then stands for what it returns, which it must compute before its first `stop_if`.
 
     Args:
-        most: The most passes, a number or an expression.
+        most: The most passes, a number or an expression. With an expression there may be no pass, so the loop
+            can hand on values only through a `State`.
         ends_when_late: Whether the loop ends after any pass once the call's `time_limit` has passed.
     """
     if body is None:
@@ -95,7 +97,7 @@ def repeat(body: Callable[[], Any] | None = None, *, most: Any = None, ends_when
         passes.left -= 1
         ends.append(passes.left < 1)
     if ends:
-        end, (last, back) = trace.branch(functools.reduce(Expr.__or__, ends), "most")
+        end, (last, back) = trace.branch(functools.reduce(operator.or_, ends), "most")
         exits.append(end)
     else:
         last, back = trace.jump()
@@ -143,7 +145,9 @@ def choose(
     Both return an expression or a tuple of them, of equal shapes. `rarely` is as in `when`, of `then`.
     """
     trace = current_trace("choose")
-    entrances, exits, merged = trace.branch(condition, "the condition of choose"), [], []
+    entrances = trace.branch(condition, "the condition of choose")
+    exits: list[Exit] = []
+    merged: list[Variable] = []
     for entrance, body, is_rare in zip(entrances, (then, otherwise), (rarely, False), strict=True):
         first = len(trace.blocks)
         returned = _arm(trace, entrance, body, is_rare)
@@ -180,17 +184,16 @@ def on_host(
     That is slow, and so for logs and rare cases. On the CPU, several threads may call `function` at once.
     """
     given = [own_expression(argument, "an argument of on_host") for argument in arguments]
-    argument_shapes, results = (
-        [a.shape for a in given],
-        [Variable("result", as_shape(s, "shapes"), is_result=True) for s in shapes],
-    )
+    argument_shapes = [a.shape for a in given]
+    results = [Variable("result", as_shape(s, "shapes"), is_result=True) for s in shapes]
 
     def flat(*arrays: np.ndarray) -> list[np.ndarray]:
         returned = function(*(a.reshape(shape)[()] for a, shape in zip(arrays, argument_shapes, strict=True)))
-        values = [np.asarray(value, float) for value in returned] if results else []
+        values = [np.asarray(value, float) for value in returned] if results and np.iterable(returned) else []
         if (found := [value.shape for value in values]) != (wanted := [result.shape for result in results]):
             raise ValueError(
-                f"`{_name(function)}` must return a sequence of arrays of shapes {wanted}, got {found}"
+                f"`{_name(function)}` must return a sequence of arrays of shapes {wanted}, "
+                f"got {found or repr(returned)}"
             )
         return [value.ravel() for value in values]
 
@@ -209,7 +212,7 @@ def _arm(trace: Trace, entrance: Exit, body: Callable[[], Any], is_rare: bool) -
 
 
 def _result_within(trace: Trace, value: Expr, first: int) -> Variable | None:
-    """The variable that `value` is all of, if only an operation or a choice from block `first` on wrote it."""
+    """The variable that `value` is all of, if only an operation or choice from block `first` on wrote it."""
     read = trace.reads.get(value.node.source) if isinstance(value.node, Gather) else None
     if not read or read.block.number <= first or read.variable.alias or read.variable.shape != value.shape:
         return None

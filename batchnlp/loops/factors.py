@@ -25,7 +25,7 @@ class Factor:
 
     Args:
         size: The number of rows.
-        rows, cols: One triangle of a sparse pattern, in which repeats add up. Without them, the matrix is dense.
+        rows, cols: One triangle of a sparse pattern, in which repeats add up. By default it is dense.
         weak: A mask of the rows whose diagonal is zero or tiny.
     """
 
@@ -40,17 +40,17 @@ class Factor:
         trace = current_trace("Factor")
         if (rows is None) != (cols is None):
             raise TypeError("give both rows and cols for a sparse matrix, or neither for a dense one")
-        self._is_dense = rows is None or cols is None
-        self._pattern = checked_pattern(
-            *(np.tril_indices(size) if rows is None or cols is None else (rows, cols)), size
-        )
+        self._is_dense = rows is None
+        if rows is None or cols is None:
+            rows, cols = np.tril_indices(size)
+        self._trace, self._pattern = trace, checked_pattern(rows, cols, size)
         self._number, self._held = len(trace.factors), Variable("factor", (0,))
         trace.factors.append(functools.partial(SparseLDL, *self._pattern, weak=weak))
 
     def factorise(self, values: Any, shift: Any = 0.0) -> Inertia:
         """Factorise the matrix plus the diagonal `shift`, which `solve` takes out again by refinement.
 
-        `values` has one for each entry of the pattern, or is the whole dense matrix, whose lower triangle counts.
+        `values` has one for each entry of the pattern, or is the dense matrix, whose lower triangle counts.
         """
         rows, cols, size = self._pattern
         matrix = _shaped(values, (size, size) if self._is_dense else rows.shape, "values")
@@ -62,16 +62,21 @@ class Factor:
         operation = Operation(
             lower, [matrix.node, diagonal.node], [signs], is_scattered=True, sets=self._held
         )
-        return Inertia(*current_trace("Factor.factorise").perform(operation)[0])
+        return Inertia(*self._perform(operation)[0])
 
     def solve(self, rhs: Any, *, refine: int = 0, tol: float = 1e-14) -> tuple[Expr, Expr]:
-        """x with A x = `rhs`, and its backward error, after at most `refine` steps of refinement towards `tol`."""
+        """x with A x = `rhs`, and its backward error, which at most `refine` steps bring towards `tol`."""
         check_refinement(refine, tol)
         b = _shaped(rhs, (self._pattern.size,), "rhs")
         results = [Variable("solution", b.shape, is_result=True), Variable("error", (), is_result=True)]
         lower = functools.partial(Solve, self._number, refine=int(refine), tol=float(tol))
-        x, error = current_trace("Factor.solve").perform(Operation(lower, [b.node], results, uses=self._held))
+        x, error = self._perform(Operation(lower, [b.node], results, uses=self._held))
         return x, error
+
+    def _perform(self, operation: Operation) -> list[Expr]:
+        if current_trace("A Factor") is not self._trace:
+            raise RuntimeError("this Factor belongs to another Method; make each method its own")
+        return self._trace.perform(operation)
 
 
 def _shaped(value: Any, shape: tuple[int, ...], what: str) -> Expr:

@@ -103,10 +103,13 @@ class Placement:
         if reader not in self._dominators[block]:
             raise ValueError(
                 f"a value computed from `{variable.name}` is used where some instances have not computed it: "
-                "after the branch that built it, or after a loop that built it behind a stop_if. "
-                "Assign it to a field of a State instead"
+                "after the branch that built it, or after a loop that built it behind a stop_if or whose "
+                "`most` may be 0. Assign it to a field of a State instead"
             )
-        if reader is block or not self._is_overwritten(variable, reader, block, by_itself=True):
+        is_volatile = variable is self.trace.late  # the runner writes it between any two blocks
+        if reader is block or not (
+            is_volatile or self._is_overwritten(variable, reader, block, by_itself=True)
+        ):
             return variable
         return self._store(build.gather(node, np.arange(variable.size)), reader)
 
@@ -117,7 +120,7 @@ class Placement:
         return self._stored[block, node]
 
     def _is_overwritten(self, variable: Variable, first: Block, last: Block, by_itself: bool) -> bool:
-        """Whether a way from `first` to `last`, which does not come back to `first`, may write the variable."""
+        """Whether a way from `first` to `last` that does not come back to `first` may write to it."""
         return any(
             by_itself
             if writer is first
@@ -126,7 +129,8 @@ class Placement:
         )
 
     def _reachable(self, start: Block, barred: Block) -> set[Block]:
-        found, pending = set(), [start]
+        found: set[Block] = set()
+        pending = [start]
         while pending:
             new = {block for block in pending.pop().successors if block and block is not barred} - found
             found |= new

@@ -7,7 +7,7 @@ import numpy as np
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.evaluation.outputs import METHODS, Outputs, Request, Wrt, checked_wrt
 from batchnlp.graph import build
-from batchnlp.graph.nodes import Input, Integers
+from batchnlp.graph.nodes import Input, Integers, Node
 from batchnlp.loops.trace import own_expression
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
@@ -25,13 +25,8 @@ class Problem:
             raise TypeError(f"Problem takes a Model or a BatchModel, got {type(model).__name__}")
         bm = model if isinstance(model, BatchModel) else BatchModel(model)
         self._outputs: Outputs = bm.outputs
-        self.nvar, self.npar, self.ncon, self.sense, self.start = (
-            bm.nvar,
-            bm.npar,
-            bm.ncon,
-            bm.sense,
-            bm.start,
-        )
+        self.nvar, self.npar, self.ncon = bm.nvar, bm.npar, bm.ncon
+        self.sense, self.start = bm.sense, bm.start
         self.theta = _vector(bm.theta if theta is None else theta, self.npar, "theta")
 
     def objective(self, x: Any) -> Expr:
@@ -103,7 +98,7 @@ class Problem:
             request.inputs, arguments, self._outputs.argument_rows(request), strict=True
         ):
             given[name] = _vector(value, rows, f"{name} of {method}")
-        replacements = {Input(0, (), name): value.node for name, value in given.items()}
+        replacements: dict[Node, Node] = {Input(0, (), name): value.node for name, value in given.items()}
         return tuple(
             Expr(node, (node.size,), None)
             for node in build.substitute(self._outputs.nodes(request), replacements)

@@ -157,7 +157,8 @@ class Trace:
         except ValueError:
             raise ValueError(
                 f"`{variable.name}` has shape {variable.shape} and keeps it, but is given shape "
-                f"{expression.shape}; start it from an array of that shape, such as numpy.zeros({expression.shape})"
+                f"{expression.shape}; start it from an array of that shape, "
+                f"such as numpy.zeros({expression.shape})"
             ) from None
 
     def perform(self, operation: Operation) -> list[Expr]:

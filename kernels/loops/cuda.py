@@ -1,7 +1,7 @@
 """Run a routine on a GPU. A round is a captured graph, and the host looks at the lanes after every ten.
 
-A command's kernels skip the lanes that are elsewhere. A rare branch is in the graph only while a lane is in it,
-so a lane that enters one, or that calls the host, waits for the host's next look.
+A command's kernels skip the lanes that are elsewhere. A rare branch is in the graph only while a lane is in
+it, so a lane that enters one, or that calls the host, waits for the host's next look.
 """
 
 import dataclasses
@@ -73,9 +73,7 @@ class DeviceLoop:
         self.rare_branches = [frozenset(numbers) for is_rare, numbers in runs if is_rare]
 
     def run(self, batch: Batch) -> int:
-        lane_bytes = (
-            8 * self.routine.rows + self.routine.lane_bytes()
-        )  # the second counts for the scratch too
+        lane_bytes = 8 * self.routine.rows + self.routine.lane_bytes()  # the second stands for the scratch
         count = batch.lanes or max(1, min(_LANES_BYTES // lane_bytes, _MOST_LANES))
         return _Call(self, batch, min(count, batch.count)).run() if time.monotonic() < batch.deadline else 0
 
@@ -113,7 +111,8 @@ class _Call:
         commands = np.full(width + QUEUE_WORDS, UNUSED)
         commands[:count], commands[width + NEXT], commands[width + TOTAL] = IDLE, 0, batch.count
         self._commands = xp.asarray(commands)
-        self._lanes = Lanes(*map(loop.device.address, (self._commands, self._instances, self._state)), width)
+        address = loop.device.address
+        self._lanes = Lanes(address(self._commands), address(self._instances), address(self._state), width)
         self._graphs: dict[frozenset[int], tuple[Work, Any]] = {}
 
     def run(self) -> int:
@@ -186,10 +185,8 @@ class _Call:
             return [self._factors[action.factor].cuda_launch(action, self._loop.tables(action))]
         works: list[Work] = []
         address, width = self._device.address, self._width
-        across, buffers = (
-            min(BLOCK, power_of_two(width)),
-            [address(self._state), address(self._state), address(scratch)],
-        )
+        across = min(BLOCK, power_of_two(width))
+        buffers = [address(self._state), address(self._state), address(scratch)]
         for launch, loaded in self._loop.arithmetic(action).launches if action else ():
             arguments = [buffers[buffer] for buffer in launch.buffers] + [width, 1] * len(launch.buffers)
             shape = launch_shape(launch.chunks, across, -(-width // across))

@@ -96,10 +96,8 @@ def _make_seating(ops: SimpleNamespace) -> Callable[..., None]:
 
     def seat(job: Seating) -> None:
         commands, width, thread = job.lanes.commands, job.lanes.width, cuda.threadIdx.x
-        free, share = (
-            cuda.shared.array(SEATING_THREADS, np.int64),
-            (width + SEATING_THREADS - 1) // SEATING_THREADS,
-        )
+        free = cuda.shared.array(SEATING_THREADS, np.int64)
+        share = (width + SEATING_THREADS - 1) // SEATING_THREADS
         first, stop, count = thread * share, min(width, (thread + 1) * share), 0
         for lane in range(first, stop):
             if commands[lane] == IDLE or commands[lane] == job.finished:
