@@ -151,7 +151,7 @@ def numba_augmented_lagrangian(thetas, start, out):
             p[i + 2] = start[i]
         for i in range(2):
             p[n + 2 + i] = trial[n + 2 + i] = thetas[k, i]
-        y[:], rho = 0.0, 100.0
+        y[:], rho, delta = 0.0, 1.0, 0.0
         for _ in range(50):
             value = _chain_merit(p, y, rho, c)
             for _ in range(100):
@@ -166,7 +166,7 @@ def numba_augmented_lagrangian(thetas, start, out):
                     last_x, last_y = w * dx, w * dy
                 if slope <= TOL:
                     break
-                delta, step, descent = 0.0, 1.0, 0.0
+                delta, step, descent = delta / 4 if delta > 0.01 else 0.0, 1.0, 0.0
                 for _ in range(40):
                     if _chain_step(blocks, delta, g, work, d):
                         break

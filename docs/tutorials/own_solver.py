@@ -39,7 +39,7 @@ def projected_gradient(model, tol=1e-6):
     return Method(one_instance, {"theta": model.npar})
 
 
-def augmented_lagrangian(model, tol=1e-6, rho=100.0):
+def augmented_lagrangian(model, tol=1e-6, rho=1.0):
     """For a minimisation with equalities only. The method takes θ, and gives x, y and their residual."""
 
     def one_instance(theta):
@@ -67,7 +67,7 @@ def augmented_lagrangian(model, tol=1e-6, rho=100.0):
                 hessian, jacobian = problem.lagrangian_hessian(s.x, y=y), problem.constraints_jacobian(s.x)
                 terms = bn.concatenate([hessian, s.rho * jacobian[a] * jacobian[b], np.zeros(n)])
                 matrix = bn.segment_sum(terms, place, len(places))
-                value, s.delta, s.step = merit(s.x), 0.0, 1.0
+                value, s.step, s.delta = merit(s.x), 1.0, bn.where(s.delta > 0.01, s.delta / 4, 0)
 
                 @repeat(most=40)
                 def _():  # raise δ until H + δI + ρJᵀJ is positive definite
