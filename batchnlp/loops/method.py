@@ -4,6 +4,7 @@ import math
 import numbers
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,7 @@ class Method:
         """Run every instance to its end. Ctrl-C stops the call.
 
         Args:
-            time_limit: Seconds, after which loops end and no instance starts. One that never did has NaN results.
+            time_limit: Seconds, after which loops end and no instance starts. Those left have NaN results.
             progress: Whether to show a progress bar when standard error is a terminal.
             lanes: The most instances in flight, which bounds the memory. By default, what suits the device.
         """
@@ -111,7 +112,8 @@ class Method:
         device = self._device
         if home.has_own_memory == device.has_own_memory:
             inputs, outputs = _columns(home, self._arguments, arrays), _columns(home, self._results, results)
-            return self._loop.run(Batch(batch.count, inputs, outputs, *batch[3:])) if batch.count else 0
+            batch.inputs, batch.results = inputs, outputs
+            return self._loop.run(batch) if batch.count else 0
         rows = sum(slot.rows for slot in self._arguments + self._results)
         size, started = max(1, _CARD_BYTES // (_REAL.itemsize * max(1, rows))), 0
         for first in range(0, batch.count, size):
@@ -119,7 +121,7 @@ class Method:
             given = [device.adopt(a, _REAL, "an argument") for a in _cut(self._arguments, arrays, span)]
             targets = _cut(self._results, results, span)
             found = [device.empty(target.T.shape, _REAL).T for target in targets]
-            started += self._run(given, found, device, batch._replace(count=min(size, batch.count - first)))
+            started += self._run(given, found, device, replace(batch, count=min(size, batch.count - first)))
             for target, result in zip(targets, found, strict=True):
                 target[...] = device.to_host(result.T).T
         return started
@@ -147,7 +149,8 @@ def _traced(function: Callable[..., Any], arguments: list[Any]) -> Any:
     except TypeError as error:
         if "no truth value" in str(error):
             error.add_note(
-                "In a Method, write @when(condition) for `if`, and @repeat with stop_if(condition) for `while`."
+                "In a Method, write @when(condition) for `if`, "
+                "and @repeat with stop_if(condition) for `while`."
             )
         elif "must hold real numbers, got values of type object" in str(error):
             error.add_note(

@@ -1,6 +1,7 @@
 """`solve`: checks a batch, runs the traced method on it, and makes the `Solution`."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,8 @@ def solve(
     return solution if given.is_batched else solution.select(0)
 
 
-class Inputs(NamedTuple):
+@dataclass(slots=True)
+class Inputs:
     """Arrays of `home`, which is the host unless one came on the GPU. `theta` and `x0` have a column each."""
 
     theta: Array
@@ -119,7 +121,7 @@ def _run(bm: BatchModel, given: Inputs, options: Options, progress: bool) -> Sol
     (x, y, z_lower, z_upper, figures), started = method.run(
         arguments, options.deadline, options.lanes, "Solving" if progress else None
     )
-    objective, status, iterations, *residuals = given.home.to_host(figures)
+    objective, status, iterations, primal, dual, complementarity = given.home.to_host(figures)
     if started < given.count:  # their turn never came
         x[:, started:], status[started:], iterations[started:] = given.x0[:, started:], Status.TIME_LIMIT, 0
         y[:, started:] = z_lower[:, started:] = z_upper[:, started:] = 0
@@ -132,7 +134,9 @@ def _run(bm: BatchModel, given: Inputs, options: Options, progress: bool) -> Sol
         given.home.xp.asarray(objective.copy()),
         status.astype(np.int8),
         iterations.astype(np.int64),
-        *(residual.copy() for residual in residuals),
+        primal.copy(),
+        dual.copy(),
+        complementarity.copy(),
         np.zeros(given.count, bool),
     )
 

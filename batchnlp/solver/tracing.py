@@ -1,4 +1,4 @@
-"""The methods traced for a `BatchModel`, kept for as long as it lives. What is kept never changes an answer."""
+"""The methods traced for a `BatchModel`, kept while it lives. What is kept never changes an answer."""
 
 import weakref
 from collections.abc import Callable, Hashable

@@ -29,7 +29,7 @@ _MOST_COMPILED_LINES = 3000
 
 
 def plan_stages(program: Program, is_guarded: bool = False) -> list[list[Launch]]:
-    """The launches of each stage. If `is_guarded`, they skip the columns that have 0 in the first input's row 0."""
+    """Each stage's launches. If `is_guarded`, they skip columns with 0 in the first input's row 0."""
     rows: Counter[Body] = Counter()
     for term in program.terms:
         rows[term.body] += term.rows

@@ -1,9 +1,9 @@
 """A method as commands: what one instance does from its inputs to its results, branches and loops included.
 
 All that an instance knows lies in its column of one array, the *state*. A back end keeps many instances in
-flight, each in a *lane* and at a command of its own. In one *round* it goes through the commands in order, and
-runs each on the lanes that are there. A lane that jumps back may wait for the next round, in which others join
-it. Between rounds, finished lanes take the next instances.
+flight, each in a *lane* and at a command of its own. In one *round* it goes through the commands in order,
+and runs each on the lanes that are there. A lane that jumps back may wait for the next round, in which others
+join it. Between rounds, finished lanes take the next instances.
 """
 
 from collections.abc import Callable
@@ -51,7 +51,7 @@ class Evaluate:
 
 @dataclass(frozen=True, eq=False)
 class Factorise:
-    """The LDLᵀ of the matrix in the rows `values`, plus a shift. `signs` gets its positive and negative pivots."""
+    """The LDLᵀ of the matrix in the rows `values`, plus a shift. `signs` counts its + and − pivots."""
 
     factor: int
     values: np.ndarray
@@ -111,7 +111,7 @@ class Command:
 
 @dataclass(frozen=True, eq=False)
 class Routine:
-    """A lane starts at command 0. It is finished at the one past the last, which only `disturbs` and jumps name.
+    """A lane starts at command 0, and is finished when it jumps to the one past the last.
 
     Attributes:
         rows: Those of the state.
@@ -142,7 +142,8 @@ class Columns(NamedTuple):
     column_stride: int
 
 
-class Batch(NamedTuple):
+@dataclass(slots=True)
+class Batch:
     """The instances of one call.
 
     Attributes:

@@ -11,6 +11,7 @@ from batchnlp.kernels.ldl.jobs import Blocks, FactorJob, Job, SolveJob, View
 from batchnlp.kernels.ldl.pattern import REAL
 from batchnlp.kernels.ldl.tables import SOURCES
 from batchnlp.kernels.runtime.device import Array
+from batchnlp.kernels.runtime.host_arrays import CACHE_LINE
 
 
 class LaneFactors:
@@ -18,7 +19,9 @@ class LaneFactors:
 
     def __init__(self, ldl: SparseLDL, state: Array, block: int) -> None:
         self.ldl, self.block, self._state = ldl, block, state
-        self._storage = ldl._device.xp.zeros((state.shape[1] // block, ldl._packed.stored, block))
+        device, size = ldl._device, state.shape[1] * ldl._packed.stored
+        memory = device.xp.zeros(size + CACHE_LINE // REAL.itemsize)
+        self._storage = memory[-device.address(memory) % CACHE_LINE // REAL.itemsize :]
 
     @staticmethod
     def block_for(ldl: SparseLDL, lanes: int) -> int:

@@ -5,7 +5,6 @@ Python gets control back about twenty times a second, for Ctrl-C, the time limit
 
 import collections
 import contextlib
-import os
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -14,6 +13,7 @@ import numpy as np
 from batchnlp.kernels.cpu.native import lane_count
 from batchnlp.kernels.cpu.thread_count import get_num_threads
 from batchnlp.kernels.ir.commands import LATE, Batch, Routine
+from batchnlp.kernels.ldl.in_lanes import LaneFactors
 from batchnlp.kernels.loops.cpu_records import DONE, MOST_LANES, PAUSED
 from batchnlp.kernels.loops.cpu_worker import Compiled, Worker
 from batchnlp.kernels.runtime.device import Device
@@ -21,7 +21,8 @@ from batchnlp.kernels.runtime.host_arrays import address_of
 
 _SLICE_SECONDS = 0.05
 _FIRST_SLICE_CYCLES = 500_000  # a shorter call starts no thread
-_LANES_BYTES = int(os.environ.get("LB", 10 << 20))  # of a thread's lanes: about what the caches hold
+_LANES_BYTES = 10 << 20  # of a thread's lanes: about what the caches hold
+_LEAST_GROUPS = 2  # so that rare lanes can have a group apart from the usual ones
 _KEPT_BYTES = 64 << 20  # of a worker that waits for the next call
 _ROWS_FOR_ONE_LANE = 1500  # from here, a single instance fills vectors with adjacent rows
 
@@ -30,18 +31,20 @@ class DeviceLoop:
     """Safe to call from several threads at once."""
 
     def __init__(self, routine: Routine, device: Device) -> None:
-        self._routine, self._compiled = routine, Compiled(routine)
+        self._routine, self.compiled = routine, Compiled(routine)
         self._lane_bytes = routine.lane_bytes()
-        self._group = int(os.environ.get("GROUP", lane_count(np.dtype(np.float64))))
+        self._vector = lane_count(np.dtype(np.float64))
+        self._widest = min((LaneFactors.block_for(ldl, 1 << 30) for ldl in routine.factors), default=1)
         self._spare: dict[tuple[int, int], collections.deque[Worker]] = {}
 
     def run(self, batch: Batch) -> int:
         """Returns the number of instances that started, which are the first ones."""
-        group, most = self._group, min(batch.count, batch.lanes or batch.count)
+        group, most = self._vector, min(batch.count, batch.lanes or batch.count)
         is_large = self._routine.rows >= _ROWS_FOR_ONE_LANE
         threads = min(get_num_threads(), most if is_large else -(-most // group))
         lanes = -(-most // threads) if most == batch.count else most // threads
-        fitting = max(int(os.environ.get("MG", 2)), _LANES_BYTES // self._lane_bytes // group) * group
+        group = max(group, self._widest) if lanes >= _LEAST_GROUPS * self._widest else group
+        fitting = max(_LEAST_GROUPS, _LANES_BYTES // self._lane_bytes // group) * group
         lanes = min(lanes, MOST_LANES // group * group, lanes if batch.lanes else fitting)
         group = 1 if lanes == 1 and is_large else group
         call = _Call(self, batch, lanes, group, threads)
@@ -60,7 +63,7 @@ class DeviceLoop:
     def borrow(self, width: int, group: int) -> Worker:
         with contextlib.suppress(KeyError, IndexError):
             return self._spare[width, group].pop()
-        return Worker(self._compiled, width, group)
+        return Worker(self.compiled, width, group)
 
     def give_back(self, worker: Worker) -> None:
         """Only workers of the latest shape are kept."""
@@ -76,13 +79,8 @@ class _Call:
     """What the threads of one call share."""
 
     def __init__(self, loop: DeviceLoop, batch: Batch, lanes: int, group: int, threads: int) -> None:
-        self._loop, self._batch, self._lanes, self._group, self._unstarted = (
-            loop,
-            batch,
-            lanes,
-            group,
-            threads - 1,
-        )
+        self._loop, self._batch, self._lanes, self._group = loop, batch, lanes, group
+        self._unstarted = threads - 1
         self._queue = np.zeros(1, np.int64)
         self.threads: ThreadPoolExecutor | None = None
         self.others: list[Future[None]] = []
@@ -100,7 +98,7 @@ class _Call:
             raise
 
     def _work(self) -> None:
-        batch, rounds = self._batch, self._loop._compiled.rounds
+        batch, rounds = self._batch, self._loop.compiled.rounds
         worker = self._loop.borrow(self._lanes + -self._lanes % self._group, self._group)
         worker.begin(batch, address_of(self._queue), self._lanes)
         fields, reported, cycles, seconds = worker.fields, 0, float(_FIRST_SLICE_CYCLES), 0.0

@@ -10,7 +10,7 @@ from batchnlp.kernels.cpu.words import record_reader
 
 MOST_LANES = 56  # whole vectors, short of the sign bit
 
-# What a command does. The loop returns to Python for one without `credit`, which a call to the host never has.
+# What a command does. The loop returns to Python for one without `credit`, as a host call always is.
 JUMP, EVALUATE, FACTOR_TASK = range(3)
 # Why else it returns.
 PAUSED, DONE = -1, -2

@@ -32,7 +32,7 @@ def _make_copy() -> Any:
 
     @helper
     def copy(worker: Any, copies: int, origin: int, first: int, stop: int, is_masked: bool) -> None:
-        """Copy rows from the array at `origin` to the state, in all lanes of a range or just the active ones."""
+        """Copy rows from the array at `origin` to the state, in all lanes of a range or the active ones."""
         words, width = pointer(copies, np.int64), worker.width
         source, state = pointer(origin, np.float64), pointer(worker.state, np.float64)
         for item in range(words[0]):

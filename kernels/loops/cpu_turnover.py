@@ -81,7 +81,7 @@ def _swap(address: int, one: int, other: int) -> None:
 
 @_function
 def _close_up(address: int, lanes: int, pinned: int, is_rare: int) -> None:
-    """Gather the lanes into fewer groups if possible: the usual ones at the bottom, and the rare ones at the top."""
+    """Gather the lanes into fewer groups if possible: usual ones at the bottom, rare ones at the top."""
     worker = worker_at(address, 0)
     count = -(-population(lanes) // worker.group) * worker.group
     if population(whole_groups(lanes, worker.group)) > count:

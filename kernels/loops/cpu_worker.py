@@ -1,4 +1,4 @@
-"""One thread's lanes: their memory, the records of its native loop, and what Python does when that returns."""
+"""One thread's lanes: their memory, its native loop's records, and what Python does when that returns."""
 
 import ctypes
 import math
@@ -66,7 +66,7 @@ class Compiled:
 
 
 class Worker:
-    """`width` lanes in groups of `group`. Memory that only rare branches use is not touched before they run."""
+    """`width` lanes in groups of `group`. Memory that only rare branches use is untouched until they run."""
 
     def __init__(self, compiled: Compiled, width: int, group: int) -> None:
         self._compiled, self._routine, self.width, self.group = compiled, compiled.routine, width, group
@@ -100,10 +100,10 @@ class Worker:
         self.fields["results"] = self.fields["inputs"] + 8 * (1 + 5 * len(routine.inputs))
 
     def begin(self, batch: Batch, queue: int, lanes: int) -> None:
-        """Get ready to take instances into so many of the lanes. `queue` is the address of the next one's number."""
+        """Get ready to take instances into so many lanes. `queue` is the address of the next one's number."""
         routine, fields = self._routine, self.fields
         words = [*_transfers(batch.inputs, routine.inputs), *_transfers(batch.results, routine.results)]
-        self._transfers.pack_into(self._kept["inputs"], 0, *words)
+        self._transfers.pack_into(self._kept["inputs"].data, 0, *words)
         fields["queue"], fields["total"], fields["usable"] = queue, batch.count, (1 << lanes) - 1
         fields["cursor"], fields["finished"], self.state[LATE] = len(routine.commands), 0, 0
 

@@ -49,7 +49,7 @@ class History(State):
 
 
 class Filter(State):
-    """The pairs (θ, φ) that a trial point must improve on, in one or the other. When full it forgets the oldest."""
+    """Pairs (θ, φ), on each of which a trial point must improve in θ or φ. When full it drops the oldest."""
 
     infeasibilities: Expr
     values: Expr

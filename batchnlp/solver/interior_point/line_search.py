@@ -54,7 +54,7 @@ class LineSearch:
         )
         slope = fn.concatenate([it.weight * now.gradient, path.form.prices]) + at.barrier_gradient(it.mu)
         self._descent, self._value = fn.sum(fn.where(at.is_free, slope * step.dw, 0)), now.merit.value(it.mu)
-        # A longer step than this must lower the merit; a shorter one may lower the infeasibility (equation 19).
+        # A longer step must lower the merit; a shorter one may lower the infeasibility (equation 19).
         switch = infeasibility**_INFEASIBILITY_POWER / (-self._descent) ** _DESCENT_POWER
         self._switch = fn.where(self._descent < 0, switch, np.inf)
         history.set_where(history.first_infeasibility <= 0, first_infeasibility=fn.maximum(infeasibility, 1))
@@ -120,7 +120,7 @@ class LineSearch:
         return residual, infeasibility
 
     def _correct(self, trial_residual: Expr, trial_infeasibility: Expr) -> None:
-        """Aim again at the constraints, with what the trial point has shown of their curvature (section 2.4)."""
+        """Aim again at the constraints, with the curvature that the trial point has shown (section 2.4)."""
         step = self.step
         aim = State(
             residual=step.alpha * self._now.residual + trial_residual, infeasibility=trial_infeasibility

@@ -20,7 +20,7 @@ from batchnlp.solver.kkt.system import KktPattern
 
 
 class Answer(NamedTuple):
-    """In the model's own units. `figures` are the objective, the status, the iterations and the three residuals."""
+    """In the model's own units. `figures` are the objective, status, iterations and three residuals."""
 
     x: Expr
     y: Expr

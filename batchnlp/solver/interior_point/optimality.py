@@ -49,13 +49,11 @@ class Measures(NamedTuple):
 
 def measure(path: Path) -> Measures:
     problem, it, at, n = path.setup.problem, path.iterate, path.position(), path.form.nvar
-    x, duals = it.w[:n], {"y": it.y, "obj_weight": it.weight}
-    objective, gradient, constraints = (
-        problem.objective(x),
-        problem.objective_gradient(x),
-        problem.constraints(x),
-    )
-    lagrangian_gradient, residual = problem.lagrangian_gradient(x, **duals), at.residual(constraints)
+    x = it.w[:n]
+    objective, gradient = problem.objective(x), problem.objective_gradient(x)
+    constraints = problem.constraints(x)
+    lagrangian_gradient = problem.lagrangian_gradient(x, y=it.y, obj_weight=it.weight)
+    residual = at.residual(constraints)
 
     dual = at.lagrangian_slope(it.y, lagrangian_gradient) + at.pull(it.mu) - it.z_lower + it.z_upper
     sides = [(at.has_lower, it.z_lower * at.below), (at.has_upper, it.z_upper * at.above)]
@@ -69,7 +67,7 @@ def measure(path: Path) -> Measures:
         constraints,
         problem.constraints_jacobian(x),
         lagrangian_gradient,
-        problem.lagrangian_hessian(x, **duals),
+        problem.lagrangian_hessian(x, y=it.y, obj_weight=it.weight),
         residual,
         at.merit(it.weight * objective, residual),
         primal_error=largest(abs(residual) / at.unit),
@@ -103,14 +101,14 @@ def conclude(path: Path, now: Measures) -> Expr:
         (~(abs(now.objective + now.merit.infeasibility + now.dual_error) < np.inf), Status.INVALID_NUMBER),
         (now.magnitude > _DIVERGED, Status.UNBOUNDED),
     ]
-    status = RUNNING
+    status: Expr | int = RUNNING
     for applies, code in cases:  # the last that applies wins
         status = fn.where(applies, int(code), status)
     return fn.where(it.verdict == RUNNING, status, it.verdict)
 
 
 def lower_mu(path: Path, now: Measures) -> None:
-    """Lower μ while its barrier problem is solved (equation 7), at most to where the complementarity surely is."""
+    """Lower μ while its barrier problem is solved (equation 7), no further than the tolerance needs."""
     it, history, tol = path.iterate, path.history, path.setup.stopping.tol
 
     @repeat(ends_when_late=False)

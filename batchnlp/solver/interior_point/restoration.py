@@ -40,11 +40,12 @@ def restore(outer: Path, before: Measures) -> None:
 
     _leave(outer, elastic.iterate.w[: outer.form.size])
     outer.iterate.iterations = elastic.iterate.iterations
-    outer.history.short_steps, outer.history.restorations = 0, outer.history.restorations + 1
+    outer.history.restorations += 1
+    outer.history.short_steps = 0  # type: ignore[assignment]
 
 
 def _stretch(outer: Path, before: Measures) -> Path:
-    """The elastic problem's start: its new slacks absorb the residual, and are optimal for μ (equation 33)."""
+    """The elastic problem's start: its new slacks absorb the residual, optimally for μ (equation 33)."""
     it, region, zeros = outer.iterate, outer.region, np.zeros(2 * outer.form.ncon)
     mu = fn.maximum(it.mu, before.primal_error)
     residual, least = before.residual / region.unit, mu / PENALTY
@@ -105,4 +106,4 @@ def _leave(outer: Path, restored: Expr) -> None:
         fn.where(is_kept, z_lower, it.z_lower > 0),
         fn.where(is_kept, z_upper, it.z_upper > 0),
     )
-    it.w, it.y = restored, 0
+    it.w, it.y = restored, 0  # type: ignore[assignment]

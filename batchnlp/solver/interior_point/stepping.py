@@ -69,7 +69,8 @@ def _move(path: Path, step: Step) -> None:
 def _note_step(path: Path, now: Measures, step: Step, solve_error: Expr) -> None:
     history = path.history
     history.alpha, history.near_steps = step.alpha, history.near_steps + 1
-    history.forced_steps, history.must_force = history.forced_steps + history.must_force, 0
+    history.forced_steps += history.must_force
+    history.must_force = 0  # type: ignore[assignment]
 
     # A shift that refinement cannot undo steadies the step, but must go where it holds the method back.
     is_slow = (step.alpha < longest_step(path.iterate.mu, step.primal_reach)) | (

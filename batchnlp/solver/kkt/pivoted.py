@@ -1,4 +1,4 @@
-"""A pivoting factorisation on the host, for the rare instance on which the fixed order fails. It keeps nothing."""
+"""A pivoting factorisation on the host, for the rare instance on which the fixed order fails."""
 
 from typing import Any
 
