@@ -21,6 +21,7 @@ STEPS = {
             "ldl",
             "solving",
             "own_methods",
+            "solver_overheads",
             "datasets",
         )
     },

@@ -27,8 +27,10 @@ from benchmarks.timing import CORES, Cpu, versions
 
 Row = dict[str, str]
 
+SMALL = "three variables"
 # Each problem with our batch size and Ipopt's, whose throughput does not depend on it.
 SPEED = {
+    SMALL: (65536, 1024),
     "pglib:case30_ieee": (2048, 128),
     "pglib:case118_ieee": (512, 48),
     "pglib:case300_ieee": (256, 16),
@@ -39,6 +41,19 @@ SPEED = {
 LOADS = ("case14_ieee", "case30_ieee", "case89_pegase", "case118_ieee", "case118_ieee__api", "case300_ieee")
 OVERLOAD = 5
 SAME = 1e-4
+_WARM_UP_SECONDS = 5
+
+
+def problem(name: str) -> bn.Model:
+    """A built-in problem, or number 63 of Hock and Schittkowski with its right-hand sides as θ."""
+    if name != SMALL:
+        return load(name)
+    m = bn.Model()
+    x, sides = m.variable("x", 3, lower=0, start=2.0), m.parameter("sides", default=[25.0, 56.0])
+    m.minimize(1000 - x[0] ** 2 - 2 * x[1] ** 2 - x[2] ** 2 - x[0] * x[1] - x[0] * x[2])
+    m.constraint("sphere", bn.sum(x**2) - sides[0], lower=0, upper=0)
+    m.constraint("plane", 8 * x[0] + 14 * x[1] + 7 * x[2] - sides[1], lower=0, upper=0)
+    return m
 
 
 def draw(name: str, bm: bn.BatchModel, count: int, spread: float = 0.05) -> np.ndarray:
@@ -64,16 +79,18 @@ def agree(ours: Any, theirs: Any) -> Any:
 
 
 def race(name: str, options: argparse.Namespace) -> Row:
-    model, (count, peer_count) = load(name), SPEED[name]
+    model, (count, peer_count) = problem(name), SPEED[name]
     bm, ipopt = bn.BatchModel(model, device=options.device), Ipopt(model, options.tol)
     theta = draw(name, bm, options.batch or count)
     sample = theta[:, : peer_count * CORES // 2]
     with processes(ipopt, bm.theta, CORES) as solve_all:
         peer_seconds, objectives = timed(lambda: solve_all(sample), 1)
-    peer_single = timed(lambda: ipopt(bm.theta), 3)[0]
+    peer_single = timed(lambda: ipopt(bm.theta), 9 if bm.nvar < 5000 else 3)[0]
     timed(lambda: bn.solve(bm, theta, tol=options.tol, lanes=options.lanes), 2)  # compiles
     seconds, solution = timed(lambda: bn.solve(bm, theta, tol=options.tol, lanes=options.lanes), 3)
-    timed(lambda: bn.solve(bm, tol=options.tol), 20 if bm.nvar < 5000 else 2)  # compiles
+    began = time.perf_counter()
+    while time.perf_counter() - began < _WARM_UP_SECONDS:  # compiles
+        bn.solve(bm, tol=options.tol)
     single = timed(lambda: bn.solve(bm, tol=options.tol), 9)[0]
     rate, peer_rate = solution.solved.sum() / seconds, np.isfinite(objectives).sum() / peer_seconds
     same = agree(solution.objective[: len(objectives)], objectives) & solution.solved[: len(objectives)]
@@ -94,7 +111,8 @@ def speed(options: argparse.Namespace) -> Iterator[str]:
     rows = [race(name, options) for name in SPEED if re.search(options.only, name)]
     yield f"{Cpu().describe()}, {options.device}, tolerance {options.tol:g}. {versions('casadi')}."
     yield table(rows)
-    yield f"Geometric mean: {geometric_mean(float(row['ratio']) for row in rows):.1f}×."
+    if ratios := [float(row["ratio"]) for row in rows if row["problem"] != SMALL]:
+        yield f"Geometric mean, without the smallest problem: {geometric_mean(ratios):.1f}×."
 
 
 def loads(options: argparse.Namespace) -> Iterator[str]:

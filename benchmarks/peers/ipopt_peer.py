@@ -107,4 +107,5 @@ def processes(ipopt: Ipopt, theta: np.ndarray, count: int) -> Iterator[Any]:
     barrier = context.Barrier(count + 1)
     with context.Pool(count, _prepare, (ipopt, theta, barrier)) as pool:
         barrier.wait()
-        yield lambda columns: np.array(pool.map(_solve, list(columns.T), chunksize=1))
+        # Chunks that are small enough to balance the load, and large enough to hide the messages.
+        yield lambda columns: np.array(pool.map(_solve, list(columns.T), 1 + len(columns.T) // (32 * count)))
