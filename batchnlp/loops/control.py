@@ -80,8 +80,8 @@ def repeat(body: Callable[[], Any] | None = None, *, most: Any = None, ends_when
         raise TypeError(f"repeat decorates a function; for at most {body} passes, write @repeat(most={body})")
     trace, exits = current_trace("repeat"), []
     passes = None if most is None else State(left=most)
-    if passes and (isinstance(most, Expr) or most < 1):
-        skip, entrance = trace.branch(passes.left < 1, "most")
+    if passes and (isinstance(most, Expr) or not most >= 1):
+        skip, entrance = trace.branch(~(passes.left >= 1), "most")  # also if it is NaN
         exits.append(skip)
     else:
         entrance = trace.jump()

@@ -230,3 +230,16 @@ def test_memory_grows_with_the_lanes_and_not_with_the_batch(restore_threads):
     method(np.zeros(16))
     few = peak(48, lanes=16)
     assert peak(2000, lanes=16) < 1.2 * few and peak(48, lanes=48) > 2 * few
+
+
+def test_a_limit_on_the_passes_may_differ_between_instances_and_nan_allows_none():
+    def passes(most):
+        s = State(count=0)
+
+        @repeat(most=most[0])
+        def _():
+            s.count += 1
+
+        return s.count
+
+    assert Method(passes, {"most": 1})(np.array([[3, 0, np.nan, -1, 1]])).tolist() == [3, 0, 0, 0, 1]
