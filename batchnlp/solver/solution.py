@@ -1,6 +1,6 @@
 """What `solve` returns."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
@@ -97,7 +97,7 @@ class Solution:
         """The instances that a slice, a mask or an array of indices picks. An integer drops the axis."""
         if not np.ndim(self.status):
             raise IndexError("this Solution has no batch axis to select from")
-        picked = {field.name: getattr(self, field.name)[..., columns][()] for field in fields(self)}
+        picked = {name: array[..., columns][()] for name, array in vars(self).items()}
         if not np.ndim(picked["status"]):
             picked["status"] = Status(picked["status"])
         return Solution(**picked)

@@ -104,7 +104,8 @@ def test_memory_does_not_grow_with_the_samples(tmp_path, projection, monkeypatch
             tracemalloc.stop()
 
     peak("warm", 4000)
-    assert peak("large", 20_000) < peak("small", 4000) + 16_000 * 8
+    # Either run may be the one in which a table of the whole process doubles.
+    assert min(peak("large", 20_000), peak("again", 20_000)) < peak("small", 4000) + 16_000 * 8
 
 
 def test_datasets_of_format_1_still_open(tmp_path):

@@ -18,6 +18,8 @@ _RIGID = 1e40  # the curvature that holds a fixed variable still
 _LARGE_MULTIPLIER = 1e4
 _FIRST_DELTA, _LEAST_DELTA, _LARGEST_DELTA = 1e-4, 1e-20, 1e20
 _DUAL_DELTA = 1e-8
+# Near a solution, a smaller shift lets rounding decide the signs of a large system's pivots.
+_ENDING_MU, _ENDING_SHIFT = 1e-5, 10 * STATIC_SHIFT
 _LARGEST_ERROR = 1e-6
 _CHEAP_TO_PIVOT = 5000  # rows
 
@@ -109,7 +111,8 @@ class NewtonSystem:
     def _attempt(self) -> tuple[KktMatrix, Expr, Expr, Expr]:
         now, condensed, kkt = self._now, self._condensed(), self._kkt()
         rhs, size = condensed.rhs(now.residual), fn.maximum(1, now.mean_multiplier / _LARGE_MULTIPLIER)
-        shift = STATIC_SHIFT * 0.1**self._path.history.shift_cuts
+        shift = fn.where(self._path.iterate.mu <= _ENDING_MU, _ENDING_SHIFT, STATIC_SHIFT)
+        shift *= 0.1**self._path.history.shift_cuts
         matrix = condensed.matrix(now.hessian, now.jacobian, rhs, self.regularisation.dual_delta, shift, size)
         is_convex, is_singular = kkt.factorise(matrix)
         solution, error = choose(
