@@ -69,7 +69,6 @@ class Inputs:
     theta: Array
     x0: Array
     duals: list[Array]
-    is_warm: Array
     count: int
     is_batched: bool
     home: Device
@@ -81,13 +80,9 @@ def read_inputs(bm: BatchModel, theta: Array, x0: Array | Solution) -> Inputs:
             f"solve takes a BatchModel, got {type(bm).__name__}; use bn.solve(bn.BatchModel(model))"
         )
     traced = traced_for(bm)
-    duals, is_warm = traced.no_duals, _NO
+    duals = traced.no_duals
     if isinstance(x0, Solution):
-        x0, duals, is_warm = (
-            x0.x,
-            [x0.y, x0.z_lower, x0.z_upper],
-            np.less_equal(x0.status, Status.NEARLY_SOLVED),
-        )
+        x0, duals = x0.x, [x0.y, x0.z_lower, x0.z_upper]
     theta, x0 = traced.theta if theta is None else theta, traced.start if x0 is None else x0
     device = open_device(bm.resolved_device)
     home = device if device.is_resident(theta) or device.is_resident(x0) else _HOST
@@ -96,7 +91,7 @@ def read_inputs(bm: BatchModel, theta: Array, x0: Array | Solution) -> Inputs:
         columns = batch_size([Slot("", "theta", bm.npar), Slot("", "x0", bm.nvar)], [theta, x0])
         count = 1 if columns is None else columns
         theta, x0 = (_with_columns(array, count, home) for array in (theta, x0))
-    return Inputs(theta, x0, duals, is_warm, count, columns is not None, home)
+    return Inputs(theta, x0, duals, count, columns is not None, home)
 
 
 def _with_columns(array: Array, count: int, home: Device) -> Array:
@@ -117,7 +112,7 @@ def _run(bm: BatchModel, given: Inputs, options: Options, progress: bool) -> Sol
         is_logged = np.arange(given.count) == options.log
         print(HEADING, flush=True)
     stopping = np.array([options.tol, options.max_iter], float)
-    arguments = [given.theta, given.x0, *given.duals, given.is_warm, stopping, is_logged]
+    arguments = [given.theta, given.x0, *given.duals, stopping, is_logged]
     (x, y, z_lower, z_upper, figures), started = method.run(
         arguments, options.deadline, options.lanes, "Solving" if progress else None
     )
@@ -143,12 +138,12 @@ def _run(bm: BatchModel, given: Inputs, options: Options, progress: bool) -> Sol
 
 def _trace(bm: BatchModel, has_slack: np.ndarray, has_log: bool) -> Method:
     def function(
-        theta: Any, x0: Any, y: Any, z_lower: Any, z_upper: Any, is_warm: Any, stopping: Any, is_logged: Any
+        theta: Any, x0: Any, y: Any, z_lower: Any, z_upper: Any, stopping: Any, is_logged: Any
     ) -> Answer:
-        guess = Guess(x0, y, z_lower, z_upper, is_warm)
+        guess = Guess(x0, y, z_lower, z_upper)
         return interior_point(
             Problem(bm, theta), has_slack, guess, Stopping(*stopping), is_logged if has_log else None
         )
 
     sizes = {"theta": bm.npar, "x0": bm.nvar, "x0.y": bm.ncon, "x0.z_lower": bm.nvar, "x0.z_upper": bm.nvar}
-    return Method(function, {**sizes, "x0.status": (), "stopping": 2, "log": ()}, bm.resolved_device)
+    return Method(function, {**sizes, "stopping": 2, "log": ()}, bm.resolved_device)

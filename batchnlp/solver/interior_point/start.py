@@ -22,23 +22,24 @@ _LARGEST_ESTIMATE = 1e3
 
 
 class Guess(NamedTuple):
-    """Where to start. The multipliers count only if `is_warm`."""
+    """Where to start. Multipliers that are not known are zero."""
 
     x: Expr
     y: Expr
     z_lower: Expr
     z_upper: Expr
-    is_warm: Expr
 
 
 def start(setup: Setup, form: Formulation, guess: Guess) -> Path:
     problem, rows = setup.problem, form.slack_rows
     x_lower, x_upper, c_lower, c_upper = problem.bounds()
+    largest_multiplier = largest(abs(guess.y), guess.z_lower, guess.z_upper)
+    is_warm = (largest_multiplier > 0) & (largest_multiplier < np.inf)
     relaxation, mu = (
         fn.minimum(_RELAXATION, setup.stopping.tol / 10),
-        fn.where(guess.is_warm, _WARM_MU, _COLD_MU),
+        fn.where(is_warm, _WARM_MU, _COLD_MU),
     )
-    x_bounds, push = _relaxed(x_lower, x_upper, relaxation), fn.where(guess.is_warm, _WARM_PUSH, _COLD_PUSH)
+    x_bounds, push = _relaxed(x_lower, x_upper, relaxation), fn.where(is_warm, _WARM_PUSH, _COLD_PUSH)
     x = _pushed_inside(guess.x, x_bounds, push)
     gradient, jacobian = problem.objective_gradient(x), problem.constraints_jacobian(x)
 
@@ -62,13 +63,11 @@ def start(setup: Setup, form: Formulation, guess: Guess) -> Path:
 
     def multipliers(has: Expr, of_x: Expr, of_rows: Expr, per_distance: Expr) -> Expr:
         earlier = scale * fn.concatenate([of_x, (unit * of_rows)[rows]])
-        return fn.where(
-            has, fn.where(guess.is_warm, fn.maximum(earlier, mu * fn.minimum(per_distance, 1)), 1), 0
-        )
+        return fn.where(has, fn.where(is_warm, fn.maximum(earlier, mu * fn.minimum(per_distance, 1)), 1), 0)
 
     iterate = Iterate(
         w=at.w,
-        y=fn.where(guess.is_warm, scale * guess.y, 0),
+        y=fn.where(is_warm, scale * guess.y, 0),
         z_lower=multipliers(at.has_lower, guess.z_lower, -guess.y, at.per_below),
         z_upper=multipliers(at.has_upper, guess.z_upper, guess.y, at.per_above),
         mu=mu,
@@ -78,9 +77,7 @@ def start(setup: Setup, form: Formulation, guess: Guess) -> Path:
     )
     path = Path(setup, form, region, iterate, History(), Filter())
     if form.ncon:
-        when(~guess.is_warm & (iterate.verdict == RUNNING))(
-            lambda: _estimate_multipliers(path, gradient, jacobian)
-        )
+        when(~is_warm & (iterate.verdict == RUNNING))(lambda: _estimate_multipliers(path, gradient, jacobian))
     return path
 
 
