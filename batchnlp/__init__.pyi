@@ -58,7 +58,13 @@ from .modelling.functions import (
 from .modelling.graph_layers import gcn as gcn, gin as gin, spmm as spmm
 from .modelling.model import Model as Model
 from .scorecard import Report as Report, score as score
-from .solver import Sensitivity as Sensitivity, Solution as Solution, Status as Status, solve as solve
+from .solver import (
+    Sensitivity as Sensitivity,
+    Solution as Solution,
+    Start as Start,
+    Status as Status,
+    solve as solve,
+)
 from .training import (
     SGD as SGD,
     Adam as Adam,

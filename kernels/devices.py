@@ -1,6 +1,8 @@
 """Opening a device by its name, or by an array that it holds."""
 
 import re
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +27,11 @@ def device_of(array: Array, name: str | None = None) -> Device:
     if name is None and hasattr(array, "__cuda_array_interface__"):
         name = f"cuda:{open_device('cuda').card_of(array)}"
     return open_device("cpu" if name is None else name)
+
+
+def home_of(values: Iterable[Any], device: Device) -> Device:
+    """Where a call on `device` keeps its arrays: there if any of the values is, and else on the host."""
+    return device if not device.has_own_memory or any(map(device.is_resident, values)) else open_device("cpu")
 
 
 def precision_of(array: Array, *narrow: type) -> np.dtype:

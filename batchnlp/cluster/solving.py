@@ -11,8 +11,8 @@ from batchnlp import solver
 from batchnlp.cluster.pool import check_choice, chunk_size, open_pool
 from batchnlp.display import progress_bar
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.solver import Solution
-from batchnlp.solver.batches import read_inputs
+from batchnlp.solver import Solution, Start
+from batchnlp.solver.batches import Inputs, read_inputs
 
 
 def solve(
@@ -31,10 +31,10 @@ def solve(
 ) -> Solution:
     """`bn.solve` on NumPy arrays, with the options of `open_pool`. `time_limit` needs equal clocks."""
     options |= {"tol": tol, "max_iter": max_iter}
-    if not check_choice(workers, scheduler, client) or (count := read_inputs(bm, theta, x0).count) < 2:
+    if not check_choice(workers, scheduler, client) or (given := read_inputs(bm, theta, x0)).count < 2:
         return solver.solve(bm, theta, x0, time_limit=time_limit, progress=progress, **options)
     job = partial(_solve_chunk, bm, None if time_limit is None else time.time() + time_limit, options)
-    parts = []
+    parts, count = [], given.count
     with (
         open_pool(job, workers=workers, scheduler=scheduler, client=client) as pool,
         progress_bar(progress) as bar,
@@ -42,7 +42,7 @@ def solve(
         task = bar.add_task("Solving", total=count)
         size = chunk_size(pool, count, 8 * (3 * bm.nvar + bm.ncon + bm.npar), bm.device)
         spans = (slice(start, start + size) for start in range(0, count, size))
-        for part in pool.map((_columns(theta, span), _columns(x0, span)) for span in spans):
+        for part in pool.map(_chunk(given, span) for span in spans):
             parts.append(part)
             bar.advance(task, part.status.size)
     return Solution(
@@ -50,10 +50,9 @@ def solve(
     )
 
 
-def _columns(values: Any, span: slice) -> Any:
-    if isinstance(values, Solution):
-        return values.select(span) if np.ndim(values.status) else values
-    return np.asarray(values)[:, span] if np.ndim(values) == 2 else values
+def _chunk(given: Inputs, span: slice) -> tuple[np.ndarray, Start]:
+    theta, *start = (array[:, span] if array.ndim == 2 else array for array in (given.theta, *given.start))
+    return theta, Start(*start)
 
 
 def _solve_chunk(bm: BatchModel, deadline: float | None, options: dict[str, Any], chunk: Any) -> Solution:

@@ -5,14 +5,21 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from batchnlp.datasets.differences import joined, size_differences
+from batchnlp.datasets.fingerprints import block_sizes
 from batchnlp.datasets.folder import read_manifest
+from batchnlp.datasets.former import former_of
 from batchnlp.datasets.layout import BLOCKS_OF, MODEL_FILE, SPLITS, TEXT, Array
 from batchnlp.datasets.ownership import require_splits
+from batchnlp.modelling.model import Former, Model
 from batchnlp.tables.layout import listing
+
+if TYPE_CHECKING:
+    from batchnlp.solver import Start
 
 
 def _columns(name: str) -> property:
@@ -71,6 +78,21 @@ class Split:
         if name in ("z_lower", "z_upper") and any(array.source == "z" for array in self.arrays.values()):
             return np.maximum(self.read("z", rows) * (1 if name == "z_lower" else -1), 0)
         raise KeyError(f"the dataset has no {name!r}; it has {listing(self.arrays, 40)}")
+
+    def as_start(self, model: Model) -> Start:
+        """What `bn.solve` makes of this split as `x0`: its points and, if it was solved, their multipliers.
+
+        The model may differ from the dataset's in anything but the blocks that these fill.
+        """
+        from batchnlp.solver import Start  # reading a dataset need not load the solver
+
+        former = former_of(model, self.recipe["problem_hash"]) or Former(model)
+        names = ("x", "y", "z_lower", "z_upper") if self.recipe["solved"] else ("x",)
+        filled = {BLOCKS_OF[name]: self.recipe["blocks"][BLOCKS_OF[name]] for name in names}
+        if found := size_differences(former.model, block_sizes(former.model) | filled):
+            raise ValueError(f"{self.folder} was made for another problem ({joined(found)})")
+        rows = {"variables": former.variables, "constraints": former.constraints}
+        return Start(*(self.read(name).T[rows[BLOCKS_OF[name]]] for name in names))
 
     def torch(self, *names: str, dtype: Any = None) -> Any:
         """A `torch.utils.data.TensorDataset` in memory, by default of `(theta, x)`.

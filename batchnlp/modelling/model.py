@@ -181,9 +181,15 @@ class Model:
     def label(self, kind: str, row: int) -> str:
         """The block and entry, such as "vm[3]", of a row of "x", "theta" or "constraints"."""
         name, span = next((name, span) for name, span in self._spans[kind].items() if row < span.stop)
-        shape = self._constraint_shapes[name] if kind == "constraints" else self._declared[name].shape
+        shape = self.shapes(kind)[name]
         entry = ", ".join(map(str, np.unravel_index(row - span.start, shape)))
         return f"{name}[{entry}]" if shape else name
+
+    def shapes(self, kind: str) -> Mapping[str, Shape]:
+        """The shape of each block of "x", "theta" or "constraints"."""
+        if kind == "constraints":
+            return MappingProxyType(self._constraint_shapes)
+        return {name: self._declared[name].shape for name in self._spans[kind]}
 
     def subscripts(self, kind: str) -> Mapping[str, Sequence[Any]]:
         """For blocks of "x", "theta" or "constraints": what the problem's file calls their entries."""

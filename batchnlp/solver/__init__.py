@@ -3,5 +3,6 @@
 from batchnlp.solver.batches import solve
 from batchnlp.solver.sensitivity import Sensitivity
 from batchnlp.solver.solution import Solution, Status
+from batchnlp.solver.starts import Start
 
-__all__ = ["Sensitivity", "Solution", "Status", "solve"]
+__all__ = ["Sensitivity", "Solution", "Start", "Status", "solve"]

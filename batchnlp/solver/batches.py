@@ -7,7 +7,7 @@ import numpy as np
 
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.evaluation.call import Slot, batch_size
-from batchnlp.kernels.devices import open_device
+from batchnlp.kernels.devices import home_of, open_device
 from batchnlp.kernels.runtime.device import Array, Device
 from batchnlp.loops import Method, Problem
 from batchnlp.solver.fallback import check_fallback, retry_with_ipopt
@@ -17,16 +17,17 @@ from batchnlp.solver.interior_point.method import Answer, interior_point
 from batchnlp.solver.interior_point.start import Guess
 from batchnlp.solver.options import Options
 from batchnlp.solver.solution import Solution, Status
+from batchnlp.solver.starts import Start, Stored, start_slots, start_vectors
 from batchnlp.solver.tracing import traced_for
 
 _REAL = np.dtype(np.float64)
-_NO, _HOST = np.zeros(()), open_device("cpu")
+_NO = np.zeros(())
 
 
 def solve(
     bm: BatchModel,
     theta: Array = None,
-    x0: Array | Solution = None,
+    x0: Array | Start | Solution | Stored = None,
     tol: float = 1e-6,
     max_iter: int = 300,
     *,
@@ -41,7 +42,7 @@ def solve(
     Args:
         bm: The model, in float64. Later calls with it reuse the analysis and the compiled code.
         theta: `(npar, B)`, or one vector for all; None means the defaults.
-        x0: Start points likewise, or an earlier `Solution`, whose multipliers are then used too.
+        x0: Start points likewise. A `Start`, a `Solution` or a dataset's split also gives multipliers.
         tol: The bound on the `Solution`'s three residuals.
         max_iter: The limit for each instance, restoration included.
         time_limit: The limit for the whole call in seconds, checked between iterations.
@@ -58,40 +59,36 @@ def solve(
     with given.home.scope():
         solution = _run(bm, given, options, progress)
         if fallback:
-            retry_with_ipopt(bm, given.x0, solution, given.home, options)
+            starts = _with_columns(given.start[0], given.count, given.home)
+            retry_with_ipopt(bm, starts, solution, given.home, options)
     return solution if given.is_batched else solution.select(0)
 
 
 @dataclass(slots=True)
 class Inputs:
-    """Arrays of `home`, which is the host unless one came on the GPU. `theta` and `x0` have a column each."""
+    """Arrays of `home`, which is the host unless one came on the GPU. Each has a column for each instance, or
+    is one vector for all. `start` holds x, y, z_lower and z_upper."""
 
     theta: Array
-    x0: Array
-    duals: list[Array]
+    start: list[Array]
     count: int
     is_batched: bool
     home: Device
 
 
-def read_inputs(bm: BatchModel, theta: Array, x0: Array | Solution) -> Inputs:
+def read_inputs(bm: BatchModel, theta: Array, x0: Any) -> Inputs:
     if not isinstance(bm, BatchModel):
         raise TypeError(
             f"solve takes a BatchModel, got {type(bm).__name__}; use bn.solve(bn.BatchModel(model))"
         )
     traced = traced_for(bm)
-    duals = traced.no_duals
-    if isinstance(x0, Solution):
-        x0, duals = x0.x, [x0.y, x0.z_lower, x0.z_upper]
-    theta, x0 = traced.theta if theta is None else theta, traced.start if x0 is None else x0
-    device = open_device(bm.resolved_device)
-    home = device if device.is_resident(theta) or device.is_resident(x0) else _HOST
+    slots = [Slot("", "theta", bm.npar), *start_slots(bm)]
+    arrays = [traced.theta if theta is None else theta, *start_vectors(bm, x0, traced.start)]
+    home = home_of(arrays, open_device(bm.resolved_device))
     with home.scope():
-        theta, x0 = home.adopt(theta, _REAL, "theta"), home.adopt(x0, _REAL, "x0")
-        columns = batch_size([Slot("", "theta", bm.npar), Slot("", "x0", bm.nvar)], [theta, x0])
-        count = 1 if columns is None else columns
-        theta, x0 = (_with_columns(array, count, home) for array in (theta, x0))
-    return Inputs(theta, x0, duals, count, columns is not None, home)
+        arrays = [home.adopt(array, _REAL, slot.label) for array, slot in zip(arrays, slots, strict=True)]
+    columns = batch_size(slots, arrays)
+    return Inputs(arrays[0], arrays[1:], 1 if columns is None else columns, columns is not None, home)
 
 
 def _with_columns(array: Array, count: int, home: Device) -> Array:
@@ -102,6 +99,7 @@ def _with_columns(array: Array, count: int, home: Device) -> Array:
 
 def _run(bm: BatchModel, given: Inputs, options: Options, progress: bool) -> Solution:
     traced, is_logged = traced_for(bm), _NO
+    theta = _with_columns(given.theta, given.count, given.home)
     has_slack, has_log = traced.has_slack(bm, given.theta), options.log is not None
     method = traced.method(("solve", has_slack.tobytes(), has_log), lambda: _trace(bm, has_slack, has_log))
     if options.log is not None:
@@ -112,20 +110,21 @@ def _run(bm: BatchModel, given: Inputs, options: Options, progress: bool) -> Sol
         is_logged = np.arange(given.count) == options.log
         print(HEADING, flush=True)
     stopping = np.array([options.tol, options.max_iter], float)
-    arguments = [given.theta, given.x0, *given.duals, stopping, is_logged]
+    arguments = [theta, *given.start, stopping, is_logged]
     (x, y, z_lower, z_upper, figures), started = method.run(
         arguments, options.deadline, options.lanes, "Solving" if progress else None
     )
     objective, status, iterations, primal, dual, complementarity = given.home.to_host(figures)
     if started < given.count:  # their turn never came
-        x[:, started:], status[started:], iterations[started:] = given.x0[:, started:], Status.TIME_LIMIT, 0
-        y[:, started:] = z_lower[:, started:] = z_upper[:, started:] = 0
+        status[started:], iterations[started:] = Status.TIME_LIMIT, 0
+        for result, start in zip((x, y, z_lower, z_upper), given.start, strict=True):
+            result[:, started:] = _with_columns(start, given.count, given.home)[:, started:]
     return Solution(
         x,
         y,
         z_lower,
         z_upper,
-        given.theta.copy(),
+        theta.copy(),
         given.home.xp.asarray(objective.copy()),
         status.astype(np.int8),
         iterations.astype(np.int64),

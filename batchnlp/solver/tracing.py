@@ -21,8 +21,8 @@ class Traced:
 
     def __init__(self, bm: BatchModel) -> None:
         require_float64(bm, "The solver")
-        self.theta, self.start = bm.theta, bm.start
-        self.no_duals = [np.zeros(size) for size in (bm.ncon, bm.nvar, bm.nvar)]
+        self.theta = bm.theta
+        self.start = [bm.start, *(np.zeros(size) for size in (bm.ncon, bm.nvar, bm.nvar))]
         self._methods: dict[Hashable, Method] = {}
         with BUILDING:
             is_fixed = not any(bound.reads for bound in bm.outputs.bounds[2:])
