@@ -32,7 +32,10 @@ def run(
     problem: arguments.Problem,
     theta: arguments.Parameters = None,
     x: Annotated[
-        str | None, Option("--x", "--x0", metavar="FILE", help="Start points. Without it, the model's.")
+        str | None,
+        Option(
+            "--x", "--x0", metavar="FILE", help="Start points and any multipliers, or a dataset's DIR/SPLIT."
+        ),
     ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write the solutions: .npz, .h5 or .csv.")
@@ -55,20 +58,17 @@ def run(
 
     The exit status is 3 if any instance is left unsolved.
     """
-    import numpy as np
-
+    from batchnlp.cli.starts import open_start
     from batchnlp.cli.terminal import show_json
     from batchnlp.cluster.solving import solve
-    from batchnlp.scorecard.inputs import open_inputs
     from batchnlp.scorecard.results import open_results, result_field
 
     bm = arguments.build(problem, option, device)
     with ExitStack() as stack:
-        inputs = open_inputs(stack, bm, x or bm.start, theta)
+        inputs, starts = open_start(stack, bm, x, theta)
         if out:
             fields = {name: result_field(bm, name, inputs.count) for name in _WRITTEN}
             append = stack.enter_context(open_results(out, bm, fields, {"x": x, "theta": theta}))
-        starts = np.broadcast_to(inputs.x.read(0, inputs.x.count), (inputs.count, bm.nvar)).T
         parameters = inputs.theta.read(0, inputs.count).T if inputs.theta else None
         began = time.perf_counter()
         solution = solve(

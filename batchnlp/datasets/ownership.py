@@ -13,7 +13,7 @@ from batchnlp.datasets.folder import MANIFEST, UNFINISHED, read_manifest
 from batchnlp.datasets.layout import MODEL_FILE, SPLITS, Array
 from batchnlp.files.drafts import followed
 
-_DEEPEST_FILE = 3  # as in train/ACOPF/primal.h5
+DEEPEST_FILE = 3  # as in train/ACOPF/primal.h5
 _UNREADABLE = (OSError, ValueError, KeyError, RuntimeError)
 
 
@@ -93,7 +93,7 @@ def refuse_dataset_file(path: Path) -> None:
     file = followed(path)
     if UNFINISHED in file.parts:
         raise ValueError(f"cannot write {path}: {UNFINISHED} is removed once its dataset is finished")
-    for folder in file.parents[:_DEEPEST_FILE]:
+    for folder in file.parents[:DEEPEST_FILE]:
         try:
             manifest = read_manifest(folder)
             names = {MANIFEST, *_shapes(manifest, SPLITS), *_documents(manifest)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,10 @@ import numpy as np
 
 from batchnlp.datasets.differences import joined, size_differences
 from batchnlp.datasets.fingerprints import block_sizes
-from batchnlp.datasets.folder import read_manifest
+from batchnlp.datasets.folder import MANIFEST, read_manifest
 from batchnlp.datasets.former import former_of
 from batchnlp.datasets.layout import BLOCKS_OF, MODEL_FILE, SPLITS, TEXT, Array
-from batchnlp.datasets.ownership import require_splits
+from batchnlp.datasets.ownership import DEEPEST_FILE, require_splits
 from batchnlp.modelling.model import Former, Model
 from batchnlp.tables.layout import listing
 
@@ -141,3 +142,18 @@ def load_dataset(folder: str | os.PathLike[str], split: str = "train") -> Split:
     if split not in SPLITS:
         raise ValueError(f"split must be one of {', '.join(SPLITS)}, got {split!r}")
     return Split(Path(folder).expanduser(), split)
+
+
+def locate_split(path: Path) -> Split | None:
+    """The split that `DIR/test` names, or whose points are in this file of a dataset."""
+    if (path / MANIFEST).is_file():
+        raise ValueError(f"{path} is a whole dataset: name one split, as in {path / 'test'}")
+    if path.name in SPLITS and not path.is_file() and path.parent.is_dir():
+        return Split(path.parent, path.name)
+    for folder in (path := path.absolute()).parents[:DEEPEST_FILE]:
+        with suppress(OSError, ValueError, KeyError):  # a file of a damaged dataset is just a file
+            files = [Array.from_json(a) for a in read_manifest(folder)["arrays"] if a["source"] == "x"]
+            for name in SPLITS:
+                if any(folder / array.path(name) == path for array in files):
+                    return Split(folder, name)
+    return None

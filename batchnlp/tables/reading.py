@@ -39,6 +39,11 @@ def _format(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def holds_arrays(path: Path) -> bool:
+    """Whether the file's format has arrays by name, and not columns."""
+    return _format(path) in _ARRAYS
+
+
 def locate(source: str | os.PathLike[str]) -> tuple[Path, str]:
     """The file and the array, group or sheet in it: `runs.h5/test` is the group `test` of `runs.h5`."""
     path = Path(source)
