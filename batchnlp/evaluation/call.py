@@ -140,11 +140,11 @@ class Call:
         batch = () if columns is None else (columns,)
         shapes = [batch if slot.is_scalar else (slot.rows, *batch) for slot in self.results]
         given = [*(arrays[i] for i in self._read), *outs]
-        strides = [_strides(self.arguments[i], arrays[i]) for i in self._read]
+        strides = [strides_of(self.arguments[i], arrays[i]) for i in self._read]
         for slot, shape, out in zip(self.results, shapes, outs, strict=True):
             if out is not None:
                 _check_shape(out, slot, shape)
-            strides.append(((columns or 1) * size, size) if out is None else _strides(slot, out))
+            strides.append(((columns or 1) * size, size) if out is None else strides_of(slot, out))
         extents = {i: _extent(array) for i, array in enumerate(given) if array is not None and array.size}
         clashes = [
             (i, j, extents[j][0] - extents[i][1], extents[j][1] - extents[i][0])
@@ -205,7 +205,7 @@ def _check_shape(out: Array, slot: Slot, shape: tuple[int, ...]) -> None:
         raise ValueError(f"out for {slot.label} repeats its elements")
 
 
-def _strides(slot: Slot, array: Array) -> Strides:
+def strides_of(slot: Slot, array: Array) -> Strides:
     row, column, *_ = (0,) * slot.is_scalar + (*array.strides, 0)
     return row, column
 

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from batchnlp.compiler.pipeline import BUILDING
-from batchnlp.evaluation.call import Slot, batch_size
+from batchnlp.evaluation.call import Slot, strides_of
 from batchnlp.kernels.devices import open_device
-from batchnlp.kernels.ir.commands import Batch, Columns
+from batchnlp.kernels.ir.commands import Batch
 from batchnlp.kernels.loops import open_loop
 from batchnlp.kernels.runtime.device import Array, Device
 from batchnlp.kernels.runtime.host_arrays import check_room
+from batchnlp.loops.arguments import Arguments
 from batchnlp.loops.lowering import lower
 from batchnlp.loops.trace import Trace, Variable, own_expression
 from batchnlp.modelling.arguments import as_shape
@@ -38,7 +39,7 @@ class Method:
     ) -> None:
         self._device = open_device(device)
         inputs = [Variable(name, as_shape(shape, f"the shape of {name}")) for name, shape in shapes.items()]
-        self._arguments = [Slot(v.name, v.name, v.size, not v.shape) for v in inputs]
+        self._arguments = Arguments([Slot(v.name, v.name, v.size, not v.shape) for v in inputs], self._device)
         with BUILDING:
             trace = Trace()
             with trace.recording():
@@ -51,6 +52,11 @@ class Method:
             with self._device.scope():
                 routine = lower(trace, inputs, [result.node for result in results], self._device.name)
                 self._loop = open_loop(routine, self._device)
+        self._addresses = self._device.readers()[1]
+        self._result_bytes = _REAL.itemsize * sum(slot.rows for slot in self._results)
+        # Each instance's results are contiguous, since they are delivered one by one.
+        self._result_shapes = [() if slot.is_scalar else (slot.rows,) for slot in self._results]
+        self._result_strides = tuple((_REAL.itemsize, _REAL.itemsize * slot.rows) for slot in self._results)
 
     def __call__(
         self,
@@ -68,66 +74,70 @@ class Method:
         """
         deadline = deadline_after(time_limit)
         check_lanes(lanes)
-        if len(arrays) != len(self._arguments):
-            raise TypeError(f"this Method takes ({', '.join(slot.label for slot in self._arguments)})")
+        if len(arrays) != len(slots := self._arguments.slots):
+            raise TypeError(f"this Method takes ({', '.join(slot.label for slot in slots)})")
         results = self.run(list(arrays), deadline, lanes, "Running" if progress else None)[0]
+        results = [
+            result[()] if type(result) is np.ndarray and not result.ndim else result for result in results
+        ]
         return self._make(results) if self._make else results[0]
 
     def run(
         self, arrays: list[Array], deadline: float, lanes: int | None, bar: str | None
     ) -> tuple[list[Array], int]:
         """The results, and how many instances started. `bar` is the title of a progress bar."""
-        device = self._device
-        home = device if any(map(device.is_resident, arrays)) else _HOST
-        with device.scope():
-            arrays = [
-                home.adopt(a, _REAL, slot.label) for a, slot in zip(arrays, self._arguments, strict=True)
-            ]
-            columns = batch_size(self._arguments, arrays)
-            count = 1 if columns is None else columns
-            if not home.has_own_memory:
-                check_room(count * sum(slot.rows for slot in self._results) * _REAL.itemsize)
-            results = self._allocate(home, columns)
-            if bar is None:
-                started = self._run(arrays, results, home, Batch(count, [], [], deadline, lanes, None))
-            else:
-                from batchnlp.display import progress_bar
+        if not self._device.has_own_memory:
+            return self._run(arrays, deadline, lanes, bar)
+        with self._device.scope():
+            return self._run(arrays, deadline, lanes, bar)
 
-                with progress_bar(True) as bars:
-                    task = bars.add_task(bar, total=count)
-                    batch = Batch(count, [], [], deadline, lanes, lambda more: bars.advance(task, more))
-                    started = self._run(arrays, results, home, batch)
-            for result in results if started < count else ():
-                result[... if columns is None else (..., slice(started, None))] = np.nan
-        return [result if result.ndim or home.has_own_memory else result[()] for result in results], started
+    def _run(
+        self, arrays: list[Array], deadline: float, lanes: int | None, bar: str | None
+    ) -> tuple[list[Array], int]:
+        arrays, (home, columns, count, strides) = self._arguments.read(arrays)
+        if not home.has_own_memory:
+            check_room(count * self._result_bytes)
+        results = self._allocate(home, columns)
+        launch = self._launch if home.has_own_memory == self._device.has_own_memory else self._launch_in_parts
+        batch = Batch(count, (), strides + self._result_strides, deadline, lanes, None)
+        if bar is None:
+            started = launch(arrays, results, batch)
+        else:
+            from batchnlp.display import progress_bar
+
+            with progress_bar(True) as bars:
+                task = bars.add_task(bar, total=count)
+                batch.advance = lambda more: bars.advance(task, more)
+                started = launch(arrays, results, batch)
+        for result in results if started < count else ():
+            result[... if columns is None else (..., slice(started, None))] = np.nan
+        return results, started
 
     def _allocate(self, device: Device, columns: int | None) -> list[Array]:
-        """Each instance is contiguous, since they are delivered one by one."""
-        batch = () if columns is None else (columns,)
-        return [
-            device.empty(batch if slot.is_scalar else (*batch, slot.rows), _REAL).T for slot in self._results
-        ]
+        if columns is None:
+            return [device.xp.empty(shape) for shape in self._result_shapes]
+        return [device.empty((columns, *shape), _REAL).T for shape in self._result_shapes]
 
-    def _run(self, arrays: list[Array], results: list[Array], home: Device, batch: Batch) -> int:
-        device = self._device
-        if home.has_own_memory == device.has_own_memory:
-            inputs, outputs = _columns(home, self._arguments, arrays), _columns(home, self._results, results)
-            batch.inputs, batch.results = inputs, outputs
-            return self._loop.run(batch) if batch.count else 0
-        rows = sum(slot.rows for slot in self._arguments + self._results)
-        size, started = max(1, _CARD_BYTES // (_REAL.itemsize * max(1, rows))), 0
+    def _launch(self, arrays: list[Array], results: list[Array], batch: Batch) -> int:
+        batch.addresses = self._addresses(*arrays, *results)
+        return self._loop.run(batch) if batch.count else 0
+
+    def _launch_in_parts(self, arrays: list[Array], results: list[Array], batch: Batch) -> int:
+        """For arrays on the host, when the lanes are on a card."""
+        device, slots = self._device, self._arguments.slots
+        column_bytes = self._result_bytes + _REAL.itemsize * sum(slot.rows for slot in slots)
+        size, started = max(1, _CARD_BYTES // max(1, column_bytes)), 0
         for first in range(0, batch.count, size):
             span = slice(first, first + size)
-            given = [device.adopt(a, _REAL, "an argument") for a in _cut(self._arguments, arrays, span)]
+            given = [device.adopt(a, _REAL, "an argument") for a in _cut(slots, arrays, span)]
             targets = _cut(self._results, results, span)
             found = [device.empty(target.T.shape, _REAL).T for target in targets]
-            started += self._run(given, found, device, replace(batch, count=min(size, batch.count - first)))
+            strides = (*map(strides_of, slots, given), *self._result_strides)
+            part = replace(batch, count=min(size, batch.count - first), strides=strides)
+            started += self._launch(given, found, part)
             for target, result in zip(targets, found, strict=True):
                 target[...] = device.to_host(result.T).T
         return started
-
-
-_HOST = open_device("cpu")
 
 
 def deadline_after(time_limit: float | None) -> float:
@@ -166,11 +176,3 @@ def _cut(slots: list[Slot], arrays: list[Array], span: slice) -> list[Array]:
     return [
         a[..., span] if a.ndim + slot.is_scalar == 2 else a for slot, a in zip(slots, arrays, strict=True)
     ]
-
-
-def _columns(device: Device, slots: list[Slot], arrays: list[Array]) -> list[Columns]:
-    address, found = device.address, []
-    for slot, array in zip(slots, arrays, strict=True):
-        strides = (0, *array.strides, 0) if slot.is_scalar else (*array.strides, 0)
-        found.append(Columns(address(array), strides[0], strides[1]))
-    return found

@@ -21,6 +21,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from batchnlp.kernels.cpu.scalars import Flag, Word, larger, smaller, word
+from batchnlp.kernels.cpu.words import WORD
 
 
 def inlined(builder: ir.IRBuilder, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,6 +35,20 @@ def inlined(builder: ir.IRBuilder, function: Callable[..., Any]) -> Callable[...
         return _Call(builder, function, names).run()
 
     return call
+
+
+def traced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same for a function of a module, whose first argument knows the builder."""
+    return functools.wraps(function)(lambda first, *others: inlined(first.builder, function)(first, *others))
+
+
+def word_function(body: Callable[..., Word | None], arity: int) -> ir.Function:
+    """A function for `native` to compile, which gives `body` its words and returns its word, or 0."""
+    function = ir.Function(ir.Module(), ir.FunctionType(WORD, [WORD] * arity), body.__name__)
+    builder = ir.IRBuilder(function.append_basic_block())
+    result = body(*(Word(builder, argument) for argument in function.args))
+    builder.ret(word(0 if result is None else result))
+    return function
 
 
 @functools.cache
@@ -151,7 +166,7 @@ class _Call:
             return
         carried = _Carried(self._builder, self._names, body + otherwise)
         taken, skipped, end = (self._builder.append_basic_block() for _ in range(3))
-        self._builder.cbranch((test if isinstance(test, Flag) else test != 0).value, taken, skipped)
+        self._builder.cbranch(_truth(test), taken, skipped)
         for block, statements in ((taken, body), (skipped, otherwise)):
             carried.enter(block)
             self._emit(statements)
@@ -177,13 +192,13 @@ class _Call:
         self._loop(body, advance)
         self._names.pop(name, None)
 
-    def _loop(self, body: list[ast.stmt], goes_on: Callable[[], Flag]) -> None:
+    def _loop(self, body: list[ast.stmt], goes_on: Callable[[], Flag | Word]) -> None:
         builder = self._builder
         carried = _Carried(builder, self._names, body)
         head, inside, end = (builder.append_basic_block() for _ in range(3))
         builder.branch(head)
         carried.enter(head)
-        builder.cbranch(goes_on().value, inside, end)
+        builder.cbranch(_truth(goes_on()), inside, end)
         builder.position_at_end(inside)
         self._loops.append((carried, end))
         self._emit(body)
@@ -191,6 +206,10 @@ class _Call:
         if back := carried.jump(head):
             back.set_metadata("llvm.loop", _left_as_written(builder.module))
         carried.enter(end)
+
+
+def _truth(test: Flag | Word) -> ir.Value:
+    return (test if isinstance(test, Flag) else test != 0).value
 
 
 def _left_as_written(module: ir.Module) -> ir.MDValue:

@@ -6,7 +6,7 @@ and runs each on the lanes that are there. A lane that jumps back may wait for t
 join it. Between rounds, finished lanes take the next instances.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -134,27 +134,21 @@ class Routine:
         return 8 * (RESERVED_ROWS + int(is_used.sum())) + sum(ldl.bytes_per_instance for ldl in self.factors)
 
 
-class Columns(NamedTuple):
-    """An array with an instance in each column, and its strides in bytes."""
-
-    address: int
-    row_stride: int
-    column_stride: int
-
-
 @dataclass(slots=True)
 class Batch:
     """The instances of one call.
 
     Attributes:
+        addresses: Of the inputs and then the results: arrays with an instance in each column.
+        strides: The bytes between the rows and between the columns of each.
         deadline: By `time.monotonic`. From then on `LATE` is set, and no further instance starts.
         lanes: The most instances in flight, or None for what suits the device.
         advance: Is told how many more instances have finished.
     """
 
     count: int
-    inputs: list[Columns]
-    results: list[Columns]
+    addresses: Sequence[int]
+    strides: tuple[tuple[int, int], ...]
     deadline: float
     lanes: int | None
     advance: Callable[[int], None] | None

@@ -1,15 +1,18 @@
 """The order of the pivots, and the pattern of the factor that follows from it."""
 
 import ctypes
+import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import qdldl
 import scipy.sparse
+from llvmlite import ir
 
-from batchnlp.kernels.cpu.native import helper, native
-from batchnlp.kernels.cpu.words import pointer
+from batchnlp.kernels.cpu.native import native
+from batchnlp.kernels.cpu.scalars import Word, Words, chosen
+from batchnlp.kernels.cpu.statements import traced, word_function
 from batchnlp.kernels.ldl.pattern import Pattern
 
 
@@ -31,20 +34,18 @@ def eliminate(pattern: Pattern, weak: np.ndarray | None) -> Elimination:
     if weak is not None:
         strong_neighbours = graph @ (~weak).astype(np.int64)
         state, held = np.zeros(size, np.int64), np.empty_like(order)
-        run_pass(
-            _make_hold_back, size, graph.indptr, graph.indices, order, weak, strong_neighbours, state, held
-        )
+        _hold_back(size, graph.indptr, graph.indices, order, weak, strong_neighbours, state, held)
         order = held
 
     parents, counts, levels, places, work = np.zeros((5, size + 1), np.int64)
     permuted = graph[order][:, order]
-    run_pass(_make_tree, size, permuted.indptr, permuted.indices, parents, counts, levels, work)
-    run_pass(_make_postorder, size, parents, np.ones_like(work), places)
+    _tree(size, permuted.indptr, permuted.indices, parents, counts, levels, work)
+    _postorder(size, parents, np.ones_like(work), places)
     moved = inverse(places[:size])
     order, parents, starts = order[moved], places[parents[moved]], offsets(counts[moved])
 
     rows, permuted = np.empty(starts[-1], np.int64), graph[order][:, order]
-    run_pass(_make_fill, size, permuted.indptr, permuted.indices, parents, starts.copy(), work, rows)
+    _fill(size, permuted.indptr, permuted.indices, parents, starts.copy(), work, rows)
     return Elimination(order, starts, rows, levels[moved])
 
 
@@ -69,105 +70,96 @@ def _minimum_degree(graph: scipy.sparse.csr_array) -> np.ndarray:
     return np.array(qdldl.Solver(upper, upper=True).factors()[2], np.int64)
 
 
-def run_pass(make: Callable[[], Callable[..., None]], size: int, *arrays: np.ndarray) -> None:
-    """Call a pass on the addresses of `arrays`. Those that it writes must be contiguous and of int64."""
-    words = [np.ascontiguousarray(array, np.int64) for array in arrays]
-    function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (1 + len(words)))(native(make))
-    function(size, *(array.ctypes.data for array in words))
+def native_pass(body: Callable[..., None]) -> Callable[..., None]:
+    """`body(size, *arrays)`, traced and compiled. Arrays that it writes must be contiguous and of int64."""
+    arity = body.__code__.co_argcount
 
+    @functools.wraps(body)  # the cache knows it by its name
+    def make() -> ir.Function:
+        def on_addresses(size: Word, *addresses: Word) -> None:
+            traced(body)(size, *map(Words, addresses))
 
-@helper
-def integers_at(address: int) -> np.ndarray:
-    return pointer(address, np.int64)
+        return word_function(on_addresses, arity)
+
+    def run(size: int, *arrays: np.ndarray) -> None:
+        words = [np.ascontiguousarray(array, np.int64) for array in arrays]
+        function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arity)(native(make))
+        function(size, *(array.ctypes.data for array in words))
+
+    return run
 
 
 _UNSEEN, _WAITING, _FREE, _DONE = range(4)
 
 
-def _make_hold_back() -> Callable[..., None]:
-    def hold_back(
-        size: int, starts: int, neighbours: int, order: int, weak: int, pending: int, states: int, result: int
-    ) -> None:
-        """Let each weak row wait for a strong neighbour of its own, or else for all its strong neighbours.
+@native_pass
+def _hold_back(
+    size: int, starts: Any, neighbours: Any, order: Any, weak: Any, pending: Any, state: Any, result: Any
+) -> None:
+    """Let each weak row wait for a strong neighbour of its own, or else for all its strong neighbours.
 
-        Two weak rows cannot share one: the second pivot would cancel to zero.
-        """
-        state, placed = integers_at(states), 0
-        for position in range(size):
-            row = integers_at(order)[position]
-            is_weak = integers_at(weak)[row] != 0
-            state[row] = _WAITING if is_weak else _FREE
-            for link in range(integers_at(starts)[row], integers_at(starts)[row + 1]):
-                other = integers_at(neighbours)[link]
-                if state[row] == _WAITING and state[other] == _FREE:
+    Two weak rows cannot share one: the second pivot would cancel to zero.
+    """
+    placed = 0
+    for position in range(size):
+        row = order[position]
+        state[row] = chosen(weak[row] != 0, _WAITING, _FREE)
+        for link in range(starts[row], starts[row + 1]):
+            other = neighbours[link]
+            if (state[row] == _WAITING) & (state[other] == _FREE):
+                state[row] = state[other] = _DONE
+        if (state[row] == _WAITING) & (pending[row] == 0):
+            state[row] = _DONE
+        if state[row] != _WAITING:
+            result[placed] = row
+            placed += 1
+        if not weak[row]:
+            for link in range(starts[row], starts[row + 1]):
+                other = neighbours[link]
+                pending[other] -= 1
+                if (state[other] == _WAITING) & ((state[row] == _FREE) | (pending[other] == 0)):
                     state[row] = state[other] = _DONE
-            if state[row] == _WAITING and integers_at(pending)[row] == 0:
-                state[row] = _DONE
-            if state[row] != _WAITING:
-                integers_at(result)[placed] = row
-                placed += 1
-            if is_weak:
-                continue
-            for link in range(integers_at(starts)[row], integers_at(starts)[row + 1]):
-                other = integers_at(neighbours)[link]
-                integers_at(pending)[other] -= 1
-                if state[other] == _WAITING and (state[row] == _FREE or integers_at(pending)[other] == 0):
-                    state[row] = state[other] = _DONE
-                    integers_at(result)[placed] = other
+                    result[placed] = other
                     placed += 1
 
-    return hold_back
+
+@native_pass
+def _tree(size: int, starts: Any, neighbours: Any, parent: Any, count: Any, level: Any, mark: Any) -> None:
+    """Row i of the factor is the paths from its neighbours up to i. Roots get the parent `size`."""
+    for row in range(size):
+        parent[row], mark[row], count[row] = size, row, 1
+        for link in range(starts[row], starts[row + 1]):
+            column = neighbours[link]
+            while (column < row) & (mark[column] != row):
+                mark[column] = row
+                count[column] += 1
+                if parent[column] == size:
+                    parent[column] = row
+                    level[row] = max(level[row], level[column] + 1)
+                column = parent[column]
 
 
-def _make_tree() -> Callable[..., None]:
-    def tree(
-        size: int, starts: int, neighbours: int, parents: int, counts: int, levels: int, marks: int
-    ) -> None:
-        """Row i of the factor is the paths from its neighbours up to i. Roots get the parent `size`."""
-        parent, mark, level = integers_at(parents), integers_at(marks), integers_at(levels)
-        for row in range(size):
-            parent[row], mark[row], integers_at(counts)[row] = size, row, 1
-            for link in range(integers_at(starts)[row], integers_at(starts)[row + 1]):
-                column = integers_at(neighbours)[link]
-                while column < row and mark[column] != row:
-                    mark[column] = row
-                    integers_at(counts)[column] += 1
-                    if parent[column] == size:
-                        parent[column] = row
-                        level[row] = max(level[row], level[column] + 1)
-                    column = parent[column]
-
-    return tree
+@native_pass
+def _postorder(size: int, parent: Any, room: Any, place: Any) -> None:
+    """`room` holds ones at first."""
+    for node in range(size):
+        room[parent[node]] += room[node]
+    # From the root down, a node's `room` changes from its subtree's size to the end of its free places.
+    place[size] = room[size] = size
+    for node in range(size - 1, -1, -1):
+        place[node] = room[parent[node]] - 1
+        room[parent[node]] -= room[node]
+        room[node] = place[node]
 
 
-def _make_postorder() -> Callable[..., None]:
-    def postorder(size: int, parents: int, ones: int, places: int) -> None:
-        parent, room, place = integers_at(parents), integers_at(ones), integers_at(places)
-        for node in range(size):
-            room[parent[node]] += room[node]
-        # From the root down, a node's `room` changes from its subtree's size to the end of its free places.
-        place[size] = room[size] = size
-        for node in range(size - 1, -1, -1):
-            place[node] = room[parent[node]] - 1
-            room[parent[node]] -= room[node]
-            room[node] = place[node]
-
-    return postorder
-
-
-def _make_fill() -> Callable[..., None]:
-    def fill(
-        size: int, starts: int, neighbours: int, parents: int, cursors: int, marks: int, rows: int
-    ) -> None:
-        cursor, mark = integers_at(cursors), integers_at(marks)
-        for row in range(size):
-            mark[row] = integers_at(rows)[cursor[row]] = row
-            cursor[row] += 1
-            for link in range(integers_at(starts)[row], integers_at(starts)[row + 1]):
-                column = integers_at(neighbours)[link]
-                while column < row and mark[column] != row:
-                    mark[column] = integers_at(rows)[cursor[column]] = row
-                    cursor[column] += 1
-                    column = integers_at(parents)[column]
-
-    return fill
+@native_pass
+def _fill(size: int, starts: Any, neighbours: Any, parent: Any, cursor: Any, mark: Any, rows: Any) -> None:
+    for row in range(size):
+        mark[row] = rows[cursor[row]] = row
+        cursor[row] += 1
+        for link in range(starts[row], starts[row + 1]):
+            column = neighbours[link]
+            while (column < row) & (mark[column] != row):
+                mark[column] = rows[cursor[column]] = row
+                cursor[column] += 1
+                column = parent[column]

@@ -12,15 +12,14 @@ write different entries and read only what earlier levels have finished. The tas
 number of workers, so neither does rounding.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 from batchnlp.kernels.ir.ranges import ranges
 from batchnlp.kernels.ldl import tables as layout
-from batchnlp.kernels.ldl.ordering import Elimination, integers_at, run_pass
+from batchnlp.kernels.ldl.ordering import Elimination, native_pass
 from batchnlp.kernels.ldl.tables import TILE, Tables, check_length
 
 PRODUCTS = 4  # of a task, so that the indices of each operand are one 16-byte load
@@ -202,30 +201,26 @@ def _levels(tasks: _Tasks) -> np.ndarray:
         matrix = scipy.sparse.csr_array((np.ones(len(owners), bool), (owners, numbers)), (count, things))
         lists += [matrix.indptr, matrix.indices]
     ready, levels = np.zeros(things, np.int64), np.zeros(count, np.int64)
-    run_pass(_make_levels, count, order, *lists, ready, levels)
+    _find_levels(count, order, *lists, ready, levels)
     return levels
 
 
-def _make_levels() -> Callable[..., None]:
-    def find_levels(
-        count: int,
-        order: int,
-        await_starts: int,
-        awaits: int,
-        write_starts: int,
-        writes: int,
-        ready: int,
-        levels: int,
-    ) -> None:
-        """`ready` holds the first level in which each thing may be used."""
-        free = integers_at(ready)
-        for position in range(count):
-            task, level = integers_at(order)[position], 0
-            for link in range(integers_at(await_starts)[task], integers_at(await_starts)[task + 1]):
-                level = max(level, free[integers_at(awaits)[link]])
-            for link in range(integers_at(write_starts)[task], integers_at(write_starts)[task + 1]):
-                thing = integers_at(writes)[link]
-                free[thing] = max(free[thing], level + 1)
-            integers_at(levels)[task] = level
-
-    return find_levels
+@native_pass
+def _find_levels(
+    count: int,
+    order: Any,
+    await_starts: Any,
+    awaits: Any,
+    write_starts: Any,
+    writes: Any,
+    ready: Any,
+    levels: Any,
+) -> None:
+    """`ready` holds the first level in which each thing may be used."""
+    for position in range(count):
+        task, level = order[position], 0
+        for link in range(await_starts[task], await_starts[task + 1]):
+            level = max(level, ready[awaits[link]])
+        for link in range(write_starts[task], write_starts[task + 1]):
+            ready[writes[link]] = max(ready[writes[link]], level + 1)
+        levels[task] = level

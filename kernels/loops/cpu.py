@@ -4,7 +4,8 @@ Python gets control back about twenty times a second, for Ctrl-C, the time limit
 """
 
 import collections
-import contextlib
+import ctypes
+import functools
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -12,12 +13,11 @@ import numpy as np
 
 from batchnlp.kernels.cpu.native import lane_count
 from batchnlp.kernels.cpu.thread_count import get_num_threads
-from batchnlp.kernels.ir.commands import LATE, Batch, Routine
+from batchnlp.kernels.ir.commands import Batch, Routine
 from batchnlp.kernels.ldl.in_lanes import LaneFactors
 from batchnlp.kernels.loops.cpu_records import DONE, MOST_LANES, PAUSED
 from batchnlp.kernels.loops.cpu_worker import Compiled, Worker
 from batchnlp.kernels.runtime.device import Device
-from batchnlp.kernels.runtime.host_arrays import address_of
 
 _SLICE_SECONDS = 0.05
 _FIRST_SLICE_CYCLES = 500_000  # a shorter call starts no thread
@@ -31,23 +31,15 @@ class DeviceLoop:
     """Safe to call from several threads at once."""
 
     def __init__(self, routine: Routine, device: Device) -> None:
-        self._routine, self.compiled = routine, Compiled(routine)
-        self._lane_bytes = routine.lane_bytes()
-        self._vector = lane_count(np.dtype(np.float64))
-        self._widest = min((LaneFactors.block_for(ldl, 1 << 30) for ldl in routine.factors), default=1)
+        self.compiled, self._lane_bytes = Compiled(routine), routine.lane_bytes()
+        widest = min((LaneFactors.block_for(ldl, 1 << 30) for ldl in routine.factors), default=1)
+        is_large = routine.rows >= _ROWS_FOR_ONE_LANE
+        self._spread = functools.lru_cache(functools.partial(_spread, self._lane_bytes, widest, is_large))
         self._spare: dict[tuple[int, int], collections.deque[Worker]] = {}
 
     def run(self, batch: Batch) -> int:
         """Returns the number of instances that started, which are the first ones."""
-        group, most = self._vector, min(batch.count, batch.lanes or batch.count)
-        is_large = self._routine.rows >= _ROWS_FOR_ONE_LANE
-        threads = min(get_num_threads(), most if is_large else -(-most // group))
-        lanes = -(-most // threads) if most == batch.count else most // threads
-        group = max(group, self._widest) if lanes >= _LEAST_GROUPS * self._widest else group
-        fitting = max(_LEAST_GROUPS, _LANES_BYTES // self._lane_bytes // group) * group
-        lanes = min(lanes, MOST_LANES // group * group, lanes if batch.lanes else fitting)
-        group = 1 if lanes == 1 and is_large else group
-        call = _Call(self, batch, lanes, group, threads)
+        call = _Call(self, batch, *self._spread(batch.count, batch.lanes, get_num_threads()))
         try:
             call.work()
             for other in call.others:
@@ -61,8 +53,10 @@ class DeviceLoop:
         return min(call.started, batch.count)
 
     def borrow(self, width: int, group: int) -> Worker:
-        with contextlib.suppress(KeyError, IndexError):
+        try:
             return self._spare[width, group].pop()
+        except (KeyError, IndexError):
+            pass
         return Worker(self.compiled, width, group)
 
     def give_back(self, worker: Worker) -> None:
@@ -75,20 +69,33 @@ class DeviceLoop:
             spare.append(worker)
 
 
+def _spread(
+    lane_bytes: int, widest: int, is_large: bool, count: int, limit: int | None, threads: int
+) -> tuple[int, int, int]:
+    """A thread's lanes, the lanes of a group, and the threads. `widest` is the block that LDLᵀ likes best."""
+    group, most = lane_count(np.dtype(np.float64)), min(count, limit or count)
+    threads = min(threads, most if is_large else -(-most // group))
+    lanes = -(-most // threads) if most == count else most // threads
+    group = max(group, widest) if lanes >= _LEAST_GROUPS * widest else group
+    fitting = max(_LEAST_GROUPS, _LANES_BYTES // lane_bytes // group) * group
+    lanes = min(lanes, MOST_LANES // group * group, lanes if limit else fitting)
+    return lanes, 1 if lanes == 1 and is_large else group, threads
+
+
 class _Call:
     """What the threads of one call share."""
 
     def __init__(self, loop: DeviceLoop, batch: Batch, lanes: int, group: int, threads: int) -> None:
         self._loop, self._batch, self._lanes, self._group = loop, batch, lanes, group
         self._unstarted = threads - 1
-        self._queue = np.zeros(1, np.int64)
+        self._queue = ctypes.c_int64()
         self.threads: ThreadPoolExecutor | None = None
         self.others: list[Future[None]] = []
         self.is_abandoned = False
 
     @property
     def started(self) -> int:
-        return int(self._queue[0])
+        return self._queue.value
 
     def work(self) -> None:
         try:
@@ -100,13 +107,12 @@ class _Call:
     def _work(self) -> None:
         batch, rounds = self._batch, self._loop.compiled.rounds
         worker = self._loop.borrow(self._lanes + -self._lanes % self._group, self._group)
-        worker.begin(batch, address_of(self._queue), self._lanes)
+        worker.begin(batch, ctypes.addressof(self._queue), self._lanes, _FIRST_SLICE_CYCLES)
         fields, reported, cycles, seconds = worker.fields, 0, float(_FIRST_SLICE_CYCLES), 0.0
-        fields["budget"] = _FIRST_SLICE_CYCLES
         while not self.is_abandoned:
             began = time.monotonic()
             if began >= batch.deadline:
-                fields["total"], worker.state[LATE] = 0, 1
+                worker.run_out_of_time()
             outcome = rounds(worker.address)
             now = time.monotonic()
             seconds += now - began

@@ -3,10 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
-from batchnlp.kernels.cpu.words import record_reader
+from batchnlp.kernels.cpu.scalars import Record
 
 MOST_LANES = 56  # whole vectors, short of the sign bit
 
@@ -43,42 +41,39 @@ COMMAND = _record(
 )
 
 WORKER = _record(
+    # Each call sets these first ones.
+    "queue",  # the address of the next instance's number, which all threads share
+    "total",
+    "usable",  # a set of lanes
+    "cursor",  # the command that is next in this round
+    "budget",  # cycles until the next pause
+    "finished",  # instances
     "commands",  # with one more at the end, where finished lanes wait
     "count",
-    "cursor",  # the command that is next in this round
     "state",  # (rows, width)
     "shadow",  # the same, for direct results that only some lanes of a vector take
     "spare",  # one column, through which two lanes change places
     "scratch",
-    "registers",  # of the interpreter
+    "tile",  # what the steps are told, with a view of each of the three buffers
     "width",
     "group",  # the adjacent lanes that run or rest together
-    "usable",  # a set of lanes
     "instances",  # the address of each lane's
-    "budget",  # cycles until the next pause
     "clock",  # the cost of the commands so far, each counted for one vector
     "round_began",
     "round_cost",  # of the round before
     "entry_cost",  # of the commands before the first loop
     "waste",  # what idle lanes have cost since they were last offered an instance
-    "finished",  # instances
-    "queue",  # the address of the next instance's number, which all threads share
-    "total",
-    "inputs",  # lists of a `Columns`, and the first row and the rows of the state
-    "results",
+    "arrays",  # the address of those of the inputs, and then of the results
+    "transfers",  # the address of a `TRANSFER` for each
+    "inputs",  # how many of them are inputs
+    "transfer_count",
 )
+CALL_FIELDS = 6
 
-command_at, worker_at = record_reader(COMMAND), record_reader(WORKER)
-
-
-@intrinsic
-def population(_: Any, lanes: Any) -> Any:
-    return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
+TRANSFER = _record(
+    "row_stride", "column_stride", "first_row", "rows"
+)  # an array's bytes, and the state's rows
 
 
-@intrinsic
-def lowest(_: Any, lanes: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.cttz(args[0], context.get_constant(types.boolean, False))
-
-    return types.int64(types.int64), emit
+def command_of(worker: Any, number: Any) -> Any:
+    return Record(COMMAND, worker.commands, number)

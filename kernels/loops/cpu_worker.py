@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchnlp.kernels.cpu.native import lane_count, native
+from batchnlp.kernels.cpu.records import TILE, VIEW
 from batchnlp.kernels.cpu.steps import Steps
 from batchnlp.kernels.cpu.tracing import Access
 from batchnlp.kernels.ir.commands import (
@@ -16,7 +17,6 @@ from batchnlp.kernels.ir.commands import (
     LATE,
     Batch,
     CallHost,
-    Columns,
     Copy,
     Evaluate,
     Evaluation,
@@ -26,7 +26,7 @@ from batchnlp.kernels.ir.commands import (
 )
 from batchnlp.kernels.ldl.in_lanes import LaneFactors, command_cost, command_tables
 from batchnlp.kernels.ldl.teams import cpu_task
-from batchnlp.kernels.loops.cpu_records import COMMAND, EVALUATE, FACTOR_TASK, WORKER
+from batchnlp.kernels.loops.cpu_records import CALL_FIELDS, COMMAND, EVALUATE, FACTOR_TASK, TRANSFER, WORKER
 from batchnlp.kernels.loops.cpu_rounds import make_rounds
 from batchnlp.kernels.runtime.host_arrays import address_of, aligned_empty
 from batchnlp.kernels.runtime.launch import packed_job
@@ -36,6 +36,8 @@ _ENDLESS = 1 << 62
 # A method has many programs, and its first result should not wait for all of them to be compiled. So a vector
 # counts for only a part of one towards that.
 _PATIENCE = 16
+_TILE = np.dtype([*TILE.descr, ("views", VIEW, (3,))])
+_CALL = struct.Struct(f"{CALL_FIELDS}q")
 
 
 class _Arithmetic(NamedTuple):
@@ -86,26 +88,43 @@ class Worker:
             self._list(number, "live", _in_place(command.live))
             self._list(number, "disturbs", command.disturbs)
         self._first_loop = next((n for n, command in enumerate(commands) if command.depth), len(commands))
+        self._tile = np.zeros(1, _TILE)
+        self._tile["ahead"], self._tile["views"] = 1, (0, 8 * width, 8)
+        spans = routine.inputs + routine.results
+        self._transfers = np.array([(0, 0, rows.start, len(rows)) for rows in spans], TRANSFER)
+        self._addresses, self._arrays = struct.Struct(f"{len(spans)}q"), np.zeros(len(spans), np.int64)
+        self._strides: tuple[tuple[int, int], ...] = ()
         for name, array in {
             "commands": self._commands,
             "state": self.state,
             "shadow": shadow,
             "spare": np.empty(routine.rows),
+            "tile": self._tile,
             "instances": np.zeros(width, np.int64),
+            "arrays": self._arrays,
+            "transfers": self._transfers,
         }.items():
-            self._point(name, array)
+            self._kept[name], self.fields[name] = array, address_of(array)
         self.fields["count"], self.fields["width"], self.fields["group"] = len(commands), width, group
-        self._transfers = struct.Struct(f"{2 + 5 * (len(routine.inputs) + len(routine.results))}q")
-        self._point("inputs", np.zeros(self._transfers.size // 8, np.int64))
-        self.fields["results"] = self.fields["inputs"] + 8 * (1 + 5 * len(routine.inputs))
+        self.fields["inputs"], self.fields["transfer_count"] = len(routine.inputs), len(spans)
+        # NumPy would describe an array's type anew for each `pack_into`.
+        self._call_bytes, self._address_bytes = self._record.view(np.int64).data, self._arrays.data
+        self._is_late = False
 
-    def begin(self, batch: Batch, queue: int, lanes: int) -> None:
+    def begin(self, batch: Batch, queue: int, lanes: int, budget: int) -> None:
         """Get ready to take instances into so many lanes. `queue` is the address of the next one's number."""
-        routine, fields = self._routine, self.fields
-        words = [*_transfers(batch.inputs, routine.inputs), *_transfers(batch.results, routine.results)]
-        self._transfers.pack_into(self._kept["inputs"].data, 0, *words)
-        fields["queue"], fields["total"], fields["usable"] = queue, batch.count, (1 << lanes) - 1
-        fields["cursor"], fields["finished"], self.state[LATE] = len(routine.commands), 0, 0
+        end = len(self._granted)
+        _CALL.pack_into(self._call_bytes, 0, queue, batch.count, (1 << lanes) - 1, end, budget, 0)
+        self._addresses.pack_into(self._address_bytes, 0, *batch.addresses)
+        if batch.strides != self._strides:
+            self._transfers[["row_stride", "column_stride"]] = list(batch.strides)
+            self._strides = batch.strides
+        if self._is_late:
+            self.state[LATE], self._is_late = 0, False
+
+    def run_out_of_time(self) -> None:
+        """Let the loops end, and take no further instance."""
+        self._is_late, self.fields["total"], self.state[LATE] = True, 0, 1
 
     def serve(self, number: int) -> None:
         """Do what the native loop cannot for the command that it stopped at."""
@@ -137,8 +156,8 @@ class Worker:
             self._list(number, "direct", _in_place(evaluation.direct))
             self._list(number, "deferred", evaluation.deferred)
             record["kind"], record["cost"] = EVALUATE, evaluation.program.cost
-            self._grow("scratch", evaluation.program.scratch_rows * self.width)
-            self._grow("registers", -(-steps.register_bytes // 8))
+            self.fields["scratch"] = self._grown("scratch", evaluation.program.scratch_rows * self.width)
+            self._tile["registers"] = self._grown("registers", -(-steps.register_bytes // 8))
         credit = min(_ENDLESS, steps.vectors_to_next_choice * _PATIENCE / vectors_in_a_group)
         record["credit"] = self._granted[number] = max(1, math.ceil(credit))
 
@@ -155,12 +174,11 @@ class Worker:
         self._kept[number, name] = words = np.append(len(items), np.array(items, np.int64))
         self._commands[number][name] = address_of(words)
 
-    def _point(self, name: str, array: np.ndarray) -> None:
-        self._kept[name], self.fields[name] = array, address_of(array)
-
-    def _grow(self, name: str, size: int) -> None:
+    def _grown(self, name: str, size: int) -> int:
+        """The address of at least so many numbers."""
         if name not in self._kept or self._kept[name].size < size:
-            self._point(name, _zeros(size, 1))
+            self._kept[name] = _zeros(size, 1)
+        return address_of(self._kept[name])
 
 
 def _zeros(rows: int, width: int) -> np.ndarray:
@@ -171,10 +189,3 @@ def _zeros(rows: int, width: int) -> np.ndarray:
 
 def _in_place(spans: list[range]) -> list[Copy]:
     return [Copy(rows.start, rows.start, len(rows)) for rows in spans]
-
-
-def _transfers(arrays: list[Columns], spans: list[range]) -> list[int]:
-    words = [len(arrays)]
-    for array, rows in zip(arrays, spans, strict=True):
-        words += (*array, rows.start, len(rows))
-    return words

@@ -23,7 +23,6 @@ from batchnlp.kernels.ir.commands import (
     SCRATCH,
     Batch,
     CallHost,
-    Columns,
     Evaluate,
     Factorise,
     Routine,
@@ -45,6 +44,7 @@ from batchnlp.kernels.loops.cuda_kernels import (
     Transfer,
     kernel_for,
 )
+from batchnlp.kernels.runtime.device import Strides
 from batchnlp.kernels.runtime.launch import flattened
 
 _REAL = np.dtype(np.float64)
@@ -203,15 +203,16 @@ class _Call:
             (SEATING_THREADS,),
             flattened(Seating(self._lanes, finished)),
         )
+        arrays, inputs = list(zip(batch.addresses, batch.strides, strict=True)), len(routine.inputs)
         return [
-            *self._transfers(batch.results, routine.results, finished),
+            *self._transfers(arrays[inputs:], routine.results, finished),
             seating,
-            *self._transfers(batch.inputs, routine.inputs, 0),
+            *self._transfers(arrays[:inputs], routine.inputs, 0),
         ]
 
-    def _transfers(self, arrays: list[Columns], spans: list[range], command: int) -> list[Work]:
+    def _transfers(self, arrays: list[tuple[int, Strides]], spans: list[range], command: int) -> list[Work]:
         works = []
-        for (address, row_stride, column_stride), rows in zip(arrays, spans, strict=True):
+        for (address, (row_stride, column_stride)), rows in zip(arrays, spans, strict=True):
             if rows:
                 job = Transfer(
                     self._lanes,
