@@ -31,10 +31,10 @@ def solve(
 ) -> Solution:
     """`bn.solve` on NumPy arrays, with the options of `open_pool`. `time_limit` needs equal clocks."""
     options |= {"tol": tol, "max_iter": max_iter}
-    if not check_choice(workers, scheduler, client) or (given := read_inputs(bm, theta, x0)).count < 2:
+    if not check_choice(workers, scheduler, client) or (given := read_inputs(bm, theta, x0)).instances < 2:
         return solver.solve(bm, theta, x0, time_limit=time_limit, progress=progress, **options)
     job = partial(_solve_chunk, bm, None if time_limit is None else time.time() + time_limit, options)
-    parts, count = [], given.count
+    parts, count = [], given.instances
     with (
         open_pool(job, workers=workers, scheduler=scheduler, client=client) as pool,
         progress_bar(progress) as bar,

@@ -1,13 +1,10 @@
 """`solve`: checks a batch, runs the traced method on it, and makes the `Solution`."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.evaluation.call import Slot, batch_size
-from batchnlp.kernels.devices import home_of, open_device
 from batchnlp.kernels.runtime.device import Array, Device
 from batchnlp.loops import Method, Problem
 from batchnlp.solver.fallback import check_fallback, retry_with_ipopt
@@ -17,11 +14,12 @@ from batchnlp.solver.interior_point.method import Answer, interior_point
 from batchnlp.solver.interior_point.start import Guess
 from batchnlp.solver.options import Options
 from batchnlp.solver.solution import Solution, Status
-from batchnlp.solver.starts import Start, Stored, start_slots, start_vectors
-from batchnlp.solver.tracing import traced_for
+from batchnlp.solver.starts import Start, Stored, start_vectors
+from batchnlp.solver.tracing import Traced, traced_for
 
-_REAL = np.dtype(np.float64)
 _NO = np.zeros(())
+_STATUS, _ITERATIONS = 1, 2  # rows of `Answer.figures`
+_STATUSES = {float(status): status for status in Status}
 
 
 def solve(
@@ -56,24 +54,29 @@ def solve(
     given = read_inputs(bm, theta, x0)
     if not bm.nvar:
         raise ValueError("the model has no variables to solve for")
+    if not given.home.has_own_memory:
+        return _solve(bm, given, options, fallback, progress)
     with given.home.scope():
-        solution = _run(bm, given, options, progress)
-        if fallback:
-            starts = _with_columns(given.start[0], given.count, given.home)
-            retry_with_ipopt(bm, starts, solution, given.home, options)
-    return solution if given.is_batched else solution.select(0)
+        return _solve(bm, given, options, fallback, progress)
 
 
-@dataclass(slots=True)
-class Inputs:
-    """Arrays of `home`, which is the host unless one came on the GPU. Each has a column for each instance, or
-    is one vector for all. `start` holds x, y, z_lower and z_upper."""
+class Inputs(NamedTuple):
+    """Arrays of `home`, which is the host unless one came on the GPU.
 
+    Each has a column for each instance, or is one vector for all. `start` holds x, y, z_lower and z_upper.
+    """
+
+    traced: Traced
     theta: Array
     start: list[Array]
-    count: int
+    instances: int
     is_batched: bool
     home: Device
+
+    def with_columns(self, array: Array) -> Array:
+        if array.ndim == 2 or not self.is_batched:
+            return array
+        return self.home.xp.broadcast_to(array[:, None], (len(array), self.instances))
 
 
 def read_inputs(bm: BatchModel, theta: Array, x0: Any) -> Inputs:
@@ -82,57 +85,49 @@ def read_inputs(bm: BatchModel, theta: Array, x0: Any) -> Inputs:
             f"solve takes a BatchModel, got {type(bm).__name__}; use bn.solve(bn.BatchModel(model))"
         )
     traced = traced_for(bm)
-    slots = [Slot("", "theta", bm.npar), *start_slots(bm)]
-    arrays = [traced.theta if theta is None else theta, *start_vectors(bm, x0, traced.start)]
-    home = home_of(arrays, open_device(bm.resolved_device))
-    with home.scope():
-        arrays = [home.adopt(array, _REAL, slot.label) for array, slot in zip(arrays, slots, strict=True)]
-    columns = batch_size(slots, arrays)
-    return Inputs(arrays[0], arrays[1:], 1 if columns is None else columns, columns is not None, home)
+    values = [traced.theta if theta is None else theta, *start_vectors(bm, x0, traced.start)]
+    arrays, layout = traced.arguments.read(values)
+    return Inputs(traced, arrays[0], arrays[1:], layout.instances, layout.columns is not None, layout.home)
 
 
-def _with_columns(array: Array, count: int, home: Device) -> Array:
-    if array.ndim == 2:
-        return array
-    return array[:, None] if count == 1 else home.xp.broadcast_to(array[:, None], (len(array), count))
+def _solve(bm: BatchModel, given: Inputs, options: Options, fallback: str | None, progress: bool) -> Solution:
+    if not fallback:
+        return _run(bm, given, options, progress)
+    batch = given._replace(is_batched=True)
+    solution = _run(bm, batch._replace(theta=batch.with_columns(given.theta)), options, progress)
+    retry_with_ipopt(bm, batch.with_columns(given.start[0]), solution, given.home, options)
+    return solution if given.is_batched else solution.select(0)
 
 
 def _run(bm: BatchModel, given: Inputs, options: Options, progress: bool) -> Solution:
-    traced, is_logged = traced_for(bm), _NO
-    theta = _with_columns(given.theta, given.count, given.home)
-    has_slack, has_log = traced.has_slack(bm, given.theta), options.log is not None
+    traced, theta, start, count, is_batched, home = given
+    has_slack, has_log, is_logged = traced.has_slack(bm, theta), options.log is not None, _NO
     method = traced.method(("solve", has_slack.tobytes(), has_log), lambda: _trace(bm, has_slack, has_log))
     if options.log is not None:
-        if not 0 <= options.log < given.count:
+        if not 0 <= options.log < count:
             raise ValueError(
-                f"log must be from 0 to {given.count - 1}, the number of an instance, got {options.log}"
+                f"log must be from 0 to {count - 1}, the number of an instance, got {options.log}"
             )
-        is_logged = np.arange(given.count) == options.log
+        is_logged = np.arange(count) == options.log if is_batched else np.ones(())
         print(HEADING, flush=True)
-    stopping = np.array([options.tol, options.max_iter], float)
-    arguments = [theta, *given.start, stopping, is_logged]
-    (x, y, z_lower, z_upper, figures), started = method.run(
+    arguments = [theta, *start, np.array((options.tol, options.max_iter), float), is_logged]
+    (*vectors, figures), started = method.run(
         arguments, options.deadline, options.lanes, "Solving" if progress else None
     )
-    objective, status, iterations, primal, dual, complementarity = given.home.to_host(figures)
-    if started < given.count:  # their turn never came
-        status[started:], iterations[started:] = Status.TIME_LIMIT, 0
-        for result, start in zip((x, y, z_lower, z_upper), given.start, strict=True):
-            result[:, started:] = _with_columns(start, given.count, given.home)[:, started:]
-    return Solution(
-        x,
-        y,
-        z_lower,
-        z_upper,
-        theta.copy(),
-        given.home.xp.asarray(objective.copy()),
-        status.astype(np.int8),
-        iterations.astype(np.int64),
-        primal.copy(),
-        dual.copy(),
-        complementarity.copy(),
-        np.zeros(given.count, bool),
-    )
+    figures = home.to_host(figures)
+    if started < count:  # their turn never came
+        left = np.s_[started:] if is_batched else ...
+        figures[_STATUS, left], figures[_ITERATIONS, left] = Status.TIME_LIMIT, 0
+        for vector, first in zip(vectors, start, strict=True):
+            vector[:, left] = given.with_columns(first)[:, left]
+    objective, status, iterations, *residuals = figures.copy()  # with contiguous rows
+    if is_batched:
+        counts = status.astype(np.int8), iterations.astype(np.int64)
+    else:
+        counts = _STATUSES[status], np.int64(iterations)
+    objective = home.xp.asarray(objective) if home.has_own_memory else objective
+    used_fallback = np.zeros(count, bool) if is_batched else np.False_
+    return Solution(*vectors, given.with_columns(theta).copy(), objective, *counts, *residuals, used_fallback)
 
 
 def _trace(bm: BatchModel, has_slack: np.ndarray, has_log: bool) -> Method:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from batchnlp.loops.method import check_lanes, deadline_after
 
 
-@dataclass
+@dataclass(slots=True)
 class Options:
     """See `solve`. The time limit counts from when this is made."""
 

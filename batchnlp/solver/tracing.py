@@ -8,9 +8,12 @@ import numpy as np
 from batchnlp.adapters.instance import require_float64
 from batchnlp.compiler.pipeline import BUILDING
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.kernels.devices import device_of
+from batchnlp.evaluation.call import Slot
+from batchnlp.kernels.devices import device_of, open_device
 from batchnlp.kernels.runtime.device import Array
 from batchnlp.loops import Method
+from batchnlp.loops.arguments import Arguments
+from batchnlp.solver.starts import start_slots
 
 _CHUNK_ENTRIES = 1 << 20
 _KEPT_METHODS = 8
@@ -23,6 +26,8 @@ class Traced:
         require_float64(bm, "The solver")
         self.theta = bm.theta
         self.start = [bm.start, *(np.zeros(size) for size in (bm.ncon, bm.nvar, bm.nvar))]
+        slots = [Slot("", "theta", bm.npar), *start_slots(bm)]
+        self.arguments = Arguments(slots, open_device(bm.resolved_device))
         self._methods: dict[Hashable, Method] = {}
         with BUILDING:
             is_fixed = not any(bound.reads for bound in bm.outputs.bounds[2:])
