@@ -120,14 +120,22 @@ def _run(bm: BatchModel, given: Inputs, options: Options, progress: bool) -> Sol
         figures[_STATUS, left], figures[_ITERATIONS, left] = Status.TIME_LIMIT, 0
         for vector, first in zip(vectors, start, strict=True):
             vector[:, left] = given.with_columns(first)[:, left]
-    objective, status, iterations, *residuals = figures.copy()  # with contiguous rows
-    if is_batched:
-        counts = status.astype(np.int8), iterations.astype(np.int64)
-    else:
-        counts = _STATUSES[status], np.int64(iterations)
-    objective = home.xp.asarray(objective) if home.has_own_memory else objective
-    used_fallback = np.zeros(count, bool) if is_batched else np.False_
-    return Solution(*vectors, given.with_columns(theta).copy(), objective, *counts, *residuals, used_fallback)
+    objective, status, iterations, primal, dual, complementarity = figures.copy()  # with contiguous rows
+    x, y, z_lower, z_upper = vectors
+    return Solution(
+        x,
+        y,
+        z_lower,
+        z_upper,
+        given.with_columns(theta).copy(),
+        home.xp.asarray(objective) if home.has_own_memory else objective,
+        status.astype(np.int8) if is_batched else _STATUSES[status],
+        iterations.astype(np.int64),
+        primal,
+        dual,
+        complementarity,
+        np.zeros(count, bool) if is_batched else np.False_,
+    )
 
 
 def _trace(bm: BatchModel, has_slack: np.ndarray, has_log: bool) -> Method:

@@ -105,7 +105,7 @@ class Words:
     def _place(self, position: Word | int) -> ir.Value:
         return self.builder.gep(self._start, [word(position)])
 
-    def __getitem__(self, position: Word | int) -> Word:
+    def __getitem__(self, position: Word | int) -> Any:  # which may bound a traced `range`
         return Word(self.builder, self.builder.load(self._place(position)))
 
     def __setitem__(self, position: Word | int, value: Word | int) -> None:

@@ -155,7 +155,7 @@ class _Call:
                 case ast.Return(None):
                     self._end = self._end or self._builder.append_basic_block()
                     self._builder.branch(self._end)
-                case ast.Assign() | ast.AugAssign() | ast.Expr() | ast.Pass():
+                case ast.Assign() | ast.AnnAssign() | ast.AugAssign() | ast.Expr() | ast.Pass():
                     self._evaluate(statement)
                 case _:
                     raise SyntaxError(f"{self._code.co_filename}:{statement.lineno} cannot be traced")

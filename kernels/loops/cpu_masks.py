@@ -33,7 +33,7 @@ def _mask(lanes: Word) -> Mask:
     return Mask(builder, builder.bitcast(bits, ir.VectorType(ir.IntType(1), count)))
 
 
-def _lanes(mask: Mask) -> Word:
+def _lanes(mask: Mask) -> Any:
     builder = mask.builder
     return Word(builder, builder.zext(builder.bitcast(mask.value, ir.IntType(mask.width)), WORD))
 

@@ -113,7 +113,8 @@ def turn_over(worker: Any) -> Any:
     # The commands before the first loop cost a group as much for one new lane as for all. Where that is more
     # than its idle lanes lose, the lanes close up instead, and only empty groups start.
     has_more = queue.atomic_load() < worker.total
-    live = offered = 0
+    live: Any = 0
+    offered: Any = 0
     for attempt in range(3):
         live, rare, pinned = _census(worker)
         offered = worker.usable & ~live & ~whole_groups(rare, group)
