@@ -70,7 +70,8 @@ class Factor:
         b = _shaped(rhs, (self._pattern.size,), "rhs")
         results = [Variable("solution", b.shape, is_result=True), Variable("error", (), is_result=True)]
         lower = functools.partial(Solve, self._number, refine=int(refine), tol=float(tol))
-        x, error = self._perform(Operation(lower, [b.node], results, uses=self._held))
+        optional = None if refine else results[1]
+        x, error = self._perform(Operation(lower, [b.node], results, uses=self._held, optional=optional))
         return x, error
 
     def _perform(self, operation: Operation) -> list[Expr]:

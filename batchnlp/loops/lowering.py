@@ -126,7 +126,12 @@ def _commands(placed: dict[Block, Placed], live: dict[Block, Variables], layout:
                 layout.scattered(pieces) if operation.is_scattered and i == 0 else layout.span(pieces)
                 for i, pieces in enumerate(place.operands)
             ]
-            action = operation.lower(*operands, *map(layout.rows, operation.results))
+            wanted = _wanted(block, place, live)
+            results = [
+                range(0) if v is operation.optional and v.home not in wanted else layout.rows(v)
+                for v in operation.results
+            ]
+            action = operation.lower(*operands, *results)
         elif outputs[block]:
             loads = {
                 node: layout.rows(variable) for node, variable in place.loads.items() if variable.home in read

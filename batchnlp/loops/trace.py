@@ -53,6 +53,7 @@ class Operation(NamedTuple):
         lower: Makes the command's action from the rows of the `operands`, and then those of the `results`.
         is_scattered: Whether its first operand's rows may lie anywhere. The others are ranges.
         uses, sets: A variable that stands for a factor.
+        optional: A result that gets no rows if nothing reads it.
     """
 
     lower: Callable[..., Any]
@@ -61,6 +62,7 @@ class Operation(NamedTuple):
     is_scattered: bool = False
     uses: Variable | None = None
     sets: Variable | None = None
+    optional: Variable | None = None
 
 
 @dataclass(eq=False)

@@ -35,16 +35,21 @@ class Evaluation(NamedTuple):
     Attributes:
         direct: The rows that it writes to `DIRECT`, which may be the state itself.
         deferred: The rows that it also reads. It writes them to the scratch, to be copied afterwards.
+        moved: Rows that just take the values of others, after the program and before the `deferred` ones.
     """
 
     program: Program
     direct: list[range]
     deferred: list[Copy]
+    moved: list[Copy]
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluate:
-    """Arithmetic. It is compiled when the first lane arrives, as a program that may be ordered or not."""
+    """Arithmetic. It is compiled when the first lane arrives, as a program that may be ordered or not.
+
+    Only one that may be ordered has `moved` rows.
+    """
 
     compile: Callable[[bool], Evaluation]
 
@@ -61,7 +66,7 @@ class Factorise:
 
 @dataclass(frozen=True, eq=False)
 class Solve:
-    """Solve with a factor as `Factor.solve` does."""
+    """Solve with a factor as `Factor.solve` does. Without rows for the `error`, no residual is computed."""
 
     factor: int
     rhs: range

@@ -164,7 +164,7 @@ class Factor:
             errors = device.xp.zeros((1, self.batch))
             has_values = values is not None
             room = ldl._packed.solve_scratch(has_values)
-            self._run(SolveJob, active, [b, x, errors, matrix], room, has_values, refine, tol)
+            self._run(SolveJob, active, [b, x, errors, matrix], room, has_values, True, refine, tol)
             is_resident = self._is_resident or device.is_resident(rhs)
             if out is None:
                 out = x if is_resident else device.to_host(x)

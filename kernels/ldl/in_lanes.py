@@ -44,8 +44,8 @@ class LaneFactors:
         )
         if isinstance(command, Factorise):
             return FactorJob(blocks, view(0), view(command.shift.start), view(command.signs.start))
-        views = [view(rows.start) for rows in (command.rhs, command.solution, command.error, command.rhs)]
-        return SolveJob(blocks, views[0], views[1], views[2], views[3], 0, command.refine, command.tol)
+        rhs, x, error = (view(rows.start) for rows in (command.rhs, command.solution, command.error))
+        return SolveJob(blocks, rhs, x, error, rhs, 0, len(command.error), command.refine, command.tol)
 
 
 def command_tables(ldl: SparseLDL, command: Factorise | Solve) -> Array:
@@ -60,6 +60,6 @@ def command_tables(ldl: SparseLDL, command: Factorise | Solve) -> Array:
 
 def command_cost(ldl: SparseLDL, command: Factorise | Solve) -> int:
     """Rough cycles for one vector of lanes, as in `Body.cost`."""
-    return 50 + (
-        6 * ldl._packed.stored + ldl.flops // 2 if isinstance(command, Factorise) else 10 * ldl._packed.stored
-    )
+    if isinstance(command, Factorise):
+        return 50 + 6 * ldl._packed.stored + ldl.flops // 2
+    return 50 + (10 if command.error else 6) * ldl._packed.stored

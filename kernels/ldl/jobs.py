@@ -40,9 +40,10 @@ class SolveJob(NamedTuple):
     blocks: Blocks
     rhs: View
     out: View
-    errors: View  # one row
+    errors: View  # one row, if `has_errors`, which refinement needs
     values: View  # if `has_values`, the matrix to take for A instead of the factorised one
     has_values: int
+    has_errors: int
     refine: int
     tol: float
 

@@ -145,11 +145,13 @@ def make_solve(team: SimpleNamespace) -> Callable[..., None]:
         previous = splat(math.inf)
         for _ in range(job.refine + 1):
             substitute(tables, factor, work, x, seat)
-            error = residual(tables, matrix, b, x, work, scratch, seat)
+            error = splat(0.0)
+            if job.has_errors:
+                error = residual(tables, matrix, b, x, work, scratch, seat)
             kept = negated(running & (error <= previous))
             for row in range(seat.worker, size, seat.workers):
                 write(job.out, tables[order + row], seat, kept, get(x, row))
-            if seat.worker == 0:
+            if seat.worker < job.has_errors:  # the first, or none
                 write(job.errors, 0, seat, kept, error)
             running = running & (error > job.tol) & (error < previous * PROGRESS)
             previous = error

@@ -36,6 +36,7 @@ COMMAND = _record(
     "steps",  # a list of the addresses of steps
     "direct",  # lists of `Copy`
     "deferred",
+    "moved",
     "task",  # of LDLᵀ, with its job
     "job",
 )

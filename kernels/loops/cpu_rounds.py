@@ -76,6 +76,7 @@ def _evaluate(worker: Any, command: Any, busy: Any) -> None:
         for i in range(1, steps[0] + 1):
             step = Record(STEP, steps[i])
             call(step.kernel, steps[i], tile, 0, step.rows)
+        copy_rows(worker, command.moved, worker.state, first, stop, command.lanes & span)
         copy_rows(worker, command.deferred, worker.scratch, first, stop, command.lanes & span)
         if shielded & span:
             copy_rows(worker, command.direct, direct, first, stop, command.lanes & span)

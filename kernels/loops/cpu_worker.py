@@ -155,6 +155,7 @@ class Worker:
             self._list(number, "steps", [step.ctypes.data for stage in steps.stages for step in stage])
             self._list(number, "direct", _in_place(evaluation.direct))
             self._list(number, "deferred", evaluation.deferred)
+            self._list(number, "moved", evaluation.moved)
             record["kind"], record["cost"] = EVALUATE, evaluation.program.cost
             self.fields["scratch"] = self._grown("scratch", evaluation.program.scratch_rows * self.width)
             self._tile["registers"] = self._grown("registers", -(-steps.register_bytes // 8))

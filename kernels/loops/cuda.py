@@ -79,7 +79,7 @@ class DeviceLoop:
 
     def arithmetic(self, action: Evaluate) -> _Arithmetic:
         if action not in self._parts:
-            program, _, deferred = action.compile(False)
+            program, _, deferred, _ = action.compile(False)
             if deferred:
                 sources, targets, counts = np.array(deferred).T
                 index = np.array([ranges(sources, counts), ranges(targets, counts)], np.int32)

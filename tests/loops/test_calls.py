@@ -243,3 +243,37 @@ def test_a_limit_on_the_passes_may_differ_between_instances_and_nan_allows_none(
         return s.count
 
     assert Method(passes, {"most": 1})(np.array([[3, 0, np.nan, -1, 1]])).tolist() == [3, 0, 0, 0, 1]
+
+
+@pytest.mark.parametrize("lanes", [1, 8, 19])
+def test_arrays_that_are_only_copied_may_swap_and_shift(lanes):
+    def function(first, passes):
+        s = State(a=first, b=2 * first, c=3 * first, tail=np.zeros(9))
+
+        @repeat(most=passes)
+        def _():
+            s.a, s.b, s.c, s.tail = s.b, s.a, s.a, s.c[3:]
+
+        return s.a, s.b, s.c, s.tail
+
+    first, passes = np.arange(12.0 * 40).reshape(12, 40), np.arange(40) % 5
+    found = Method(function, {"first": 12, "passes": ()})(first, passes, lanes=lanes)
+    factors = np.array([[1, 2, 3, 0], [2, 1, 1, 3], [1, 2, 2, 1], [2, 1, 1, 2], [1, 2, 2, 1]])[passes].T
+    for result, factor in zip(found, factors, strict=True):
+        np.testing.assert_array_equal(result, factor * first[-len(result) :])
+
+
+def test_a_layout_is_checked_once_and_serves_other_arrays():
+    method = Method(lambda a, b: a + b, {"a": 3, "b": ()})
+    base = np.arange(24.0).reshape(3, 8)
+    for a in (
+        base[:, :4],
+        base[:, 4:],
+        base[:, ::2],
+        base[::-1, :4],
+        base[:, :4].astype(np.int64),
+        base[:, :4],
+    ):
+        np.testing.assert_array_equal(method(a, base[0, :4]), a + base[0, :4])
+    with pytest.raises(ValueError, match="b has 3 columns, but a has 4"):
+        method(base[:, :4], base[0, :3])

@@ -34,6 +34,20 @@ def test_a_factor_gives_the_inertia_and_solves(is_dense, shift):
     assert error.max() < 1e-13
 
 
+def test_without_refinement_the_error_is_there_if_it_is_used():
+    def function(values, rhs):
+        factor = Factor(SIZE, ROWS, COLS)
+        factor.factorise(values, 1e-3)
+        return factor.solve(rhs)[0], *factor.solve(rhs)
+
+    values, matrices, rhs = systems()
+    alone, x, error = Method(function, {"values": len(ROWS), "rhs": SIZE})(values, rhs)
+    np.testing.assert_array_equal(alone, x)
+    terms = matrices * x.T[:, None]
+    expected = abs(rhs.T - terms.sum(2)).max(1) / (abs(terms).sum(2) + abs(rhs.T)).max(1)
+    np.testing.assert_allclose(error, expected, rtol=1e-9)
+
+
 def test_a_singular_matrix_spoils_only_its_own_instance():
     def function(diagonal):
         factor = Factor(2, [0, 1], [0, 1])
