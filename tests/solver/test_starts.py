@@ -120,3 +120,13 @@ def test_an_unsolved_split_gives_only_its_points(bm, tmp_path):
     bn.generate_dataset(bm, tmp_path, 3, solve=False, test_share=0)
     found = as_read(bm, split := bn.load_dataset(tmp_path))
     assert np.array_equal(found.x, split.x) and not found.y.any()
+
+
+def test_a_start_may_be_on_the_card(bm, cupy):
+    card, u = bn.BatchModel(bm.model, "cuda"), np.arange(12.0).reshape(2, 3, 2)
+    u[0, 0, 1] = np.nan
+    found = as_read(card, bn.Start({"u": cupy.asarray(u)}, y=np.ones(7)))
+    assert isinstance(found.x, cupy.ndarray) and np.array_equal(found.x.get()[:6, 0], u[..., 0].ravel())
+    resumed = as_read(card, found)
+    assert resumed.x.get()[:, 1].tolist() == bm.start.tolist() and resumed.y.get()[0].tolist() == [1, 0]
+    assert as_read(card, resumed.select(0)).x.get().tolist() == found.x.get()[:, 0].tolist()
