@@ -48,6 +48,13 @@ def test_a_dataset_scores_and_counts_as_finished(name):
     np.testing.assert_array_equal(bn.load_dataset(f"{name}/finished", "test").x, split.x)
 
 
+def test_a_split_starts_a_solve_in_the_order_of_the_subscripts():
+    split = bn.load_dataset("plan/finished")
+    start = bn.solve(bn.BatchModel(problem("plan")), x0=split, time_limit=0)
+    np.testing.assert_array_equal(start.x, split.x[X_ROWS])
+    np.testing.assert_array_equal(start.y, split.y[NEED_ROWS])
+
+
 def test_a_dataset_s_file_is_put_into_the_order_of_the_subscripts():
     bn.generate_dataset(problem("plan"), "again", theta="plan/finished/train.h5", test_share=0)
     old, new = bn.load_dataset("plan/finished"), bn.load_dataset("again")
