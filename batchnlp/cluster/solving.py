@@ -1,7 +1,7 @@
 """`bn.solve` for a batch that is spread over a cluster's workers."""
 
 import time
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -45,8 +45,9 @@ def solve(
         for part in pool.map(_chunk(given, span) for span in spans):
             parts.append(part)
             bar.advance(task, part.status.size)
-    return Solution(
-        *(np.concatenate([getattr(part, f.name) for part in parts], -1) for f in fields(Solution))
+    names = [field.name for field in fields(Solution) if field.name != "method"]
+    return replace(
+        parts[0], **{name: np.concatenate([getattr(p, name) for p in parts], -1) for name in names}
     )
 
 

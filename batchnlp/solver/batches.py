@@ -6,19 +6,17 @@ import numpy as np
 
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.kernels.runtime.device import Array, Device
-from batchnlp.loops import Method, Problem
 from batchnlp.solver.fallback import check_fallback, retry_with_ipopt
-from batchnlp.solver.interior_point.iterate import Stopping
+from batchnlp.solver.instance import ITERATIONS, STATUS
 from batchnlp.solver.interior_point.log import HEADING
-from batchnlp.solver.interior_point.method import Answer, interior_point
-from batchnlp.solver.interior_point.start import Guess
+from batchnlp.solver.methods import GENERAL, choose_method
 from batchnlp.solver.options import Options
 from batchnlp.solver.solution import Solution, Status
+from batchnlp.solver.specialists import Request, Runner
 from batchnlp.solver.starts import Start, Stored, start_vectors
 from batchnlp.solver.tracing import Traced, traced_for
 
 _NO = np.zeros(())
-_STATUS, _ITERATIONS = 1, 2  # rows of `Answer.figures`
 _STATUSES = {float(status): status for status in Status}
 
 
@@ -34,6 +32,7 @@ def solve(
     progress: bool = False,
     lanes: int | None = None,
     log: int | None = None,
+    method: str = "auto",
 ) -> Solution:
     """Find a local optimum of each instance. One that fails gets a status, and does not affect the others.
 
@@ -48,8 +47,10 @@ def solve(
         progress: Whether to show a progress bar when standard error is a terminal.
         lanes: The most instances in flight, which bounds the memory. By default, what suits the device.
         log: The column of an instance whose iterations to print.
+        method: By default the model's structure decides. What a special method cannot finish goes to the
+            interior-point method.
     """
-    options = Options(tol, max_iter, time_limit, lanes, log)
+    options = Options(tol, max_iter, time_limit, lanes, log, method)
     check_fallback(fallback)
     given = read_inputs(bm, theta, x0)
     if not bm.nvar:
@@ -101,8 +102,9 @@ def _solve(bm: BatchModel, given: Inputs, options: Options, fallback: str | None
 
 def _run(bm: BatchModel, given: Inputs, options: Options, progress: bool) -> Solution:
     traced, theta, start, count, is_batched, home = given
-    has_slack, has_log, is_logged = traced.has_slack(bm, theta), options.log is not None, _NO
-    method = traced.method(("solve", has_slack.tobytes(), has_log), lambda: _trace(bm, has_slack, has_log))
+    request, is_logged = Request(bm, traced.has_slack(bm, theta), options.log is not None), _NO
+    key = request.has_slack.tobytes(), request.has_log
+    method, runner = traced.method((options.method, key), lambda: choose_method(options.method, request))
     if options.log is not None:
         if not 0 <= options.log < count:
             raise ValueError(
@@ -110,16 +112,22 @@ def _run(bm: BatchModel, given: Inputs, options: Options, progress: bool) -> Sol
             )
         is_logged = np.arange(count) == options.log if is_batched else np.ones(())
         print(HEADING, flush=True)
-    arguments = [theta, *start, np.array((options.tol, options.max_iter), float), is_logged]
-    (*vectors, figures), started = method.run(
-        arguments, options.deadline, options.lanes, "Solving" if progress else None
-    )
-    figures = home.to_host(figures)
-    if started < count:  # their turn never came
-        left = np.s_[started:] if is_batched else ...
-        figures[_STATUS, left], figures[_ITERATIONS, left] = Status.TIME_LIMIT, 0
-        for vector, first in zip(vectors, start, strict=True):
-            vector[:, left] = given.with_columns(first)[:, left]
+    *vectors, figures = _answers(runner, given, is_logged, options, progress)
+    is_handed_over = (figures[STATUS] == Status.STALLED) & (method is not GENERAL)
+    if np.count_nonzero(is_handed_over):
+        general = traced.method((GENERAL, key), lambda: GENERAL.prepare(request))
+        columns = np.flatnonzero(is_handed_over)
+        where = np.s_[..., columns] if is_batched else np.s_[...]
+        rest = given._replace(
+            theta=given.with_columns(theta)[where],
+            start=[part[where] if part.ndim == 2 else part for part in start],
+            instances=len(columns),
+        )
+        results = _answers(
+            general, rest, is_logged[where] if is_logged.ndim else is_logged, options, progress
+        )
+        for whole, part in zip((*vectors, figures), results, strict=True):
+            whole[where] = part
     objective, status, iterations, primal, dual, complementarity = figures.copy()  # with contiguous rows
     x, y, z_lower, z_upper = vectors
     return Solution(
@@ -135,17 +143,23 @@ def _run(bm: BatchModel, given: Inputs, options: Options, progress: bool) -> Sol
         dual,
         complementarity,
         np.zeros(count, bool) if is_batched else np.False_,
+        is_handed_over,
+        method.name,
     )
 
 
-def _trace(bm: BatchModel, has_slack: np.ndarray, has_log: bool) -> Method:
-    def function(
-        theta: Any, x0: Any, y: Any, z_lower: Any, z_upper: Any, stopping: Any, is_logged: Any
-    ) -> Answer:
-        guess = Guess(x0, y, z_lower, z_upper)
-        return interior_point(
-            Problem(bm, theta), has_slack, guess, Stopping(*stopping), is_logged if has_log else None
-        )
-
-    sizes = {"theta": bm.npar, "x0": bm.nvar, "x0.y": bm.ncon, "x0.z_lower": bm.nvar, "x0.z_upper": bm.nvar}
-    return Method(function, {**sizes, "stopping": 2, "log": ()}, bm.resolved_device)
+def _answers(
+    runner: Runner, given: Inputs, is_logged: np.ndarray, options: Options, progress: bool
+) -> list[Array]:
+    """The fields of an `Answer` for each instance, with the figures on the host."""
+    arguments = [given.theta, *given.start, np.array((options.tol, options.max_iter), float), is_logged]
+    (*vectors, figures), started = runner.run(
+        arguments, options.deadline, options.lanes, "Solving" if progress else None
+    )
+    figures = given.home.to_host(figures)
+    if started < given.instances:  # their turn never came
+        left = np.s_[started:] if given.is_batched else ...
+        figures[STATUS, left], figures[ITERATIONS, left] = Status.TIME_LIMIT, 0
+        for vector, first in zip(vectors, given.start, strict=True):
+            vector[:, left] = given.with_columns(first)[:, left]
+    return [*vectors, figures]

@@ -1,6 +1,6 @@
 """What `solve` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
@@ -33,14 +33,15 @@ class Status(IntEnum):
 
 _MESSAGES = {
     Status.SOLVED: "The optimality conditions hold to the tolerance.",
-    Status.NEARLY_SOLVED: "Progress ended within 100 times the tolerance. Raise tol, or rescale the model.",
+    Status.NEARLY_SOLVED: "Progress ended within 100 times the tolerance, as it does where the optimum has "
+    "no multipliers or the model is not smooth. Use x if that is close enough, or try another x0.",
     Status.INFEASIBLE: "No point nearby violates the constraints less than x does. Check θ and the bounds; "
     "if the constraints are not convex, try another x0.",
     Status.UNBOUNDED: "The iterates grow without limit. Bound the variables, or check the objective's sign.",
-    Status.ITERATION_LIMIT: "The iteration limit was reached. Raise max_iter, or give a better x0.",
+    Status.ITERATION_LIMIT: "The iteration limit was reached. Raise max_iter, or pass this solution as x0.",
     Status.TIME_LIMIT: "The time limit was reached. Raise time_limit, or continue from this solution.",
-    Status.STALLED: "No step makes progress. Check that the model is smooth and well scaled, or try "
-    "another x0 or fallback='ipopt'.",
+    Status.STALLED: "No step makes progress. Look for a kink (abs, maximum, where) or an infinite slope "
+    "at x, or try another x0 or fallback='ipopt'.",
     Status.INVALID_NUMBER: "A bound, a value or a derivative is not a number at x. Check θ, and keep x "
     "inside the functions' domains with bounds or another x0.",
 }
@@ -57,11 +58,14 @@ class Solution:
         theta: The parameters that were solved for.
         objective: As written, also when maximising.
         status: Codes that compare equal to the members of `Status`; without a batch axis, a member itself.
-        primal_residual: The largest violation of a constraint or a bound, unscaled.
-        dual_residual: The largest entry of the Lagrangian's gradient, relative to the larger of 1 and a
-            hundredth of the objective's gradient and of the mean multiplier.
-        complementarity: The largest product of a multiplier and its distance to the bound, relative likewise.
+        primal_residual: The largest violation of a constraint, in the model's own units.
+        dual_residual: The largest entry of the Lagrangian's gradient, times its variable's size, relative to
+            the objective's slopes and size.
+        complementarity: The sum of the multipliers times their distances to the bounds, relative to the
+            objective. It estimates the objective's relative error.
         used_fallback: Whether the answer is the fallback solver's.
+        handed_over: Whether `method` could not finish the instance, so that the general method ran.
+        method: The name of the method that was chosen for the batch.
     """
 
     x: Array
@@ -76,10 +80,12 @@ class Solution:
     dual_residual: Any
     complementarity: Any
     used_fallback: Any
+    handed_over: Any = False
+    method: str = "interior-point"
 
     @property
     def solved(self) -> Any:
-        """Where all three residuals are within the tolerance."""
+        """Where the test of optimality is passed."""
         return np.equal(self.status, Status.SOLVED)
 
     @property
@@ -97,10 +103,10 @@ class Solution:
         """The instances that a slice, a mask or an array of indices picks. An integer drops the axis."""
         if not np.ndim(self.status):
             raise IndexError("this Solution has no batch axis to select from")
-        picked = {name: array[..., columns][()] for name, array in vars(self).items()}
+        picked = {name: array[..., columns][()] for name, array in vars(self).items() if np.ndim(array)}
         if not np.ndim(picked["status"]):
             picked["status"] = Status(picked["status"])
-        return Solution(**picked)
+        return replace(self, **picked)
 
     def __repr__(self) -> str:
         return f"Solution({', '.join(f'{n:,} {status.label}' for status, n in self.counts().items())})"

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,12 +12,13 @@ from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.evaluation.call import Slot
 from batchnlp.kernels.devices import device_of, open_device
 from batchnlp.kernels.runtime.device import Array
-from batchnlp.loops import Method
 from batchnlp.loops.arguments import Arguments
 from batchnlp.solver.starts import start_slots
 
 _CHUNK_ENTRIES = 1 << 20
-_KEPT_METHODS = 8
+_KEPT_METHODS = 16
+
+Made = TypeVar("Made")
 
 
 class Traced:
@@ -28,7 +30,7 @@ class Traced:
         self.start = [bm.start, *(np.zeros(size) for size in (bm.ncon, bm.nvar, bm.nvar))]
         slots = [Slot("", "theta", bm.npar), *start_slots(bm)]
         self.arguments = Arguments(slots, open_device(bm.resolved_device))
-        self._methods: dict[Hashable, Method] = {}
+        self._methods: dict[Hashable, Any] = {}
         with BUILDING:
             is_fixed = not any(bound.reads for bound in bm.outputs.bounds[2:])
             lower, upper = (getattr(bound, "values", 0) for bound in bm.outputs.bounds[2:])
@@ -45,7 +47,7 @@ class Traced:
             found |= device_of(lower).to_host((lower < upper).any(axis=1))
         return found
 
-    def method(self, key: Hashable, trace: Callable[[], Method]) -> Method:
+    def method(self, key: Hashable, trace: Callable[[], Made]) -> Made:
         if (method := self._methods.get(key)) is None:
             with BUILDING:
                 if (method := self._methods.get(key)) is None:

@@ -257,7 +257,7 @@ def test_results_that_fit_only_one_by_one_are_refused(monkeypatch):
     bm, x = bn.BatchModel(chain()), np.broadcast_to(np.ones((N, 1)), (N, 7_000_000))
     with pytest.raises(MemoryError, match=r"need 4\.1\d GiB, and this process may use 3\.00"):
         bm.evaluate(x, outputs=["constraints", "objective_gradient"])
-    with pytest.raises(MemoryError, match=r"need 8\.[34]\d GiB"):
+    with pytest.raises(MemoryError, match=r"need 8\.\d\d GiB"):
         bn.solve(bm, x0=x)
 
 

@@ -165,7 +165,7 @@ def test_every_file_of_the_kernels_is_in_the_cache_s_key(tmp_path, monkeypatch):
     for path in files:
         path.write_bytes(path.read_bytes() + b"#")
         keys.add(cache.maker_key(make_interpreter))
-    assert package / "bytecode.py" in files and len(keys) == 1 + len(files)
+    assert package / "ir" / "bytecode.py" in files and len(keys) == 1 + len(files)
 
 
 @pytest.mark.parametrize("holder", ["os", "numpy"])

@@ -1,11 +1,10 @@
 """The problem as the method sees it.
 
-    minimise  weight·f(x) + penalty(w) + √μ·proximity(w)   over w = (x, slacks) within bounds
-    subject to  c(x) − target = unit · (the signed sum of the row's slacks)
+    minimise  f(x) + penalty(w) + √μ·proximity(w)   over w = (x, slacks) within bounds
+    subject to  c(x) − target = the signed sum of the row's slacks
 
-`unit` is the inverse of a row's scale, and y multiplies the unscaled row, so that the model's Jacobian and
-Hessian enter the Newton system untouched. Restoration is the *elastic* form, in which every row has two
-more slacks, which are penalised. A variable with equal bounds is fixed, and so is an equality's slack.
+All of it is in the instance's own units. Restoration is the *elastic* form, which drops f and gives every row
+two more slacks, which are penalised. A variable with equal bounds is fixed, and so is an equality's slack.
 """
 
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from batchnlp.modelling.expression import Expr
 
 PENALTY = 1000.0
 _DAMPING = 1e-5  # keeps a variable with one bound from running away
+_LARGEST_GROWTH = 100.0  # beyond it, a variable that nothing holds would run away
 _EPSILON = float(np.finfo(float).eps)
 
 
@@ -26,6 +26,7 @@ class Formulation:
 
     def __init__(self, nvar: int, has_slack: np.ndarray, is_elastic: bool = False) -> None:
         self.nvar, self.ncon, self.has_slack, self.is_elastic = nvar, len(has_slack), has_slack, is_elastic
+        self.weight = 0.0 if is_elastic else 1.0  # of the objective
         self.slack_rows, elastic = np.flatnonzero(has_slack), np.arange(self.ncon * is_elastic)
         self.rows = np.concatenate([self.slack_rows, elastic, elastic])
         self.signs = np.repeat([1.0, -1.0], [len(self.rows) - len(elastic), len(elastic)])
@@ -40,20 +41,17 @@ class Formulation:
 class Region(State):
     """What an instance's problem holds fixed."""
 
-    lower: Expr  # the bounds of w, widened by `relaxation`
+    lower: Expr  # the bounds of w
     upper: Expr
-    relaxation: Expr
-    unit: Expr
-    c_lower: Expr  # the model's own bounds
-    c_upper: Expr
+    target: Expr  # an equality's value, and zero for other rows
     anchor: Expr  # in the elastic form, the w to stay near
 
 
 class Merit(NamedTuple):
     """The infeasibility θ of a point, and the parts of its barrier objective φ."""
 
-    infeasibility: Expr  # the 1-norm of the scaled residual
-    objective: Any  # weighted, and with the penalty
+    infeasibility: Expr  # the 1-norm of the residual
+    objective: Any  # or the penalty
     barrier: Expr
     proximity: Expr | None
 
@@ -67,8 +65,7 @@ class Position:
 
     def __init__(self, form: Formulation, region: Region, w: Expr) -> None:
         self.form, self.w = form, w
-        self.lower, self.upper, self.unit = region.lower, region.upper, region.unit
-        self.c_lower, self.c_upper = region.c_lower, region.c_upper
+        self.lower, self.upper, self.target = region.lower, region.upper, region.target
         self.is_free = self.lower != self.upper
         self.has_lower = self.is_free & (self.lower > -np.inf)
         self.has_upper = self.is_free & (self.upper < np.inf)
@@ -76,32 +73,28 @@ class Position:
         self.below = fn.where(self.is_free, fn.maximum(w - self.lower, least), np.inf)
         self.above = fn.where(self.is_free, fn.maximum(self.upper - w, least), np.inf)
         self.per_below, self.per_above = 1 / self.below, 1 / self.above
+        # Regularisation bears on relative changes.
+        self.metric = 1 / fn.minimum(fn.maximum(1, w**2), _LARGEST_GROWTH**2)
         if form.is_elastic:
             self.stiffness = (np.arange(form.size) < form.nvar) / fn.maximum(1, region.anchor**2)
             self.offset = w - region.anchor
 
     def residual(self, constraints: Expr, size: int | None = None) -> Expr:
-        """The unscaled residual of the rows, with the slacks among the first `size` entries of w."""
+        """The residual of the rows, with the slacks among the first `size` entries of w."""
         slacks = self.w[self.form.nvar : size]
-        target = fn.where(self.c_lower == self.c_upper, self.c_lower, 0)
-        return constraints - target - self.unit * self.form.row_sums(self.form.signs[: slacks.size] * slacks)
+        return constraints - self.target - self.form.row_sums(self.form.signs[: slacks.size] * slacks)
 
     def barriers(self) -> Expr:
         """Each entry's share of what μ multiplies."""
         product = fn.where(self.has_lower, self.below, 1) * fn.where(self.has_upper, self.above, 1)
         return fn.where(self.has_lower != self.has_upper, _DAMPING * product, 0) - fn.log(product)
 
-    def merit(self, weighted_objective: Expr, residual: Expr) -> Merit:
-        infeasibility, barrier = fn.sum(abs(residual) / self.unit), fn.sum(self.barriers())
+    def merit(self, objective: Expr, residual: Expr) -> Merit:
+        infeasibility, barrier = fn.sum(abs(residual)), fn.sum(self.barriers())
         if not self.form.is_elastic:
-            return Merit(infeasibility, weighted_objective, barrier, None)
+            return Merit(infeasibility, objective, barrier, None)
         penalty = PENALTY * fn.sum(self.w[self.form.outer_size :])
-        return Merit(
-            infeasibility,
-            weighted_objective + penalty,
-            barrier,
-            0.5 * fn.sum(self.stiffness * self.offset**2),
-        )
+        return Merit(infeasibility, penalty, barrier, 0.5 * fn.sum(self.stiffness * self.offset**2))
 
     def pull(self, mu: Expr) -> Any:
         """The gradient of the proximity term."""
@@ -115,16 +108,4 @@ class Position:
     def lagrangian_slope(self, y: Expr, lagrangian_gradient: Expr) -> Expr:
         """The Lagrangian's gradient in w, without the bounds and the proximity term."""
         form = self.form
-        return fn.concatenate([lagrangian_gradient, form.prices - form.signs * (self.unit * y)[form.rows]])
-
-
-def largest(*parts: Expr) -> Any:
-    """The largest entry of all the parts, or zero if that is larger. A NaN stays one."""
-    result: Any = 0.0
-    for part in parts:
-        result = fn.maximum(result, fn.max(part)) if part.size else result
-    return result
-
-
-def clip(value: Any, low: Any, high: Any) -> Expr:
-    return fn.minimum(fn.maximum(value, low), high)
+        return fn.concatenate([lagrangian_gradient, form.prices - form.signs * y[form.rows]])

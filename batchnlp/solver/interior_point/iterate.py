@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchnlp.loops import Problem, State
+from batchnlp.loops import State
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
+from batchnlp.solver.instance import Stopping
 from batchnlp.solver.interior_point.formulation import Formulation, Merit, Position, Region
 from batchnlp.solver.kkt.system import KktSystem
+from batchnlp.solver.units import Scaled
 
 RUNNING = -1  # in place of a status
 INFEASIBILITY_MARGIN, MERIT_MARGIN = 1e-5, 1e-8
@@ -21,7 +23,6 @@ class Iterate(State):
     z_lower: Expr
     z_upper: Expr
     mu: Expr
-    weight: Expr  # of the objective: its scale times the sense
     iterations: Expr
     verdict: Expr  # a status that is already certain, or RUNNING
 
@@ -34,15 +35,20 @@ class History(State):
     delta: Expr  # what was added to its Hessian's diagonal
     last_delta: Expr  # the last that was not zero
     shift_cuts: Expr  # how often the static shift has been divided by ten
+    row_shift_cuts: Expr  # the same, further, for the rows' alone
     tiny_steps: Expr  # in a row, as are the next three
     short_steps: Expr
     filtered_steps: Expr
-    near_steps: Expr  # within reach of the tolerance
+    flat_steps: Expr  # that promised the merit less than μ
+    near_steps: Expr  # within reach of the tolerance, since the error last halved
+    near_error: Expr  # what it then was
     must_force: Expr  # the next step, which need only do no great harm
     forced_steps: Expr
     filter_resets: Expr
     restorations: Expr
     failed_restorations: Expr
+    saddles: Expr  # that were left
+    has_shrunk: Expr  # the multipliers
 
     def __init__(self) -> None:
         super().__init__(**dict.fromkeys(History.__annotations__, 0.0))
@@ -80,15 +86,10 @@ class Filter(State):
         self.set_where(condition, added=0)
 
 
-class Stopping(NamedTuple):
-    tol: Expr
-    max_iter: Expr
-
-
 class Setup(NamedTuple):
     """What the regular and the elastic problem share. `is_logged` is None if no instance is."""
 
-    problem: Problem
+    problem: Scaled
     stopping: Stopping
     kkt: KktSystem
     pivoted_kkt: KktSystem

@@ -5,10 +5,10 @@ import numpy as np
 from batchnlp.loops import State, repeat, stop_if, when
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
-from batchnlp.solver.interior_point.formulation import largest
+from batchnlp.solver.extremes import largest
 from batchnlp.solver.interior_point.iterate import INFEASIBILITY_MARGIN, MERIT_MARGIN, Path
 from batchnlp.solver.interior_point.newton import Direction, NewtonSystem
-from batchnlp.solver.interior_point.optimality import Measures
+from batchnlp.solver.interior_point.progress import Measures
 
 _ROUNDING = 10 * np.finfo(float).eps
 _ARMIJO = 1e-8
@@ -52,8 +52,11 @@ class LineSearch:
             is_armijo=0,
             was_filtered=0,
         )
-        slope = fn.concatenate([it.weight * now.gradient, path.form.prices]) + at.barrier_gradient(it.mu)
+        slope = fn.concatenate(
+            [path.form.weight * now.point.gradient, path.form.prices]
+        ) + at.barrier_gradient(it.mu)
         self._descent, self._value = fn.sum(fn.where(at.is_free, slope * step.dw, 0)), now.merit.value(it.mu)
+        history.flat_steps = (history.flat_steps + 1) * (abs(self._descent) <= it.mu)
         # A longer step must lower the merit; a shorter one may lower the infeasibility (equation 19).
         switch = infeasibility**_INFEASIBILITY_POWER / (-self._descent) ** _DESCENT_POWER
         self._switch = fn.where(self._descent < 0, switch, np.inf)
@@ -100,9 +103,13 @@ class LineSearch:
         there, problem = path.position(it.w + alpha * dw), path.setup.problem
         x = there.w[: path.form.nvar]
         residual = there.residual(problem.constraints(x))
-        merit = there.merit(it.weight * problem.objective(x), residual)
+        merit = there.merit(problem.objective(x), residual)
         infeasibility, value, is_long = merit.infeasibility, merit.value(it.mu), tested_alpha > self._switch
-        rise = value - self._value - _ROUNDING * abs(self._value)
+        rise = (
+            value
+            - self._value
+            - _ROUNDING * fn.maximum(abs(self._value), fn.minimum(self._now.errors.variation, 100))
+        )
 
         step.is_armijo = is_long & (rise <= _ARMIJO * tested_alpha * self._descent)
         is_closer = infeasibility <= (1 - INFEASIBILITY_MARGIN + _ROUNDING) * before

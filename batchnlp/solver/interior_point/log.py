@@ -2,7 +2,7 @@
 
 from batchnlp.loops import on_host, when
 from batchnlp.solver.interior_point.iterate import Path
-from batchnlp.solver.interior_point.optimality import Measures
+from batchnlp.solver.interior_point.progress import Measures
 
 HEADING = f"{'iter':>5} {'objective':>15} {'primal':>9} {'dual':>9} {'mu':>9} {'delta':>9} {'alpha':>9}"
 
@@ -22,5 +22,5 @@ def log_iteration(path: Path, now: Measures) -> None:
 
     @when(path.setup.is_logged, rarely=True)
     def _() -> None:
-        figures = now.violation, now.dual_error / now.dual_size, it.mu, history.delta, history.alpha
-        on_host(show, it.iterations, now.objective, *figures)
+        figures = now.errors.violation, now.errors.dual, it.mu, history.delta, history.alpha
+        on_host(show, it.iterations, path.setup.problem.model_objective(now.point.objective), *figures)

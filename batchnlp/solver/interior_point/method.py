@@ -1,67 +1,71 @@
 """Algorithm A, from a guess to an answer."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from batchnlp.loops import Problem, repeat, stop_if, when
-from batchnlp.modelling import functions as fn
+from batchnlp.loops import State, repeat, stop_if, when
 from batchnlp.modelling.expression import Expr
+from batchnlp.solver.instance import Answer, Instance
 from batchnlp.solver.interior_point.formulation import Formulation
-from batchnlp.solver.interior_point.iterate import RUNNING, Path, Setup, Stopping
+from batchnlp.solver.interior_point.iterate import RUNNING, Path, Setup
 from batchnlp.solver.interior_point.log import log_iteration
-from batchnlp.solver.interior_point.optimality import Measures, conclude, measure
+from batchnlp.solver.interior_point.multipliers import has_large_multipliers, shrink_multipliers
+from batchnlp.solver.interior_point.progress import Measures, conclude, measure
+from batchnlp.solver.interior_point.restart import Restart
 from batchnlp.solver.interior_point.restoration import restore
-from batchnlp.solver.interior_point.start import Guess, start
+from batchnlp.solver.interior_point.saddles import leave_saddle, may_be_saddle
+from batchnlp.solver.interior_point.start import push_for, start
 from batchnlp.solver.interior_point.stepping import advance
 from batchnlp.solver.kkt.fixed_order import FixedOrder
 from batchnlp.solver.kkt.pivoted import Pivoted
 from batchnlp.solver.kkt.system import KktPattern
+from batchnlp.solver.solution import Status
+from batchnlp.solver.units import scale
 
 
-class Answer(NamedTuple):
-    """In the model's own units. `figures` are the objective, status, iterations and three residuals."""
-
-    x: Expr
-    y: Expr
-    z_lower: Expr
-    z_upper: Expr
-    figures: Expr
-
-
-def interior_point(
-    problem: Problem, has_slack: np.ndarray, guess: Guess, stopping: Stopping, is_logged: Expr | None
-) -> Answer:
-    pattern = KktPattern.of(problem, ~has_slack)
-    setup = Setup(problem, stopping, FixedOrder(pattern), Pivoted(pattern), is_logged)
+def interior_point(instance: Instance, has_slack: np.ndarray, has_log: bool) -> Answer:
+    problem, guess, stopping, is_logged = instance
+    scaled, pattern = scale(problem, guess.x, push_for(guess)), KktPattern.of(problem, ~has_slack)
+    setup = Setup(scaled, stopping, FixedOrder(pattern), Pivoted(pattern), is_logged if has_log else None)
     path = start(setup, Formulation(problem.nvar, has_slack), guess)
+    restart = Restart(path, guess)
 
     @repeat(ends_when_late=False)
     def last() -> tuple[Measures, Expr]:
         now = measure(path)
         status = conclude(path, now)
         log_iteration(path, now)
-        stop_if(status != RUNNING)
-        is_stuck = advance(path, now)
+        is_final = _reconsider(path, now, status, restart)
+        stop_if(is_final)
 
-        @when(is_stuck, rarely=True)
+        @when(status == RUNNING)
         def _() -> None:
-            restore(path, now)
+            when(advance(path, now), rarely=True)(lambda: restore(path, now))
 
         return now, status
 
-    return _answer(path, *last)
+    now, status = last
+    return Answer.at(scaled, now.point, now.errors, status, path.iterate.iterations)
 
 
-def _answer(path: Path, now: Measures, status: Expr) -> Answer:
-    it, n, scale = path.iterate, path.form.nvar, abs(path.iterate.weight)
-    # A fixed variable's multipliers are whatever balances the gradient.
-    slope = fn.where((path.region.lower == path.region.upper)[:n], now.lagrangian_gradient, 0)
-    residuals = now.violation, now.dual_error / now.dual_size, now.largest_product / now.dual_size
-    return Answer(
-        it.w[:n],
-        it.y / scale,
-        (it.z_lower[:n] + fn.maximum(slope, 0)) / scale,
-        (it.z_upper[:n] - fn.minimum(slope, 0)) / scale,
-        fn.stack([now.objective, status, it.iterations, *residuals]),
-    )
+def _reconsider(path: Path, now: Measures, status: Expr, restart: Restart) -> Expr:
+    """Whether the status is final. If it is neither that nor `RUNNING`, the iterate has been changed."""
+    end = State(is_final=status != RUNNING)
+    is_stationary = (status == int(Status.SOLVED)) | (status == int(Status.NEARLY_SOLVED))
+
+    @when(is_stationary & may_be_saddle(path, now), rarely=True)
+    def _() -> None:
+        end.is_final = ~leave_saddle(path, now)
+
+    def shrink() -> None:
+        shrink_multipliers(path, now)
+        end.is_final = False
+
+    if path.form.ncon:
+        when(end.is_final & is_stationary & has_large_multipliers(path, now), rarely=True)(shrink)
+
+    @when(end.is_final & restart.is_due(status), rarely=True)
+    def _() -> None:
+        restart.go(status)
+        end.is_final = False
+
+    return end.is_final

@@ -7,9 +7,10 @@ import numpy as np
 from batchnlp.loops import State, choose, repeat, stop_if
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
-from batchnlp.solver.interior_point.formulation import Position, largest
-from batchnlp.solver.interior_point.iterate import Path
-from batchnlp.solver.interior_point.optimality import Measures
+from batchnlp.solver.extremes import clip, largest
+from batchnlp.solver.interior_point.formulation import Position
+from batchnlp.solver.interior_point.iterate import Iterate, Path
+from batchnlp.solver.interior_point.progress import Measures
 from batchnlp.solver.kkt.fixed_order import STATIC_SHIFT
 from batchnlp.solver.kkt.system import Either, KktMatrix, KktSystem
 
@@ -27,14 +28,14 @@ _CHEAP_TO_PIVOT = 5000  # rows
 class Condensed:
     """The system for (dw, dy) with `curvature` on w's diagonal and `force` on its right, less the slacks."""
 
-    def __init__(self, at: Position, curvature: Expr, force: Expr) -> None:
+    def __init__(self, at: Position, curvature: Expr, force: Any) -> None:
         self.form, self.at, self.curvature = at.form, at, curvature
         self.force = fn.where(at.is_free, force, 0)
         self.compliance = fn.where(at.is_free, 1 / fn.maximum(curvature, LIMP), 0)[at.form.nvar :]
 
     def rhs(self, residual: Any) -> Expr:
         form, n = self.form, self.form.nvar
-        carried = self.at.unit * form.row_sums(form.signs * self.compliance * self.force[n:])
+        carried = form.row_sums(form.signs * self.compliance * self.force[n:])
         return fn.concatenate([self.force[:n], carried - residual])
 
     def matrix(
@@ -45,17 +46,18 @@ class Condensed:
         dual_delta: Any = 0.0,
         shift: Any = STATIC_SHIFT,
         size: Any = 1.0,
+        row_share: Any = 1.0,
     ) -> KktMatrix:
         """`size` is the Hessian's: a rows' shift that dwarfed its inverse would hide the constraints."""
         at, n = self.at, self.form.nvar
-        rows = at.unit**2 * (self.form.row_sums(self.compliance) + dual_delta)
+        rows = self.form.row_sums(self.compliance) + dual_delta
         diagonal = fn.concatenate([fn.where(at.is_free[:n], self.curvature[:n], _RIGID), -rows])
-        shifts = shift * fn.concatenate([size / fn.maximum(1, abs(at.w[:n])), -(at.unit**2) / size])
+        shifts = shift * fn.concatenate([size * at.metric[:n], -row_share / size * np.ones(self.form.ncon)])
         return KktMatrix(hessian, jacobian, diagonal, shifts, probe=rhs)
 
     def step(self, solution: Expr) -> Expr:
         form, n = self.form, self.form.nvar
-        slacks = self.compliance * (self.force[n:] + form.signs * (self.at.unit * solution[n:])[form.rows])
+        slacks = self.compliance * (self.force[n:] + form.signs * solution[n:][form.rows])
         return fn.concatenate([fn.where(self.at.is_free[:n], solution[:n], 0), slacks])
 
 
@@ -80,7 +82,8 @@ class NewtonSystem:
     def __init__(self, path: Path, now: Measures) -> None:
         self._path, self._now = path, now
         self.regularisation = Regularisation(delta=0.0, dual_delta=0.0, is_pivoting=0.0)
-        self._matrix, self.solution, self.error, self.is_solved = repeat(self._attempt, ends_when_late=False)
+        self._matrix, self.solution, self.is_solved = repeat(self._attempt, ends_when_late=False)
+        self.shift = self._matrix.shift
 
     def direction(self, solution: Expr) -> Direction:
         condensed, it = self._condensed(), self._path.iterate
@@ -99,21 +102,27 @@ class NewtonSystem:
 
     def _condensed(self) -> Condensed:
         it, at = self._path.iterate, self._path.position()
-        curvature = it.z_lower * at.per_below + it.z_upper * at.per_above + self.regularisation.delta
-        if at.form.is_elastic:
-            curvature += fn.sqrt(it.mu) * at.stiffness
         return Condensed(
             at,
-            curvature,
-            -at.lagrangian_slope(it.y, self._now.lagrangian_gradient) - at.barrier_gradient(it.mu),
+            barrier_curvature(at, it) + self.regularisation.delta * at.metric,
+            -at.lagrangian_slope(it.y, self._now.point.lagrangian_gradient) - at.barrier_gradient(it.mu),
         )
 
-    def _attempt(self) -> tuple[KktMatrix, Expr, Expr, Expr]:
+    def _attempt(self) -> tuple[KktMatrix, Expr, Expr]:
         now, condensed, kkt = self._now, self._condensed(), self._kkt()
         rhs, size = condensed.rhs(now.residual), fn.maximum(1, now.mean_multiplier / _LARGE_MULTIPLIER)
         shift = fn.where(self._path.iterate.mu <= _ENDING_MU, _ENDING_SHIFT, STATIC_SHIFT)
         shift *= 0.1**self._path.history.shift_cuts
-        matrix = condensed.matrix(now.hessian, now.jacobian, rhs, self.regularisation.dual_delta, shift, size)
+        share = 0.1**self._path.history.row_shift_cuts
+        matrix = condensed.matrix(
+            now.point.hessian,
+            now.point.jacobian,
+            rhs,
+            share * self.regularisation.dual_delta,
+            shift,
+            size,
+            share / 0.1**self._path.history.shift_cuts,
+        )
         is_convex, is_singular = kkt.factorise(matrix)
         solution, error = choose(
             is_convex, lambda: kkt.solve(matrix, rhs), lambda: (np.zeros(rhs.size), np.inf)
@@ -124,7 +133,7 @@ class NewtonSystem:
             is_singular | is_convex
         )  # a convex system that is solved badly is as good as singular
         stop_if(self.regularisation.delta > _LARGEST_DELTA)
-        return matrix, solution, error, is_solved
+        return matrix, solution, is_solved
 
     def _regularise(self, is_singular: Expr) -> None:
         """Against singularity, first regularise the rows, then pivot. Otherwise add curvature."""
@@ -135,11 +144,21 @@ class NewtonSystem:
             form.nvar + form.ncon > _CHEAP_TO_PIVOT
         ):  # it costs as much as many whole solves, so curvature goes first
             pivots &= tried.delta > _FIRST_DELTA
-        first = fn.where(last == 0, _FIRST_DELTA, fn.maximum(last / 3, _LEAST_DELTA))
+        first = fn.where(
+            last == 0,
+            _FIRST_DELTA * clip(self._now.errors.variation, 1e-12, 1),
+            fn.maximum(last / 3, _LEAST_DELTA),
+        )
         larger = tried.delta * fn.where(tried.delta > 1e5 * last, 100, 8)
         tried.set_where(rows, dual_delta=_DUAL_DELTA * self._path.iterate.mu**0.25)
         tried.set_where(pivots, is_pivoting=1)
         tried.set_where(~rows & ~pivots, delta=fn.where(tried.delta == 0, first, larger))
+
+
+def barrier_curvature(at: Position, it: Iterate) -> Expr:
+    """Σ of equation 13, with the proximity term's."""
+    curvature = it.z_lower * at.per_below + it.z_upper * at.per_above
+    return curvature + fn.sqrt(it.mu) * at.stiffness if at.form.is_elastic else curvature
 
 
 def multiplier_steps(at: Position, z_lower: Expr, z_upper: Expr, dw: Expr, mu: Expr) -> tuple[Expr, Expr]:

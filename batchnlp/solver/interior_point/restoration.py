@@ -2,20 +2,22 @@
 
 import numpy as np
 
-from batchnlp.loops import is_late, repeat, stop_if
+from batchnlp.loops import choose, is_late, repeat, stop_if, when
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
-from batchnlp.solver.interior_point.formulation import PENALTY, Formulation, Region, largest
+from batchnlp.solver.extremes import largest
+from batchnlp.solver.interior_point.formulation import PENALTY, Formulation, Region
 from batchnlp.solver.interior_point.iterate import RUNNING, Filter, History, Iterate, Path
 from batchnlp.solver.interior_point.log import log_iteration
 from batchnlp.solver.interior_point.newton import dual_reach, multiplier_steps
-from batchnlp.solver.interior_point.optimality import (
+from batchnlp.solver.interior_point.progress import (
     MOST_FAILED_RESTORATIONS,
     MOST_TINY_STEPS,
     NEARLY,
     Measures,
     measure,
 )
+from batchnlp.solver.interior_point.saddles import leave_saddle
 from batchnlp.solver.interior_point.stepping import SHORT_STEPS, advance
 from batchnlp.solver.solution import Status
 
@@ -27,35 +29,46 @@ _LARGEST_KEPT_MULTIPLIER = 1e3
 def restore(outer: Path, before: Measures) -> None:
     """Move the iterate to a less infeasible point that its filter accepts, or say why not."""
     outer.filter.add(before.merit, outer.iterate.mu)
-    elastic = _stretch(outer, before)
+    elastic, (tol, max_iter) = _stretch(outer, before), outer.setup.stopping
 
     @repeat(ends_when_late=False)
     def _() -> None:
         now = measure(elastic)
-        stop_if(_is_over(outer, before, elastic, now))
+        is_restored = _is_restored(outer, before, elastic, now)
+        stop_if(is_restored | (elastic.iterate.iterations >= max_iter) | is_late())
         log_iteration(elastic, now)
-        is_stuck = advance(elastic, now)
-        outer.history.failed_restorations += is_stuck
-        stop_if(is_stuck)
+        is_stationary = (now.barrier_error(0.0) <= tol) & (
+            (now.primal_error <= 0.01 * largest(elastic.iterate.w[outer.form.size :]))
+            | (now.errors.primal <= tol)
+        )
+        is_lost = (elastic.history.tiny_steps >= MOST_TINY_STEPS) | ~(abs(now.dual_error) < np.inf)
+        has_failed = choose(
+            is_stationary | is_lost, lambda: ~leave_saddle(elastic, now), lambda: advance(elastic, now)
+        )
+
+        @when(has_failed)
+        def _() -> None:
+            _note_failure(outer, now, is_stationary)
+            stop_if(True)
 
     _leave(outer, elastic.iterate.w[: outer.form.size])
     outer.iterate.iterations = elastic.iterate.iterations
     outer.history.restorations += 1
-    outer.history.short_steps = 0  # type: ignore[assignment]
+    outer.history.set_where(True, short_steps=0, last_delta=0, shift_cuts=0, row_shift_cuts=0)
 
 
 def _stretch(outer: Path, before: Measures) -> Path:
     """The elastic problem's start: its new slacks absorb the residual, optimally for μ (equation 33)."""
     it, region, zeros = outer.iterate, outer.region, np.zeros(2 * outer.form.ncon)
     mu = fn.maximum(it.mu, before.primal_error)
-    residual, least = before.residual / region.unit, mu / PENALTY
+    residual, least = before.residual, mu / PENALTY
     smaller = 0.5 * (least + least**2 / (fn.sqrt(least**2 + residual**2) + abs(residual)))
     slacks = fn.concatenate([smaller + fn.relu(residual), smaller + fn.relu(-residual)])
     stretched = Region(
         lower=fn.concatenate([region.lower, zeros]),
         upper=fn.concatenate([region.upper, zeros + np.inf]),
         anchor=fn.concatenate([it.w, zeros]),
-        **{name: getattr(region, name) for name in ("relaxation", "unit", "c_lower", "c_upper")},
+        target=region.target,
     )
     iterate = Iterate(
         w=fn.concatenate([it.w, slacks]),
@@ -63,7 +76,6 @@ def _stretch(outer: Path, before: Measures) -> Path:
         z_lower=fn.concatenate([fn.minimum(it.z_lower, PENALTY), mu / slacks]),
         z_upper=fn.concatenate([fn.minimum(it.z_upper, PENALTY), zeros]),
         mu=mu,
-        weight=0.0,
         iterations=it.iterations,
         verdict=RUNNING,
     )
@@ -71,28 +83,24 @@ def _stretch(outer: Path, before: Measures) -> Path:
     return Path(outer.setup, form, stretched, iterate, History(), Filter())
 
 
-def _is_over(outer: Path, before: Measures, elastic: Path, now: Measures) -> Expr:
-    """A restoration that fails leaves a mark or a verdict in `outer`."""
-    history, at, (tol, max_iter) = outer.history, elastic.position(), outer.setup.stopping
-    infeasibility = fn.sum(abs(at.residual(now.constraints, outer.form.size)) / at.unit)
-    value = outer.iterate.weight * now.objective + outer.iterate.mu * fn.sum(at.barriers()[: outer.form.size])
+def _is_restored(outer: Path, before: Measures, elastic: Path, now: Measures) -> Expr:
+    history, at = outer.history, elastic.position()
+    infeasibility = fn.sum(abs(at.residual(now.point.constraints, outer.form.size)))
+    value = now.point.objective + outer.iterate.mu * fn.sum(at.barriers()[: outer.form.size])
     is_thorough = (history.short_steps >= SHORT_STEPS) | (history.restorations >= _QUICK_RESTORATIONS)
-    is_restored = (
-        infeasibility <= fn.where(is_thorough, _THOROUGH_REDUCTION, _REDUCTION) * before.merit.infeasibility
-    )
-    is_restored &= (elastic.iterate.iterations > outer.iterate.iterations) & outer.filter.accepts(
-        infeasibility, value
-    )
+    wanted = fn.where(is_thorough, _THOROUGH_REDUCTION, _REDUCTION) * before.merit.infeasibility
+    has_moved = elastic.iterate.iterations > outer.iterate.iterations
+    return has_moved & (infeasibility <= wanted) & outer.filter.accepts(infeasibility, value)
 
-    is_stationary = ~is_restored & (now.barrier_error(0.0) <= tol)
-    is_lost = (elastic.history.tiny_steps >= MOST_TINY_STEPS) | ~(abs(now.dual_error) < np.inf)
-    has_failed = is_stationary | ~is_restored & is_lost
-    history.failed_restorations += has_failed
-    outer.filter.clear(has_failed)
-    # A slight violation counts as proof only once the method has kept coming back to it.
-    proof = fn.where(history.failed_restorations >= MOST_FAILED_RESTORATIONS, 1, NEARLY) * tol
-    outer.iterate.set_where(is_stationary & (now.violation > proof), verdict=int(Status.INFEASIBLE))
-    return is_restored | has_failed | (elastic.iterate.iterations >= max_iter) | is_late()
+
+def _note_failure(outer: Path, now: Measures, is_stationary: Expr) -> None:
+    """A slight violation counts as proof of infeasibility only once the method has kept coming back to it."""
+    history = outer.history
+    history.failed_restorations += 1
+    outer.filter.clear(True)
+    proof = fn.where(history.failed_restorations >= MOST_FAILED_RESTORATIONS, 1, NEARLY)
+    is_violated = now.errors.primal > proof * outer.setup.stopping.tol
+    outer.iterate.set_where(is_stationary & is_violated, verdict=int(Status.INFEASIBLE))
 
 
 def _leave(outer: Path, restored: Expr) -> None:

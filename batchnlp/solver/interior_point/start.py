@@ -1,84 +1,81 @@
-"""The first iterate: inside the bounds, scaled, and with least-squares or given multipliers (section 3.6)."""
+"""The first iterate: inside the bounds, and with least-squares or given multipliers (section 3.6)."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from batchnlp.loops import when
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
-from batchnlp.solver.interior_point.formulation import Formulation, Position, Region, clip, largest
+from batchnlp.solver.extremes import clip, largest
+from batchnlp.solver.instance import Guess
+from batchnlp.solver.interior_point.formulation import Formulation, Position, Region
 from batchnlp.solver.interior_point.iterate import RUNNING, Filter, History, Iterate, Path, Setup
-from batchnlp.solver.interior_point.newton import Condensed
+from batchnlp.solver.interior_point.multipliers import estimate_multipliers
 from batchnlp.solver.solution import Status
+from batchnlp.solver.units import Bounds, Scaled
 
-INFINITE_BOUND = 1e19
-
-_RELAXATION = 1e-8
-_COLD_MU, _WARM_MU = 0.1, 1e-4
-_COLD_PUSH, _WARM_PUSH = 1e-2, 1e-4
-_STEEPEST, _SMALLEST_SCALE = 100.0, 1e-8
-_LARGEST_ESTIMATE = 1e3
-
-
-class Guess(NamedTuple):
-    """Where to start. Multipliers that are not known are zero."""
-
-    x: Expr
-    y: Expr
-    z_lower: Expr
-    z_upper: Expr
+COLD_MU = 0.1
+_LEAST_MU = 1e-13
+_COLD_PUSH, _WARM_PUSH = 1e-2, 1e-14
+_MU_BY_PRIMAL, _MU_BY_DUAL, _CENTRALITY = 1e-2, 1e-4, 0.1
 
 
 def start(setup: Setup, form: Formulation, guess: Guess) -> Path:
     problem, rows = setup.problem, form.slack_rows
-    x_lower, x_upper, c_lower, c_upper = problem.bounds()
-    largest_multiplier = largest(abs(guess.y), guess.z_lower, guess.z_upper)
-    is_warm = (largest_multiplier > 0) & (largest_multiplier < np.inf)
-    relaxation, mu = (
-        fn.minimum(_RELAXATION, setup.stopping.tol / 10),
-        fn.where(is_warm, _WARM_MU, _COLD_MU),
-    )
-    x_bounds, push = _relaxed(x_lower, x_upper, relaxation), fn.where(is_warm, _WARM_PUSH, _COLD_PUSH)
-    x = _pushed_inside(guess.x, x_bounds, push)
-    gradient, jacobian = problem.objective_gradient(x), problem.constraints_jacobian(x)
-
-    # Scale the objective and the rows so that no slope exceeds `_STEEPEST` (section 3.8).
-    is_free, (entry_rows, entry_columns) = x_lower != x_upper, problem.jacobian_structure()
-    scale = 1 / _unit(largest(fn.where(is_free, abs(gradient), 0)))
-    unit = _unit(_row_maxima(fn.where(is_free[entry_columns], abs(jacobian), 0), entry_rows, form.ncon))
-    is_equality = (c_lower == c_upper)[rows]
-    s_bounds = [
-        fn.where(is_equality, 0, b / unit[rows]) for b in _relaxed(c_lower[rows], c_upper[rows], relaxation)
-    ]
-    lower, upper = map(fn.concatenate, zip(x_bounds, s_bounds, strict=True))
-    region = Region(
-        lower=lower, upper=upper, relaxation=relaxation, unit=unit, c_lower=c_lower, c_upper=c_upper
-    )
-    at = Position(
-        form,
-        region,
-        fn.concatenate([x, _pushed_inside((problem.constraints(x) / unit)[rows], s_bounds, push)]),
-    )
-
-    def multipliers(has: Expr, of_x: Expr, of_rows: Expr, per_distance: Expr) -> Expr:
-        earlier = scale * fn.concatenate([of_x, (unit * of_rows)[rows]])
-        return fn.where(has, fn.where(is_warm, fn.maximum(earlier, mu * fn.minimum(per_distance, 1)), 1), 0)
-
+    c_lower, c_upper = problem.c_bounds
+    is_equality = c_lower == c_upper
+    s_bounds = Bounds(*(fn.where(is_equality, 0, bound)[rows] for bound in problem.c_bounds))
+    lower, upper = map(fn.concatenate, zip(problem.x_bounds, s_bounds, strict=True))
+    region = Region(lower=lower, upper=upper, target=fn.where(is_equality, c_lower, 0))
+    w, z_lower, z_upper, mu = cold_iterate(form, region, problem, guess.x / problem.units.x, push_for(guess))
     iterate = Iterate(
-        w=at.w,
-        y=fn.where(is_warm, scale * guess.y, 0),
-        z_lower=multipliers(at.has_lower, guess.z_lower, -guess.y, at.per_below),
-        z_upper=multipliers(at.has_upper, guess.z_upper, guess.y, at.per_above),
+        w=w,
+        y=np.zeros(form.ncon),
+        z_lower=z_lower,
+        z_upper=z_upper,
         mu=mu,
-        weight=scale * problem.sense,
         iterations=0,
-        verdict=_verdict(fn.concatenate([x_lower, c_lower]), fn.concatenate([x_upper, c_upper])),
+        verdict=_verdict(*map(fn.concatenate, zip(problem.x_bounds, problem.c_bounds, strict=True))),
     )
     path = Path(setup, form, region, iterate, History(), Filter())
+    is_running, is_warm = iterate.verdict == RUNNING, guess.is_warm()
+    when(is_running & is_warm)(lambda: _take_multipliers(path, guess))
     if form.ncon:
-        when(~is_warm & (iterate.verdict == RUNNING))(lambda: _estimate_multipliers(path, gradient, jacobian))
+        when(is_running & ~is_warm)(lambda: estimate_multipliers(path))
     return path
+
+
+def cold_iterate(
+    form: Formulation, region: Region, problem: Scaled, guess: Expr, push: Any
+) -> tuple[Expr, Expr, Expr, float]:
+    """w, z_lower, z_upper and μ."""
+    x, slack_bounds = (
+        problem.x_bounds.inside(guess, push),
+        Bounds(region.lower[form.nvar :], region.upper[form.nvar :]),
+    )
+    at = Position(
+        form, region, fn.concatenate([x, slack_bounds.inside(problem.constraints(x)[form.slack_rows], push)])
+    )
+    return at.w, at.has_lower, at.has_upper, COLD_MU
+
+
+def centre(path: Path, mu: Expr) -> None:
+    """Go on with this μ, with no product of a multiplier and its distance far below it.
+
+    Of the two, the smaller is raised, so that an active bound stays active and an inactive one inactive.
+    """
+    it, at, least = path.iterate, path.position(), _CENTRALITY * mu
+    widest = fn.minimum(fn.sqrt(least), _COLD_PUSH * fn.minimum(1, at.upper - at.lower))
+    low, high = (fn.minimum(least / z, widest) for z in (it.z_lower, it.z_upper))
+    there = path.position(clip(it.w, at.lower + low, at.upper - high))
+    it.w, it.mu = there.w, mu
+    it.z_lower = fn.maximum(it.z_lower, least * there.per_below)
+    it.z_upper = fn.maximum(it.z_upper, least * there.per_above)
+
+
+def push_for(guess: Guess) -> Expr:
+    return fn.where(guess.is_warm(), _WARM_PUSH, _COLD_PUSH)
 
 
 def _verdict(lower: Expr, upper: Expr) -> Expr:
@@ -89,46 +86,26 @@ def _verdict(lower: Expr, upper: Expr) -> Expr:
     )
 
 
-def _relaxed(lower: Expr, upper: Expr, relaxation: Expr) -> list[Expr]:
-    """Bounds with a little more room, so that the problem has an interior."""
-    room = fn.where(lower == upper, 0, relaxation)
-    return [
-        fn.where((lower <= -INFINITE_BOUND) & (lower != upper), -np.inf, lower - room),
-        fn.where((upper >= INFINITE_BOUND) & (lower != upper), np.inf, upper + room),
-    ]
+def _take_multipliers(path: Path, guess: Guess) -> None:
+    """μ is what the guess's products imply, or more if it is far from feasible or from stationary."""
+    it, at, problem, n = path.iterate, path.position(), path.setup.problem, path.form.nvar
+    units, x = problem.units, it.w[:n]
+    y = guess.y * units.rows / units.objective
+    slope = problem.lagrangian_gradient(x, y, 1.0)
+    has_z = largest(guess.z_lower, guess.z_upper) > 0
 
+    def multipliers(has: Expr, given: Expr, sign: float) -> Expr:
+        of_x = fn.where(has_z, given * units.x / units.objective, sign * slope)
+        return fn.where(has, fn.relu(fn.concatenate([of_x, -sign * y[path.form.slack_rows]])), 0)
 
-def _pushed_inside(value: Expr, bounds: list[Expr], push: Expr) -> Expr:
-    lower, upper = bounds
-    low, high = (push * fn.minimum(fn.maximum(1, abs(bound)), upper - lower) for bound in bounds)
-    return clip(
-        value, fn.where(lower > -np.inf, lower + low, lower), fn.where(upper < np.inf, upper - high, upper)
+    z_lower, z_upper = (
+        multipliers(at.has_lower, guess.z_lower, 1),
+        multipliers(at.has_upper, guess.z_upper, -1),
     )
-
-
-def _unit(slope: Any) -> Expr:
-    return fn.where(slope < np.inf, clip(slope / _STEEPEST, 1, 1 / _SMALLEST_SCALE), 1)
-
-
-def _row_maxima(values: Expr, rows: np.ndarray, count: int) -> Any:
-    """The largest of each row's values, which are adjacent. Rows of about one length are padded to one."""
-    lengths = np.bincount(rows, minlength=count)
-    firsts, powers = np.cumsum(lengths) - lengths, np.frexp(lengths)[1]
-    maxima: Any = np.zeros(count)
-    for power in np.unique(powers[lengths > 0]):
-        which = np.flatnonzero(powers == power)
-        padded = firsts[which, None] + np.minimum(np.arange(lengths[which].max()), lengths[which, None] - 1)
-        maxima = maxima + fn.segment_sum(fn.max(values[padded], axis=1), which, count)
-    return maxima
-
-
-def _estimate_multipliers(path: Path, gradient: Expr, jacobian: Expr) -> None:
-    """The y that leaves the least of the Lagrangian's gradient (equation 36), unless it is huge."""
-    it, at, kkt = path.iterate, path.position(), path.setup.kkt
-    force = it.z_lower - it.z_upper - at.lagrangian_slope(it.y, it.weight * gradient)
-    condensed = Condensed(at, fn.where(at.is_free, 1, 0), force)
-    rhs = condensed.rhs(0.0)
-    matrix = condensed.matrix(np.zeros(len(path.setup.problem.hessian_structure()[0])), jacobian, rhs)
-    kkt.factorise(matrix)
-    estimate = kkt.solve(matrix, rhs, refine=False)[0][path.form.nvar :]
-    it.set_where(largest(abs(estimate) * path.region.unit) <= _LARGEST_ESTIMATE, y=estimate)
+    products = fn.where(at.has_lower, z_lower * at.below, 0) + fn.where(at.has_upper, z_upper * at.above, 0)
+    count = fn.sum(fn.where(z_lower > 0, 1, 0) + fn.where(z_upper > 0, 1, 0))
+    primal = largest(abs(at.residual(problem.constraints(x))))
+    dual = largest(fn.where(at.is_free, abs(at.lagrangian_slope(y, slope) - z_lower + z_upper), 0))
+    mu = fn.maximum(fn.sum(products) / fn.maximum(count, 1), _MU_BY_PRIMAL * primal + _MU_BY_DUAL * dual)
+    it.y, it.z_lower, it.z_upper = y, z_lower, z_upper
+    centre(path, fn.where(mu < COLD_MU, fn.maximum(mu, _LEAST_MU), COLD_MU))

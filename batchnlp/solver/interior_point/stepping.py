@@ -1,19 +1,23 @@
 """One iteration after its test of optimality: steps A-3 to A-8."""
 
-from batchnlp.loops import choose
+from batchnlp.loops import choose, when
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
-from batchnlp.solver.interior_point.formulation import clip
+from batchnlp.solver.extremes import clip, largest
+from batchnlp.solver.interior_point.formulation import PENALTY
 from batchnlp.solver.interior_point.iterate import Path
 from batchnlp.solver.interior_point.line_search import LineSearch, Step, longest_step
+from batchnlp.solver.interior_point.multipliers import estimate_multipliers, has_stray_multipliers
 from batchnlp.solver.interior_point.newton import NewtonSystem, multiplier_steps
-from batchnlp.solver.interior_point.optimality import Measures, lower_mu
+from batchnlp.solver.interior_point.progress import Measures, lower_mu
+from batchnlp.solver.optimality import ROUNDING
 
 SHORT_STEPS = 10
 _MULTIPLIER_SPREAD = 1e10
 _SHORT_STEP, _CLEARLY_INFEASIBLE, _SHARE_WHEN_CLOSE = 0.02, 0.1, 0.25
-_LINGERING_STEPS, _FORCED_STEPS = 4, 10
-_NOTABLE_ERROR, _MOST_SHIFT_CUTS = 1e-10, 4
+_FORCED_STEPS = 10
+_HIDDEN, _MOST_SHIFT_CUTS, _MOST_ROW_SHIFT_CUTS = 0.5, 10, 8
+_DIVERGING = 1e8
 
 
 def advance(path: Path, now: Measures) -> Expr:
@@ -32,9 +36,12 @@ def advance(path: Path, now: Measures) -> Expr:
         return choose(search.step.is_found, lambda: take_step(newton, search), lambda: _gives_up(path, now))
 
     def take_step(newton: NewtonSystem, search: LineSearch) -> bool:
+        _adapt_shifts(path, now, newton)
         _move(path, search.step)
-        _note_step(path, now, search.step, newton.error)
+        _note_step(path, now, search.step)
         search.update_filter()
+        if path.form.ncon and not path.form.is_elastic:
+            when(has_stray_multipliers(path, now), rarely=True)(lambda: estimate_multipliers(path))
         return False
 
     # Far from feasible, a long run of short steps only drives the multipliers up.
@@ -58,7 +65,8 @@ def _move(path: Path, step: Step) -> None:
             mu * _MULTIPLIER_SPREAD * per_distance,
         )
 
-    it.w, it.y = there.w, it.y + step.alpha * step.dy
+    y = it.y + step.alpha * step.dy
+    it.w, it.y = there.w, clip(y, -PENALTY, PENALTY) if path.form.is_elastic else y
     it.z_lower, it.z_upper = (
         moved(it.z_lower, dz_lower, there.per_below),
         moved(it.z_upper, dz_upper, there.per_above),
@@ -66,23 +74,36 @@ def _move(path: Path, step: Step) -> None:
     it.iterations += 1
 
 
-def _note_step(path: Path, now: Measures, step: Step, solve_error: Expr) -> None:
+def _note_step(path: Path, now: Measures, step: Step) -> None:
     history = path.history
     history.alpha, history.near_steps = step.alpha, history.near_steps + 1
     history.forced_steps += history.must_force
     history.must_force = 0  # type: ignore[assignment]
 
-    # A shift that refinement cannot undo steadies the step, but must go where it holds the method back.
-    is_slow = (step.alpha < longest_step(path.iterate.mu, step.primal_reach)) | (
-        history.near_steps >= _LINGERING_STEPS
-    )
-    history.shift_cuts = fn.minimum(
-        (history.shift_cuts + (solve_error > _NOTABLE_ERROR)) * is_slow, _MOST_SHIFT_CUTS
-    )
-
     is_short = (step.alpha < _SHORT_STEP) & (now.primal_error > 10 * path.setup.stopping.tol)
     counted = fn.where(now.primal_error > _CLEARLY_INFEASIBLE, 1, _SHARE_WHEN_CLOSE)
-    history.short_steps = (history.short_steps + counted) * is_short
+    is_diverging = (now.mean_multiplier > _DIVERGING) & (now.primal_error > _CLEARLY_INFEASIBLE / 100)
+    history.short_steps = fn.where(is_diverging, SHORT_STEPS, (history.short_steps + counted) * is_short)
+
+
+def _adapt_shifts(path: Path, now: Measures, newton: NewtonSystem) -> None:
+    """Cut a shift that hides what is still wrong.
+
+    Along a direction of less curvature than the shift, the shift and not the matrix answers the residual.
+    That steadies the step, and is harmless once the residual is within the tolerance.
+    """
+    history, n, tol = path.history, path.form.nvar, path.setup.stopping.tol
+    answered = abs(newton.shift * newton.solution)
+    unit = fn.maximum(path.setup.problem.units.rows, 1)
+    worth = path.form.weight * fn.sum(abs(path.iterate.y * now.residual)) / now.errors.objective_size
+    hides_rows = largest(answered[n:] * unit) > _HIDDEN * largest(abs(now.residual) * unit)
+    hides_rows &= (fn.maximum(now.errors.primal, worth) > tol) & (now.primal_error > ROUNDING)
+    hides_slopes = largest(answered[:n]) > _HIDDEN * now.dual_error
+    hides_slopes &= (now.dual_error if path.form.is_elastic else now.errors.dual) > tol
+    history.row_shift_cuts = clip(
+        history.row_shift_cuts + fn.where(hides_rows, 2, 0) - (history.delta > 0), 0, _MOST_ROW_SHIFT_CUTS
+    )
+    history.shift_cuts = clip(history.shift_cuts + hides_slopes - (history.delta > 0), 0, _MOST_SHIFT_CUTS)
 
 
 def _gives_up(path: Path, now: Measures) -> Expr:

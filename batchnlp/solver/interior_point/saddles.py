@@ -1,0 +1,99 @@
+"""Leaving a stationary point that is no minimum, along a direction of negative or of no curvature."""
+
+import numpy as np
+
+from batchnlp.loops import State, repeat, stop_if, when
+from batchnlp.modelling import functions as fn
+from batchnlp.modelling.expression import Expr
+from batchnlp.solver.extremes import clip, largest
+from batchnlp.solver.interior_point.iterate import Path
+from batchnlp.solver.interior_point.newton import Condensed, barrier_curvature
+from batchnlp.solver.interior_point.progress import Measures
+from batchnlp.solver.interior_point.start import COLD_MU, centre
+from batchnlp.solver.kkt.system import KktMatrix
+from batchnlp.solver.solution import Status
+from batchnlp.solver.units import diagonal
+
+_FLAT, _GROWTH, _LARGEST_DELTA = 1e-8, 4.0, 1e20
+_INVERSE_ITERATIONS, _TRIALS = 15, 12
+_LONGEST, _SHORTER = 0.5, -0.5  # the trials alternate between the two ways
+_MOST_SADDLES = 10
+
+
+def may_be_saddle(path: Path, now: Measures) -> Expr:
+    """Otherwise the last step has shown the curvature to be positive."""
+    return (path.history.delta > 0) | (path.history.alpha == 0) | _has_flat_variable(path, now)
+
+
+def leave_saddle(path: Path, now: Measures) -> Expr:
+    """Whether a step lowers the Lagrangian by more than the tolerance. If so, it is taken."""
+    it, kkt, at = path.iterate, path.setup.kkt, path.position()
+    search = State(delta=_FLAT, alpha=0.0, gain=0.0)
+
+    def condensed(force: Expr | np.ndarray) -> Condensed:
+        return Condensed(at, barrier_curvature(at, it) + search.delta * at.metric, force)
+
+    @repeat(ends_when_late=False)
+    def matrix() -> KktMatrix:
+        system = condensed(np.zeros(path.form.size))
+        shifted = system.matrix(now.point.hessian, now.point.jacobian, system.rhs(0.0))
+        stop_if(kkt.factorise(shifted).is_convex | (search.delta > _LARGEST_DELTA))
+        search.delta *= _GROWTH
+        return shifted
+
+    @when((search.delta > _FLAT) | _has_flat_variable(path, now))
+    def _() -> None:
+        # The shifted matrix is only just convex, so inverse iteration finds the lowest curvature.
+        way = State(dw=np.random.default_rng(0).uniform(0.5, 1, path.form.size) * _signs(path.form.size))
+
+        @repeat(most=_INVERSE_ITERATIONS, ends_when_late=False)
+        def _() -> None:
+            system = condensed(way.dw * at.metric)
+            dw = system.step(kkt.solve(matrix, system.rhs(0.0), refine=False)[0])
+            way.dw = dw / largest(abs(dw) / fn.maximum(abs(it.w), 1))
+
+        reach = largest(abs(way.dw) * fn.maximum(at.per_below, at.per_above))
+        search.alpha = _LONGEST / fn.maximum(reach, 1)
+        before = now.merit.value(it.mu) + fn.sum(it.y * now.residual)
+        size = fn.maximum(abs(now.merit.objective), 1) if path.form.is_elastic else now.errors.objective_size
+
+        @repeat(most=_TRIALS, ends_when_late=False)
+        def _() -> None:
+            gain = before - _lagrangian(path, it.w + search.alpha * way.dw)
+            search.set_where((gain > path.setup.stopping.tol * size) & (gain < np.inf), gain=gain)
+            stop_if(search.gain > 0)
+            search.alpha *= _SHORTER
+
+        when(search.gain > 0)(lambda: _go_on(path, now, it.w + search.alpha * way.dw, search.gain))
+
+    return search.gain > 0
+
+
+def _signs(size: int) -> np.ndarray:
+    return np.random.default_rng(1).choice([-1.0, 1.0], size)
+
+
+def _has_flat_variable(path: Path, now: Measures) -> Expr:
+    """A variable that enters nonlinearly but has neither slope nor curvature, as x³ at 0."""
+    structure, n = path.setup.problem.hessian_structure, path.form.nvar
+    is_flat = (diagonal(now.point.hessian, structure, n) == 0) & (now.point.lagrangian_gradient == 0)
+    return largest((is_flat & path.position().is_free[:n])[np.union1d(*structure)])
+
+
+def _lagrangian(path: Path, w: Expr) -> Expr:
+    there, problem, x = path.position(w), path.setup.problem, w[: path.form.nvar]
+    residual = there.residual(problem.constraints(x))
+    return there.merit(problem.objective(x), residual).value(path.iterate.mu) + fn.sum(
+        path.iterate.y * residual
+    )
+
+
+def _go_on(path: Path, now: Measures, w: Expr, gain: Expr) -> None:
+    it, history = path.iterate, path.history
+    it.set_where(history.saddles >= _MOST_SADDLES, verdict=int(Status.STALLED))
+    it.set_where(it.iterations >= path.setup.stopping.max_iter, verdict=int(Status.ITERATION_LIMIT))
+    it.w, it.iterations = w, fn.minimum(it.iterations + 1, path.setup.stopping.max_iter)
+    centre(path, clip(0.1 * gain / fn.maximum(now.bound_count, 1), it.mu, COLD_MU))
+    path.filter.clear(True)
+    history.saddles += 1
+    history.set_where(True, tiny_steps=0, near_steps=0, alpha=0)
