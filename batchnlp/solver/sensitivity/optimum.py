@@ -1,0 +1,143 @@
+"""The optimum as a `Function` of θ, and the methods that evaluate it and its derivatives."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.evaluation.functions import Function
+from batchnlp.graph import build
+from batchnlp.graph.nodes import Input, Node
+from batchnlp.kernels.runtime.device import Array
+from batchnlp.loops import Method, Problem, State, choose, repeat
+from batchnlp.modelling import functions as fn
+from batchnlp.modelling.expression import Expr
+from batchnlp.modelling.symbolic import Shape
+from batchnlp.solver.sensitivity.active_set import Point, Rows, locate, stationarity
+from batchnlp.solver.sensitivity.system import Pattern, System
+from batchnlp.solver.tracing import traced_for
+
+_W = "w"  # the first unknown, which the point holds
+
+
+def field_shapes(model: Any) -> dict[str, Shape]:
+    """The fields of a `Solution` that have derivatives."""
+    n, m = (model.nvar,), (model.ncon,)
+    return {"x": n, "y": m, "z_lower": n, "z_upper": n, "objective": ()}
+
+
+def optimum(bm: BatchModel, names: Sequence[str]) -> Function:
+    """The fields `names`, from θ and a point of `find_points`."""
+    n, m = bm.nvar, bm.ncon
+    inputs = {"theta": (bm.npar,), "point": (Point.size(n, m),)}
+    theta, point, w = (
+        Expr(build.read(name, 0, size), (size,), None)
+        for name, (size,) in {**inputs, _W: (2 * n + m,)}.items()
+    )
+    problem, side, x = Problem(bm, theta), Point.of(point, n, m).side, w[:n]
+    multipliers = fn.where(side == 0, 0, w[n:])
+    fields = {
+        "x": x,
+        "y": multipliers[n:],
+        "z_lower": fn.where(side < 0, -w[n:], 0)[:n],
+        "z_upper": fn.where(side > 0, w[n:], 0)[:n],
+        "objective": problem.objective(x),
+    }
+    residual = fn.concatenate([stationarity(problem, x, multipliers), -Rows(problem, x).to_bound(side)])
+    shapes = [fields[name].shape for name in names]
+    return Function(inputs, [fields[name].node for name in names], shapes, {_W: residual.node})
+
+
+def find_points(bm: BatchModel, is_solved: Array, theta: Array, *fields: Array) -> Array:
+    """Each instance's `Point`, from a solution's x, y, z_lower and z_upper."""
+    size = Point.size(bm.nvar, bm.ncon)
+
+    def function(is_solved: Expr, theta: Expr, x: Expr, y: Expr, z_lower: Expr, z_upper: Expr) -> Expr:
+        def find() -> Expr:
+            w = fn.concatenate([x, z_upper - z_lower, y])
+            return Point(is_solved, *locate(_pattern(bm, theta), w)).vector()
+
+        return choose(is_solved, find, lambda: np.zeros(size))
+
+    shapes = {"solved": (), "theta": (bm.npar,), **dict(list(field_shapes(bm).items())[:4])}
+    method = traced_for(bm).method("points", lambda: Method(function, shapes, bm.resolved_device))
+    return method(is_solved, theta, *fields)
+
+
+def trace_function(bm: BatchModel, function: Function, unsolved: float) -> Method:
+    """The method for `optimum` or a derivative of it. All its solves share one factorisation."""
+
+    def evaluate(*arguments: Expr) -> tuple[Expr, ...]:
+        given = dict(zip(function.inputs, arguments, strict=True))
+        return _where_solved(bm, given, function, lambda outputs: outputs(given), function.shapes, unsolved)
+
+    return Method(evaluate, function.inputs, bm.resolved_device)
+
+
+def trace_columns(bm: BatchModel, product: Function, count: int) -> Method:
+    """From θ, the point and `first` to a first derivative's products with `count` unit vectors from there."""
+    (_, _, name), (size,) = product.inputs, product.shapes[0]
+    numbers = np.arange(math.prod(product.inputs[name]))
+
+    def evaluate(theta: Expr, point: Expr, first: Expr) -> tuple[Expr, ...]:
+        given = {"theta": theta, "point": point}
+
+        def products(outputs: _Outputs) -> tuple[Expr, ...]:
+            s = State(number=first, found=np.zeros(count * size))
+
+            @repeat(most=count)
+            def _() -> None:
+                (column,) = outputs(given | {name: fn.where(s.number == numbers, 1, 0)})
+                s.found, s.number = fn.concatenate([s.found[size:], column]), s.number + 1
+
+            return (s.found,)
+
+        return _where_solved(bm, given, product, products, [(count * size,)], np.nan)
+
+    shapes = {"theta": product.inputs["theta"], "point": product.inputs["point"], "first": ()}
+    return Method(evaluate, shapes, bm.resolved_device)
+
+
+_Outputs = Callable[[Mapping[str, Expr]], tuple[Expr, ...]]
+
+
+def _where_solved(
+    bm: BatchModel,
+    given: Mapping[str, Expr],
+    function: Function,
+    use: Callable[[_Outputs], tuple[Expr, ...]],
+    shapes: Sequence[Shape],
+    unsolved: float,
+) -> tuple[Expr, ...]:
+    point = Point.of(given["point"], bm.nvar, bm.ncon)
+    return choose(
+        point.is_solved,
+        lambda: use(_prepared(bm, given["theta"], point, function)),
+        lambda: tuple(np.full(shape, unsolved) for shape in shapes),
+    )
+
+
+def _prepared(bm: BatchModel, theta: Expr, point: Point, function: Function) -> _Outputs:
+    """Factorise, and return what takes the function's inputs to its outputs."""
+    unknowns = [name for name in function.needed_unknowns() if name != _W]
+    if unknowns:
+        pattern = _pattern(bm, theta)
+        is_equality = Rows(pattern.problem, point.w[: bm.nvar]).is_equality
+        system = System(pattern, point.w, point.scale, point.side != 0, is_equality)
+
+    def outputs(given: Mapping[str, Expr]) -> tuple[Expr, ...]:
+        known: dict[Node, Node] = {Input(0, (), name): v.node for name, v in {**given, _W: point.w}.items()}
+        for name in unknowns:
+            zero = {Input(0, (), name): build.filled(0, point.w.size)}
+            residual = Expr(build.substitute([function.unknowns[name]], known | zero)[0], point.w.shape, None)
+            known[Input(0, (), name)] = (point.scale * system.solve(-point.scale * residual)[0]).node
+        nodes = build.substitute(function.nodes, known)
+        return tuple(Expr(node, shape, None) for node, shape in zip(nodes, function.shapes, strict=True))
+
+    return outputs
+
+
+def _pattern(bm: BatchModel, theta: Expr) -> Pattern:
+    return Pattern(Problem(bm, theta), ~traced_for(bm).has_slack(bm, bm.theta))
