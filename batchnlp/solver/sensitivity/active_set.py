@@ -66,12 +66,13 @@ def locate(pattern: Pattern, w: Expr) -> tuple[Expr, Expr, Expr]:
     multiplier has the wrong sign or a step crosses a bound. If that does not settle, the solver's x stays.
     """
     problem, n = pattern.problem, pattern.problem.nvar
-    scale, rows = pattern.scale(w), Rows(problem, w[:n])
-    side = _first_sides(pattern, w, scale, rows)
-    size = largest(w / scale)
+    rows = Rows(problem, w[:n])
+    side = _first_sides(pattern, w, pattern.scale(w, w[n:] != 0), rows)
+    first = fn.concatenate([w[:n], fn.where(side == 0, 0, w[n:])])
+    scale = pattern.scale(first, side != 0)
+    size = largest(first / scale)
     violation = fn.maximum(rows.lower - rows.values, rows.values - rows.upper) * scale[n:]
     allowance = 10 * fn.maximum(fn.max(violation), _ROUNDING * size)
-    first = fn.concatenate([w[:n], fn.where(side == 0, 0, w[n:])])
     now, best = State(w=first, side=side), State(w=first, side=side, is_checked=0.0)
 
     @repeat(most=_MOST_PASSES)

@@ -50,15 +50,18 @@ class Pattern:
         values = fn.concatenate([hessian, np.ones(n), problem.constraints_jacobian(w[:n])])
         return fn.where(abs(values) < np.inf, values, 0)
 
-    def scale(self, w: Expr) -> Expr:
-        """The units of w in which K is equilibrated."""
-        n = self.problem.nvar
+    def scale(self, w: Expr, is_active: Expr) -> Expr:
+        """The units of w in which K is equilibrated. The inactive rows then get gradients of length 1."""
+        n, entries = self.problem.nvar, self.entries(w)
         x, gradient = w[:n], self.problem.objective_gradient(w[:n])
         # A linear program has no curvature to weigh x against λ. Then ∇f/x does, by each term's share in f.
         terms, rest = abs(gradient * x), np.zeros(self.size - n)
         trust = fn.where(terms > 0, _TRUST * terms / fn.max(terms), 0) + _LEAST_TRUST
         guess = fn.concatenate([gradient / x, rest]), fn.concatenate([trust, rest])
-        return unit_free_scale(self.factor, self.rows, self.cols, self.entries(w), *guess)
+        counts = fn.concatenate([np.ones(n), is_active])
+        scale = unit_free_scale(self.factor, self.rows, self.cols, entries * counts[self.rows], *guess)
+        lengths = fn.sqrt(fn.segment_sum((entries * scale[self.cols]) ** 2, self.rows, self.size))
+        return fn.where((counts == 0) & (lengths > 0), 1 / lengths, scale)
 
 
 class System:
