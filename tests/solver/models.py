@@ -16,6 +16,16 @@ def hs071():
     return m
 
 
+def tank():
+    """Three steps from level p towards 0.5. By Riccati, u₀ = −(130/181)(p − 0.5) and f = (441/181)(p − 0.5)²."""
+    m = bn.Model()
+    x, u = m.variable("x", 4, lower=0, upper=1, start=0.5), m.variable("u", 3, lower=-1, upper=1)
+    m.constraint("first", x[0] - m.parameter("p", default=[0.5])[0], lower=0, upper=0)
+    m.constraint("steps", x[1:] - x[:-1] - 0.5 * u, lower=0, upper=0)
+    m.minimize(bn.sum((x - 0.5) ** 2) + bn.sum(u**2))
+    return m
+
+
 def small(objective=None, *rows, size=2, device="cpu", **variable):
     """A model from functions of x. Each row is (function, lower, upper)."""
     m = bn.Model()

@@ -15,7 +15,8 @@ from batchnlp.loops import Method, Problem, State, choose, repeat
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.modelling.symbolic import Shape
-from batchnlp.solver.sensitivity.active_set import Point, Rows, locate, stationarity
+from batchnlp.solver.sensitivity.active_set import Point, locate
+from batchnlp.solver.sensitivity.rows import Rows
 from batchnlp.solver.sensitivity.system import Pattern, System
 from batchnlp.solver.tracing import traced_for
 
@@ -45,7 +46,8 @@ def optimum(bm: BatchModel, names: Sequence[str]) -> Function:
         "z_upper": fn.where(side > 0, w[n:], 0)[:n],
         "objective": problem.objective(x),
     }
-    residual = fn.concatenate([stationarity(problem, x, multipliers), -Rows(problem, x).to_bound(side)])
+    rows = Rows(problem, x)
+    residual = fn.concatenate([rows.stationarity(multipliers), -rows.to_bound(side)])
     shapes = [fields[name].shape for name in names]
     return Function(inputs, [fields[name].node for name in names], shapes, {_W: residual.node})
 
@@ -57,7 +59,7 @@ def find_points(bm: BatchModel, is_solved: Array, theta: Array, *fields: Array) 
     def function(is_solved: Expr, theta: Expr, x: Expr, y: Expr, z_lower: Expr, z_upper: Expr) -> Expr:
         def find() -> Expr:
             w = fn.concatenate([x, z_upper - z_lower, y])
-            return Point(is_solved, *locate(_pattern(bm, theta), w)).vector()
+            return Point(is_solved, *locate(bm, theta, w)).vector()
 
         return choose(is_solved, find, lambda: np.zeros(size))
 
@@ -123,9 +125,9 @@ def _prepared(bm: BatchModel, theta: Expr, point: Point, function: Function) -> 
     """Factorise, and return what takes the function's inputs to its outputs."""
     unknowns = [name for name in function.needed_unknowns() if name != _W]
     if unknowns:
-        pattern = _pattern(bm, theta)
-        is_equality = Rows(pattern.problem, point.w[: bm.nvar]).is_equality
-        system = System(pattern, point.w, point.scale, point.side != 0, is_equality)
+        pattern, rows = Pattern(bm), Rows(Problem(bm, theta), point.w[: bm.nvar])
+        entries = pattern.entries(rows.problem, point.w)
+        system = System(pattern, entries, point.scale, point.side != 0, rows.is_equality)
 
     def outputs(given: Mapping[str, Expr]) -> tuple[Expr, ...]:
         known: dict[Node, Node] = {Input(0, (), name): v.node for name, v in {**given, _W: point.w}.items()}
@@ -137,7 +139,3 @@ def _prepared(bm: BatchModel, theta: Expr, point: Point, function: Function) -> 
         return tuple(Expr(node, shape, None) for node, shape in zip(nodes, function.shapes, strict=True))
 
     return outputs
-
-
-def _pattern(bm: BatchModel, theta: Expr) -> Pattern:
-    return Pattern(Problem(bm, theta), ~traced_for(bm).has_slack(bm, bm.theta))

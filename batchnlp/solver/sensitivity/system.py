@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 import batchnlp.kernels as kernels  # which loads SciPy's factorisations only when they are needed
+from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.loops import Factor, Problem, State, choose, on_host, repeat, stop_if, when
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.sensitivity.scaling import unit_free_scale
+from batchnlp.solver.tracing import traced_for
 
 _VARIABLE_SHIFT, _INEQUALITY_SHIFT, _EQUALITY_SHIFT = 1e-6, 1e-6, 1e-9
 _SHIFT_CUT, _LEAST_SHARE = 1e-4, 1e-10  # of the shifts, for a matrix that is regular but ill-conditioned
@@ -28,32 +30,30 @@ def largest(vector: Expr) -> Expr:
 
 
 class Pattern:
-    """K's lower triangle: the Hessian's entries, the rows' gradients, and then the diagonal.
+    """K's lower triangle: the Hessian's entries, the rows' gradients, and then the diagonal."""
 
-    Args:
-        is_equality: The constraints that are usually equalities. It affects only the order of the pivots.
-    """
-
-    def __init__(self, problem: Problem, is_equality: np.ndarray) -> None:
-        n, hessian, jacobian = problem.nvar, problem.hessian_structure(), problem.jacobian_structure()
-        self.problem, self.size = problem, 2 * n + problem.ncon
+    def __init__(self, bm: BatchModel) -> None:
+        problem = Problem(bm)
+        n, hessian, jacobian = bm.nvar, problem.hessian_structure(), problem.jacobian_structure()
+        self.nvar, self.size = n, 2 * n + bm.ncon
         self.rows = np.concatenate([hessian[0], n + np.arange(n), 2 * n + jacobian[0]])
         self.cols = np.concatenate([hessian[1], np.arange(n), jacobian[1]])
         self.places = [np.concatenate([index, np.arange(self.size)]) for index in (self.rows, self.cols)]
-        weak = np.concatenate([np.zeros(2 * n, bool), is_equality])
+        # The equalities at the default θ only order the pivots.
+        weak = np.concatenate([np.zeros(2 * n, bool), ~traced_for(bm).has_slack(bm, bm.theta)])
         self.factor = Factor(self.size, *self.places, weak=weak)
 
-    def entries(self, w: Expr) -> Expr:
+    def entries(self, problem: Problem, w: Expr) -> Expr:
         """At w, with all rows. What is infinite belongs to a variable on its bound, as of x^1.5 at 0."""
-        problem, n = self.problem, self.problem.nvar
+        n = self.nvar
         hessian = problem.lagrangian_hessian(w[:n], y=w[2 * n :], obj_weight=problem.sense)
         values = fn.concatenate([hessian, np.ones(n), problem.constraints_jacobian(w[:n])])
         return fn.where(abs(values) < np.inf, values, 0)
 
-    def scale(self, w: Expr, is_active: Expr) -> Expr:
+    def scale(self, problem: Problem, w: Expr, is_active: Expr) -> Expr:
         """The units of w in which K is equilibrated. The inactive rows then get gradients of length 1."""
-        n, entries = self.problem.nvar, self.entries(w)
-        x, gradient = w[:n], self.problem.objective_gradient(w[:n])
+        n, entries = self.nvar, self.entries(problem, w)
+        x, gradient = w[:n], problem.objective_gradient(w[:n])
         # A linear program has no curvature to weigh x against λ. Then ∇f/x does, by each term's share in f.
         terms, rest = abs(gradient * x), np.zeros(self.size - n)
         trust = fn.where(terms > 0, _TRUST * terms / fn.max(terms), 0) + _LEAST_TRUST
@@ -65,20 +65,26 @@ class Pattern:
 
 
 class System:
-    """K at w, factorised. Vectors are scaled: a right-hand side times `scale`, and a solution divided by it.
+    """K, factorised. Vectors are scaled: a right-hand side times `scale`, and a solution divided by it.
 
     Args:
         is_active, is_equality: For each row. An inactive row says that its multiplier is zero.
-        compliance: What to subtract from the active rows' scaled diagonal.
+        diagonal: What to add to the scaled matrix.
     """
 
     def __init__(
-        self, pattern: Pattern, w: Expr, scale: Expr, is_active: Expr, is_equality: Expr, compliance: Any = 0
+        self,
+        pattern: Pattern,
+        entries: Expr,
+        scale: Expr,
+        is_active: Expr,
+        is_equality: Expr,
+        diagonal: Any = 0,
     ) -> None:
-        self._pattern, n = pattern, pattern.problem.nvar
+        self._pattern, n = pattern, pattern.nvar
         kept = fn.concatenate([scale[:n], fn.where(is_active, scale[n:], 0)])
-        entries = pattern.entries(w) * kept[pattern.rows] * kept[pattern.cols]
-        self._values = fn.concatenate([entries, np.zeros(n), fn.where(is_active, -compliance, -1)])
+        diagonal = fn.where(fn.concatenate([np.ones(n), is_active]), diagonal, -1)
+        self._values = fn.concatenate([entries * kept[pattern.rows] * kept[pattern.cols], diagonal])
         rows = fn.where(is_active, fn.where(is_equality, -_EQUALITY_SHIFT, -_INEQUALITY_SHIFT), 0)
         self._shift = fn.concatenate([np.full(n, _VARIABLE_SHIFT), rows])
         self._shifts = State(share=1.0)
@@ -99,7 +105,7 @@ class System:
 
         Away from a solution, nonlinear rows that are dependent at it are only nearly so.
         """
-        n, shifts = self._pattern.problem.nvar, self._shifts
+        n, shifts = self._pattern.nvar, self._shifts
         s = State(b=b, null=np.zeros(b.size))
 
         @repeat(most=_MOST_PASSES)
@@ -125,7 +131,11 @@ class System:
 
             return found
 
-        return solution, s.null
+        # In an ill-conditioned system, the multipliers' size hides the rows' residual from the backward error.
+        def corrected() -> Expr:
+            return solution + self._refined(s.b - self.times(solution), _REFINEMENTS)[0]
+
+        return choose(shifts.share < 1, corrected, lambda: solution, rarely=True), s.null
 
     def _refined(self, b: Expr, steps: int) -> tuple[Expr, Expr]:
         """The solution and its backward error. The fixed order of pivots needs the full shifts."""
