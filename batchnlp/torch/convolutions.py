@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from batchnlp import kernels
 from batchnlp.kernels.sparse.matrix import SparseMatrix
@@ -29,23 +28,46 @@ class _FixedProduct(torch.autograd.Function):
 
 
 class _LearnedProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, S: SparseMatrix, X: Tensor, values: Tensor) -> Tensor:
-        def multiply(array: Any, entries: Any) -> Any:
-            ctx.matrix = S.with_values(entries)
-            return kernels.spmm(ctx.matrix, array)
+    """S(values)·X, or its transpose's product. It and `_SampledProduct` are each other's derivatives."""
 
-        ctx.save_for_backward(X)
+    @staticmethod
+    def forward(ctx: Any, S: SparseMatrix, X: Tensor, values: Tensor, is_transposed: bool) -> Tensor:
+        def multiply(array: Any, entries: Any) -> Any:
+            matrix = S.with_values(entries)
+            return kernels.spmm(matrix.T if is_transposed else matrix, array)
+
+        ctx.matrix, ctx.is_transposed = S, is_transposed
+        ctx.save_for_backward(X, values)
         return call_on_arrays(multiply, X, values)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        _, needs_x, needs_values = ctx.needs_input_grad
+        (X, values), (_, needs_x, needs_values, _) = ctx.saved_tensors, ctx.needs_input_grad
+        factors = (X, grad) if ctx.is_transposed else (grad, X)
         return (
             None,
-            _FixedProduct.backward(ctx, grad)[1] if needs_x else None,
-            call_on_arrays(kernels.sddmm, ctx.matrix, grad, *ctx.saved_tensors) if needs_values else None,
+            _LearnedProduct.apply(ctx.matrix, grad, values, not ctx.is_transposed) if needs_x else None,
+            _SampledProduct.apply(ctx.matrix, *factors) if needs_values else None,
+            None,
+        )
+
+
+class _SampledProduct(torch.autograd.Function):
+    """A·Bᵀ at the stored entries of S."""
+
+    @staticmethod
+    def forward(ctx: Any, S: SparseMatrix, A: Tensor, B: Tensor) -> Tensor:
+        ctx.matrix = S
+        ctx.save_for_backward(A, B)
+        return call_on_arrays(kernels.sddmm, S, A, B)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (A, B), (_, needs_a, needs_b) = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            None,
+            _LearnedProduct.apply(ctx.matrix, B, grad, False) if needs_a else None,
+            _LearnedProduct.apply(ctx.matrix, A, grad, True) if needs_b else None,
         )
 
 
@@ -53,7 +75,7 @@ def _multiply(S: SparseMatrix, X: Tensor, values: Tensor | None) -> Tensor:
     if values is None:
         return _FixedProduct.apply(S, X)
     check_alike(X=X, values=values)
-    return _LearnedProduct.apply(S, X, values)
+    return _LearnedProduct.apply(S, X, values, False)
 
 
 @torch.compiler.disable

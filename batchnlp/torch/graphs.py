@@ -9,7 +9,7 @@ from torch import Tensor
 
 from batchnlp.kernels.sparse.adjacency import Csr, canonical_csr, normalize_adjacency
 from batchnlp.kernels.sparse.matrix import SparseMatrix
-from batchnlp.torch.tensors import DTYPES, current_stream
+from batchnlp.torch.tensors import DTYPES, current_stream, refuse_graph_of_sparse_gradient
 
 
 class Planner:
@@ -52,6 +52,19 @@ class Planner:
         return normalize_adjacency(matrix) if self.normalises_edges else matrix
 
 
+class _SparseValues(torch.autograd.Function):
+    """Marks the values as a sparse tensor's."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        return values.view_as(values)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        refuse_graph_of_sparse_gradient()
+        return grad
+
+
 def _contents(graph: Any, nodes: int) -> tuple[tuple[int, ...], list[Tensor], Tensor | None]:
     """The shape; an `edge_index`, or else rows, columns and values; and the values to be learned."""
     if hasattr(graph, "tocsr"):
@@ -69,6 +82,6 @@ def _contents(graph: Any, nodes: int) -> tuple[tuple[int, ...], list[Tensor], Te
     if graph.ndim != 2 or graph.dense_dim():
         raise ValueError(f"a sparse tensor must have two axes, both sparse, got shape {tuple(graph.shape)}")
     entries = graph.to_sparse_coo().coalesce()  # which sorts them into canonical CSR order
-    learned = entries.values() if entries.requires_grad else None
+    learned = _SparseValues.apply(entries.values()) if entries.requires_grad else None
     values = entries.values() if learned is None else torch.ones_like(learned)
     return tuple(graph.shape), [*entries.indices(), values], learned

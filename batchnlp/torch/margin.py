@@ -1,11 +1,11 @@
 """`LSoftmaxLinear`: the large-margin softmax layer of Liu et al. (2016)."""
 
 import math
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch.autograd.forward_ad import unpack_dual
 
 from batchnlp import kernels
 from batchnlp.kernels.margin.formula import checked_beta, checked_margin
@@ -20,16 +20,28 @@ class _LSoftmax(torch.autograd.Function):
         return call_on_arrays(kernels.lsoftmax, X, W, labels, margin, beta)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        dX, dW = call_on_arrays(kernels.lsoftmax_backward, *ctx.saved_tensors, grad, *ctx.settings)
-        return dX, dW, None, None, None
+        return *_LSoftmaxGradients.apply(*ctx.saved_tensors, grad, *ctx.settings), None, None, None
+
+
+class _LSoftmaxGradients(torch.autograd.Function):
+    """A node of the graph that refuses. `once_differentiable` cuts the graph, which can read as zero."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
+        return call_on_arrays(kernels.lsoftmax_backward, *arguments)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> NoReturn:
+        raise NotImplementedError("lsoftmax has only first derivatives, in reverse mode")
 
 
 @torch.compiler.disable
 def lsoftmax(X: Tensor, W: Tensor, labels: Tensor, margin: int, beta: float = 0) -> Tensor:
     """The logits X·Wᵀ, (samples, classes), with the angular margin at each sample's label."""
     check_alike(X=X, W=W)
+    if isinstance(beta, Tensor) and (beta.requires_grad or unpack_dual(beta).tangent is not None):
+        raise NotImplementedError("lsoftmax has no derivative in beta; give it as a number")
     return _LSoftmax.apply(X, W, torch.as_tensor(labels, device=X.device), margin, beta)
 
 

@@ -4,10 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from batchnlp import kernels
-from batchnlp.torch.tensors import call_on_arrays
+from batchnlp.torch.tensors import call_on_arrays, refuse_graph_of_sparse_gradient
 
 _LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.strided)
 _DTYPES = (torch.float64, torch.float32, torch.float16)
@@ -49,11 +48,24 @@ class _SparseRelu(torch.autograd.Function):
         return _with_values(matrix, call_on_arrays(kernels.sparse_relu, _values(matrix)))
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         (matrix,) = ctx.saved_tensors
-        gated = call_on_arrays(kernels.sparse_relu_backward, _values(matrix), _values_on(matrix, grad))
-        return _with_values(matrix, gated)
+        if matrix.layout != torch.strided:
+            refuse_graph_of_sparse_gradient()
+        return _with_values(matrix, _Gate.apply(_values(matrix), _values_on(matrix, grad)))
+
+
+class _Gate(torch.autograd.Function):
+    """`grad` where `values` are positive. It is its own derivative in `grad`, and constant in `values`."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, grad: Tensor) -> Tensor:
+        ctx.save_for_backward(values)
+        return call_on_arrays(kernels.sparse_relu_backward, values, grad)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
+        return None, _Gate.apply(*ctx.saved_tensors, grad)
 
 
 @torch.compiler.disable

@@ -47,6 +47,15 @@ def check_alike(**tensors: Any) -> None:
             )
 
 
+def refuse_graph_of_sparse_gradient() -> None:
+    """For a backward pass that ends in a sparse tensor, behind which torch cuts the graph in silence."""
+    if torch.is_grad_enabled():
+        raise NotImplementedError(
+            "a sparse tensor's gradient cannot be differentiated again (create_graph=True); "
+            "give its values as a dense tensor, as in spmm(S, X, values) or sparse_relu(values)"
+        )
+
+
 def call_on_arrays(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function of NumPy or CuPy arrays on the tensors' own memory; its arrays return as tensors."""
     with current_stream(next(value for value in arguments if isinstance(value, Tensor))):

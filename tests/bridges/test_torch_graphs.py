@@ -49,7 +49,8 @@ def test_spmm_of_a_rectangular_matrix(form, dtype):
 def test_spmm_passes_the_gradient_checks():
     S, X = FORMS["planned"](sparse(6, 4)), features(4, 3)
     assert torch.autograd.gradgradcheck(lambda X: spmm(S, X).sin(), X)
-    assert torch.autograd.gradcheck(lambda X, values: spmm(S, X, values), (X, features(S.nnz)))
+    for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
+        assert check(lambda X, values: spmm(S, X, values), (X, features(S.nnz)))
 
 
 @pytest.mark.parametrize("form", ["coo", "csr"])
