@@ -5,14 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from batchnlp.bridges.operation import Operation, Shape
+from batchnlp.bridges.operation import Compiled, Operation
 from batchnlp.compiler.fusion import fuse
 from batchnlp.compiler.pipeline import BUILDING
 from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.evaluation.functions import Function
 from batchnlp.evaluation.outputs import BOUNDS, Outputs, Request
 from batchnlp.graph import build
 from batchnlp.graph.nodes import Constant, Node
 from batchnlp.modelling.model import Model
+from batchnlp.modelling.symbolic import Shape
 
 DEFAULT_OUTPUTS = ("objective", "constraints")
 VIOLATIONS = ("constraint_violations", "bound_violations")
@@ -63,8 +65,9 @@ class ModelOutputs:
         with BUILDING:
             nodes = [_GRAPHS[name](self.graphs) for name in names]
         shapes = [() if name in _SCALARS else (node.size,) for name, node in zip(names, nodes, strict=True)]
-        self.of_both = Operation({"x": (self.nvar,), "theta": (self.npar,)}, nodes, shapes, {})
-        self.of_x = Operation({"x": (self.nvar,)}, nodes, shapes, {"theta": default_theta(model)})
+        x, theta = {"x": (self.nvar,)}, {"theta": (self.npar,)}
+        self.of_both = Operation(Function(x | theta, nodes, shapes), partial(Compiled, {}))
+        self.of_x = Operation(Function(x, nodes, shapes), partial(Compiled, {"theta": default_theta(model)}))
 
     def __reduce__(self) -> tuple[type, tuple[Model, tuple[str, ...]]]:
         return ModelOutputs, (self.model, self.names)

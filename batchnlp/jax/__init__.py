@@ -1,4 +1,4 @@
-"""A model as a JAX function, for `jit`, `vmap` and derivatives of any order. Batch first."""
+"""A model and its optimum as JAX functions, for `jit`, `vmap` and derivatives of any order. Batch first."""
 
 import importlib.util
 
@@ -6,5 +6,6 @@ if importlib.util.find_spec("jax") is None:
     raise ModuleNotFoundError("batchnlp.jax needs JAX; install batchnlp with its `jax` extra", name="jax")
 
 from batchnlp.jax.evaluation import evaluator
+from batchnlp.jax.solving import solver
 
-__all__ = ["evaluator"]
+__all__ = ["evaluator", "solver"]

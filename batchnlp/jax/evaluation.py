@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from batchnlp.bridges.model_outputs import DEFAULT_OUTPUTS, ModelOutputs, check_shape, common_batch, own_model
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.jax.primitive import apply
+from batchnlp.jax.primitive import apply, real_array
 from batchnlp.modelling.model import Model
 
 
@@ -25,12 +25,12 @@ def evaluator(
 
     @jax.jit
     def evaluate(x: ArrayLike, theta: ArrayLike | None = None) -> tuple[jax.Array, ...]:
-        inputs = [jnp.asarray(array) for array in (x, theta) if array is not None]
+        inputs = [
+            real_array(name, array) for name, array in (("x", x), ("theta", theta)) if array is not None
+        ]
         operation = chosen.of_x if theta is None else chosen.of_both
         for (name, shape), array in zip(operation.inputs.items(), inputs, strict=True):
             check_shape(name, array.shape, shape[0])
-            if array.dtype not in (jnp.float64, jnp.float32):
-                raise TypeError(f"{name} must be float64 or float32, got {array.dtype}")
         batch, dtype = common_batch(inputs[0].shape, inputs[-1].shape), jnp.result_type(*inputs)
         full = [jnp.broadcast_to(array.astype(dtype), (*batch, array.shape[-1])) for array in inputs]
         results = apply(operation, *(array.reshape(math.prod(batch), array.shape[-1]) for array in full))

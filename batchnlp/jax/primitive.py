@@ -28,6 +28,14 @@ def apply(operation: Operation, *inputs: jax.Array) -> list[jax.Array]:
     return _primitive.bind(*inputs, operation=operation)
 
 
+def real_array(name: str, value: Any) -> jax.Array:
+    """Refuse what the kernels cannot take, as nothing is rounded behind the user's back."""
+    array = jnp.asarray(value)
+    if array.dtype not in (jnp.float64, jnp.float32):
+        raise TypeError(f"{name} must be float64 or float32, got {array.dtype}")
+    return array
+
+
 def _eager(*inputs: jax.Array, operation: Operation) -> list[jax.Array]:
     with jax.disable_jit(False):
         return apply(operation, *inputs)
@@ -66,7 +74,7 @@ def _transpose(weights: Sequence[Any], *arguments: Any, operation: Operation) ->
     """Reverse mode reaches a pushforward with its tangents unknown; its transpose is the pullback."""
     unknown = [i for i, argument in enumerate(arguments) if ad.is_undefined_primal(argument)]
     if operation.linearises is None or unknown[0] < len(operation.linearises[0].inputs):
-        raise TypeError("only a jvp of an evaluator can be transposed; use jax.vjp")
+        raise TypeError("only a jvp of an evaluator or a solver can be transposed; use jax.vjp")
     original, moving = operation.linearises
     count = len(original.inputs)
     weighted = tuple(i for i, weight in enumerate(weights) if type(weight) is not ad.Zero)

@@ -7,11 +7,12 @@ if importlib.util.find_spec("torch") is None:
         "batchnlp.torch needs PyTorch; install batchnlp with its `torch` extra", name="torch"
     )
 
+from batchnlp.bridges.optimum import UnsolvedError
 from batchnlp.torch.convolutions import GCNConv, GINConv, spmm
 from batchnlp.torch.evaluator import Evaluator
 from batchnlp.torch.margin import LSoftmaxLinear, lsoftmax
 from batchnlp.torch.relu import sparse_relu
-from batchnlp.torch.solver import Solver, UnsolvedError
+from batchnlp.torch.solver import Solver
 
 __all__ = [
     "Evaluator",

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from batchnlp.bridges.operation import Operation, Positions
+from batchnlp.bridges.operation import Operation
+from batchnlp.evaluation.functions import Positions
 from batchnlp.kernels.runtime.device import Strides
 from batchnlp.kernels.runtime.host_arrays import RECYCLED_BYTES, aligned_empty
 from batchnlp.torch.tensors import DTYPES, current_stream
@@ -31,10 +32,14 @@ def apply(key: str, *inputs: Tensor) -> tuple[Tensor, ...]:
 def _apply(operation: Operation, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
     if torch._C._are_functorch_transforms_active():
         return _Transformable.apply(operation, *inputs)
-    is_recorded = torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs)
-    if is_recorded or forward_ad._current_level >= 0 or not _are_plain(inputs):
+    if may_be_differentiated(*inputs) or not _are_plain(inputs):
         return _Eager.apply(operation, *inputs)
     return tuple(_launch(operation, inputs))
+
+
+def may_be_differentiated(*inputs: Tensor) -> bool:
+    is_recorded = torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs)
+    return is_recorded or forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
 def _result(like: Tensor, shape: tuple[int, ...], dtype: np.dtype) -> Tensor:

@@ -1,115 +1,86 @@
 """`Solver`: the optimum as a function of θ, differentiable through the KKT system."""
 
-import inspect
-import math
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from batchnlp.bridges.model_outputs import check_shape, common_batch, own_model
+from batchnlp.bridges.arguments import Framework
+from batchnlp.bridges.model_outputs import own_model
+from batchnlp.bridges.optimum import Optimum
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.kernels.runtime.device import Array
 from batchnlp.modelling.model import Model
-from batchnlp.solver import Sensitivity, Solution, solve
-from batchnlp.torch.tensors import call_on_arrays, check_tensor
+from batchnlp.solver import Solution, Start
+from batchnlp.torch.autograd import apply, may_be_differentiated
+from batchnlp.torch.tensors import check_tensor
 
-_MOST_LISTED = 10
+_REAL = np.dtype(np.float64)
 
-
-class UnsolvedError(RuntimeError):
-    """Some instances have no optimum to pass on. `solution` has every instance's status and last iterate."""
-
-    solution: Solution
+Vector: TypeAlias = Tensor | Mapping[str, Tensor]
 
 
 class Solver(torch.nn.Module):
     """Maps θ of (B, npar) to a local optimum x* of (B, nvar), on θ's device and in its dtype.
 
-    Solving is always in float64, and `options` are those of `batchnlp.solve`. An unsolved instance raises
-    `UnsolvedError`. With `mask=True` the result is `(x_star, solved)` instead: an unsolved row holds its
-    last iterate, with zeros for what is not finite, and has a zero gradient.
+    Solving is always in float64. The results are differentiable in θ to any order.
+
+    Args:
+        outputs: One of "x", "objective", "y", "z_lower" and "z_upper", or a tuple of them for a tuple.
+        mask: Whether to return `solved` after the outputs, instead of raising `UnsolvedError`. An unsolved
+            row then holds its last iterate, with zeros for what is not finite, and has zero derivatives.
+        options: Those of `batchnlp.solve`.
     """
 
-    def __init__(self, model: Model | BatchModel, *, mask: bool = False, **options: Any) -> None:
+    def __init__(
+        self,
+        model: Model | BatchModel,
+        outputs: str | Sequence[str] = "x",
+        *,
+        mask: bool = False,
+        **options: Any,
+    ) -> None:
         super().__init__()
-        inspect.signature(solve).bind(None, None, None, **options)  # refuses unknown options now
-        self.mask, self.options = mask, options
-        self._model = own_model(model)
-        self._compiled: dict[str, BatchModel] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_compiled": {}}  # so that it loads where there is no GPU
+        self._optimum = Optimum(own_model(model), outputs, mask, options)
 
     @torch.compiler.disable
-    def forward(self, theta: Tensor, x0: Tensor | None = None) -> Tensor | tuple[Tensor, Tensor]:
-        """`x0`, of (B, nvar), is where to start; it gets no gradient."""
-        check_tensor("theta", theta)
-        check_shape("theta", theta.shape, self._model.npar)
-        batch, starts = theta.shape[:-1], None
-        if x0 is not None:
-            check_tensor("x0", x0)
-            check_shape("x0", x0.shape, self._model.nvar)
-            if x0.device != theta.device:
-                raise ValueError(f"theta is on {theta.device} and x0 on {x0.device}; move them to one device")
-            batch = common_batch(x0.shape, theta.shape)
-            starts = _columns(x0.detach(), batch)
-        if (device := str(theta.device)) not in self._compiled:
-            self._compiled[device] = BatchModel(self._model, device)
-        x, solved = _Optimum.apply(self, self._compiled[device], _columns(theta, batch), starts)
-        x = x.T.to(theta.dtype).contiguous().reshape(*batch, len(x))
-        return (x, solved.reshape(batch)) if self.mask else x
+    def forward(self, theta: Vector, x0: Vector | Start | Solution | None = None) -> Any:
+        """`x0` is where to start: x of (B, nvar), a `Start` of such tensors, or a `Solution`."""
+        optimum, (dtype, device) = self._optimum, _place(theta)
+
+        def convert(name: str, tensor: Any) -> Tensor:
+            check_tensor(name, tensor)
+            if tensor.device != device:
+                raise ValueError(
+                    f"theta is on {device} and {name} on {tensor.device}; move them to one device"
+                )
+            return tensor.to(torch.float64, copy=True)  # which the caller may then change in place
+
+        def constant(array: Any) -> Tensor:
+            return torch.from_dlpack(array.copy()).to(device)
+
+        start = optimum.start_parts(x0, constant)
+        batch, rows = optimum.rows(Framework(torch, convert, constant), theta, start)
+        still = [tensor.detach() for tensor in rows]
+        solved, solution, *values = apply(optimum.solving(tuple(start), _REAL).key, *still)
+        if may_be_differentiated(rows[0]):
+            (point,) = apply(optimum.locating(_REAL).key, still[0], solved, solution)
+            smooth = apply(optimum.smooth.key, rows[0], point)
+            values = [value + (s - s.detach()) for value, s in zip(values, smooth, strict=True)]
+        return optimum.arranged(batch, [value.to(dtype) for value in values], solved)
 
     def extra_repr(self) -> str:
-        return f"{self._model!r}, mask={self.mask}"
+        return f"{self._optimum.model!r}, outputs={self._optimum.outputs!r}, mask={self._optimum.mask}"
 
 
-def _columns(tensor: Tensor, batch: tuple[int, ...]) -> Tensor:
-    size = tensor.shape[-1]
-    return tensor.expand(*batch, size).reshape(math.prod(batch), size).T.to(torch.float64, copy=True)
-
-
-def _refuse_unsolved(solution: Solution) -> None:
-    if len(rows := np.flatnonzero(~solution.solved)):
-        listed = ", ".join(map(str, rows[:_MOST_LISTED])) + ", …" * (len(rows) > _MOST_LISTED)
-        error = UnsolvedError(
-            f"no optimum for instance {listed}; Solver(model, mask=True) flags such instances instead.\n"
-            + solution.message
-        )
-        error.solution = solution
-        raise error
-
-
-class _Optimum(torch.autograd.Function):
-    """In the solver's own layout: float64, with an instance in each column."""
-
-    @staticmethod
-    def forward(ctx: Any, solver: Solver, bm: BatchModel, theta: Tensor, x0: Tensor | None) -> Any:
-        def optimum(*arrays: Array) -> tuple[Array, Array]:
-            solution = solve(bm, *arrays, **solver.options)
-            if not solver.mask:
-                _refuse_unsolved(solution)
-            ctx.sensitivity = Sensitivity(bm, solution)
-            return solution.x, solution.solved
-
-        x, solved = call_on_arrays(optimum, theta, x0)
-        ctx.solved = solved.to(x.device)
-        flags = ctx.solved.clone()
-        ctx.mark_non_differentiable(flags)
-        return x.nan_to_num(0, 0, 0), flags
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, _where_solved(ctx.solved, ctx.sensitivity.jtprod, grad), None
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor, None]:
-        return _where_solved(ctx.solved, ctx.sensitivity.jprod, tangents[2]), None
-
-
-def _where_solved(solved: Tensor, product: Callable[[Array], Array], vector: Tensor) -> Tensor:
-    return torch.where(solved, call_on_arrays(product, vector), 0)
+def _place(theta: Vector) -> tuple[torch.dtype, torch.device]:
+    """The results' dtype and device."""
+    blocks = (
+        {f"theta[{k!r}]": v for k, v in theta.items()} if isinstance(theta, Mapping) else {"theta": theta}
+    )
+    for name, block in blocks.items():
+        check_tensor(name, block)
+    tensors = list(blocks.values()) or [torch.empty(0)]
+    return functools.reduce(torch.promote_types, (tensor.dtype for tensor in tensors)), tensors[0].device

@@ -10,6 +10,7 @@ import jax.numpy as jnp  # noqa: E402
 
 from batchnlp.jax import evaluator  # noqa: E402
 
+pytestmark = pytest.mark.usefixtures("double_precision")
 OURS = evaluator(twins.model(), twins.OUTPUTS[:-1])
 
 
@@ -25,14 +26,6 @@ def assert_close(ours, theirs, tolerance=1e-9):
     jax.tree.map(
         partial(np.testing.assert_allclose, rtol=tolerance, atol=tolerance, strict=True), ours, theirs
     )
-
-
-@pytest.fixture(autouse=True)
-def double_precision():
-    before = jax.config.jax_enable_x64  # the lowest JAX that we allow has no `jax.enable_x64`
-    jax.config.update("jax_enable_x64", True)
-    yield
-    jax.config.update("jax_enable_x64", before)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-9), (np.float32, 1e-2)])

@@ -33,3 +33,28 @@ def by_hand(xp, point, a):
 def points(*batch, seed=0):
     random = np.random.default_rng(seed)
     return random.normal(size=(*batch, 5)), random.normal(size=(*batch, 3))
+
+
+FIELDS = ("x", "objective", "y", "z_lower", "z_upper")
+INSTANCES = np.array([[2, 1, 3, 1, 1], [0.2, -0.3, -7, 2, 1], [-1, 3, -2, 0.5, 0], [0.1, 0.1, 2, 1, -1]])
+
+
+def projection():
+    """The nearest point to `target` in a disc of squared radius `room`, and in an interval up to `cap`."""
+    m = bn.Model()
+    target, room, cap = (m.parameter(*pair) for pair in [("target", np.ones(3)), ("room", 1), ("cap", 1)])
+    x, s = m.variable("x", 2), m.variable("s", lower=-5, upper=cap)
+    m.maximize(-bn.sum((x - target[:2]) ** 2) - (s - target[2]) ** 2)
+    m.constraint("disc", bn.sum(x**2), upper=room)
+    return m
+
+
+def projected(xp, theta):
+    """The `FIELDS` of its solution, in closed form."""
+    point, height, room, cap = theta[..., :2], theta[..., 2:3], theta[..., 3:4], theta[..., 4:]
+    y = xp.clip(xp.sqrt((point**2).sum(-1)[..., None] / room) - 1, 0, None)
+    x = xp.concatenate([point / (1 + y), xp.clip(xp.minimum(height, cap), -5, None)], -1)
+    duals = (
+        xp.concatenate([0 * point, 2 * xp.clip(gap, 0, None)], -1) for gap in (-5 - height, height - cap)
+    )
+    return x, -((x - theta[..., :3]) ** 2).sum(-1), y, *duals

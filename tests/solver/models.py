@@ -17,7 +17,7 @@ def hs071():
 
 
 def tank():
-    """Three steps from level p towards 0.5. By Riccati, u₀ = −(130/181)(p − 0.5) and f = (441/181)(p − 0.5)²."""
+    """Steps from level p towards 0.5. By Riccati, u₀ = −(130/181)(p − 0.5) and f = (441/181)(p − 0.5)²."""
     m = bn.Model()
     x, u = m.variable("x", 4, lower=0, upper=1, start=0.5), m.variable("u", 3, lower=-1, upper=1)
     m.constraint("first", x[0] - m.parameter("p", default=[0.5])[0], lower=0, upper=0)

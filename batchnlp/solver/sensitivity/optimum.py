@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,16 +13,18 @@ from batchnlp.kernels.runtime.device import Array
 from batchnlp.loops import Method, Problem, State, choose, repeat
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
+from batchnlp.modelling.model import Model
 from batchnlp.modelling.symbolic import Shape
 from batchnlp.solver.sensitivity.active_set import Point, locate
 from batchnlp.solver.sensitivity.rows import Rows
 from batchnlp.solver.sensitivity.system import Pattern, System
 from batchnlp.solver.tracing import traced_for
 
+VECTORS = ("x", "y", "z_lower", "z_upper")
 _W = "w"  # the first unknown, which the point holds
 
 
-def field_shapes(model: Any) -> dict[str, Shape]:
+def field_shapes(model: Model | BatchModel) -> dict[str, Shape]:
     """The fields of a `Solution` that have derivatives."""
     n, m = (model.nvar,), (model.ncon,)
     return {"x": n, "y": m, "z_lower": n, "z_upper": n, "objective": ()}
@@ -63,7 +64,7 @@ def find_points(bm: BatchModel, is_solved: Array, theta: Array, *fields: Array) 
 
         return choose(is_solved, find, lambda: np.zeros(size))
 
-    shapes = {"solved": (), "theta": (bm.npar,), **dict(list(field_shapes(bm).items())[:4])}
+    shapes = {"solved": (), "theta": (bm.npar,), **{name: field_shapes(bm)[name] for name in VECTORS}}
     method = traced_for(bm).method("points", lambda: Method(function, shapes, bm.resolved_device))
     return method(is_solved, theta, *fields)
 

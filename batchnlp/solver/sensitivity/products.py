@@ -12,6 +12,7 @@ from batchnlp.kernels.devices import home_of, open_device
 from batchnlp.kernels.runtime.device import Array
 from batchnlp.loops import Method
 from batchnlp.solver.sensitivity.optimum import (
+    VECTORS,
     field_shapes,
     find_points,
     optimum,
@@ -21,7 +22,6 @@ from batchnlp.solver.sensitivity.optimum import (
 from batchnlp.solver.solution import Solution
 from batchnlp.solver.tracing import traced_for
 
-_VECTORS = ("x", "y", "z_lower", "z_upper")
 _COLUMNS = 16  # of a Jacobian, from one factorisation
 
 
@@ -68,12 +68,12 @@ class Sensitivity:
 
     @functools.cached_property
     def _points(self) -> Array:
-        fields = (getattr(self.solution, name) for name in _VECTORS)
+        fields = (getattr(self.solution, name) for name in VECTORS)
         return find_points(self.bm, self.solution.solved, self.solution.theta, *fields)
 
     def _size(self, of: str) -> int:
-        if of not in _VECTORS:
-            raise ValueError(f"of must be one of {', '.join(map(repr, _VECTORS))}, got {of!r}")
+        if of not in VECTORS:
+            raise ValueError(f"of must be one of {', '.join(map(repr, VECTORS))}, got {of!r}")
         return field_shapes(self.bm)[of][0]
 
     def _checked(self, v: Array, rows: int) -> Array:

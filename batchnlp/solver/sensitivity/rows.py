@@ -8,7 +8,7 @@ _KEPT_GAP, _LEAST_GAP = 1e-6, 1e-14  # of a variable's distance to its bound, an
 
 
 class Rows:
-    """C at x, and its bounds. A *side* is −1 for a row's lower bound, 1 for its upper bound, or 0 for none."""
+    """C at x, and its bounds. A *side* is −1 for a row's lower bound, 1 for its upper one, or 0 for none."""
 
     def __init__(self, problem: Problem, x: Expr) -> None:
         x_lower, x_upper, c_lower, c_upper = problem.bounds()

@@ -27,7 +27,8 @@ def unit_free_scale(
     rows, cols = (np.concatenate([index, np.arange(size)]) for index in (rows, cols))
 
     def line_sums(entries: Expr) -> Expr:
-        return sum(fn.segment_sum(entries, index[: entries.size], size) for index in (rows, cols))
+        by_row, by_column = (fn.segment_sum(entries, index[: entries.size], size) for index in (rows, cols))
+        return by_row + by_column
 
     magnitudes = abs(fn.concatenate([values, guess]))
     is_present = (magnitudes > 0) & (magnitudes < np.inf)

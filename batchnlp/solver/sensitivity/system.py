@@ -131,7 +131,7 @@ class System:
 
             return found
 
-        # In an ill-conditioned system, the multipliers' size hides the rows' residual from the backward error.
+        # In an ill-conditioned system, large multipliers hide the rows' residual from the backward error.
         def corrected() -> Expr:
             return solution + self._refined(s.b - self.times(solution), _REFINEMENTS)[0]
 

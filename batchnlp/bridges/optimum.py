@@ -1,0 +1,146 @@
+"""A model's optimum as three operations: one solves, one finds the active set, and one has the derivatives.
+
+Only the last sees θ's tangents. So no derivative solves again, and a call without one skips the other two.
+"""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from batchnlp.bridges.arguments import Argument, Framework, as_rows
+from batchnlp.bridges.on_arrays import OnArrays, precise_shape
+from batchnlp.bridges.operation import Operation
+from batchnlp.compiler.pipeline import BUILDING
+from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.evaluation.functions import Function
+from batchnlp.kernels.devices import device_of
+from batchnlp.kernels.runtime.device import Array
+from batchnlp.modelling.model import Model
+from batchnlp.modelling.symbolic import Shape
+from batchnlp.solver import Solution, Start, solve
+from batchnlp.solver.sensitivity.optimum import VECTORS, field_shapes, find_points, optimum, trace_function
+from batchnlp.solver.starts import start_vectors
+from batchnlp.solver.tracing import traced_for
+
+_MOST_LISTED = 10
+
+
+class UnsolvedError(RuntimeError):
+    """Some instances have no optimum to pass on. `solution` has every instance's status and last iterate."""
+
+    solution: Solution
+
+
+class Optimum:
+    """See `batchnlp.torch.Solver` for the arguments.
+
+    Attributes:
+        smooth: From θ and the point of `locating` to the outputs, less the solver's tolerance.
+    """
+
+    def __init__(
+        self, model: Model, outputs: str | Sequence[str], mask: bool, options: Mapping[str, Any]
+    ) -> None:
+        inspect.signature(solve).bind(None, None, None, **options)  # refuses unknown options now
+        self._shapes, self.names = (
+            field_shapes(model),
+            (outputs,) if isinstance(outputs, str) else tuple(outputs),
+        )
+        if not self.names or not all(name in self._shapes for name in self.names):
+            raise ValueError(f"outputs must be one or a tuple of {', '.join(self._shapes)}; got {outputs!r}")
+        self.model, self.outputs, self.mask, self.options = model, outputs, mask, options
+        self._models: dict[str, BatchModel] = {}
+        self._opaque: dict[tuple[Any, ...], Operation] = {}
+        self._ends = np.cumsum([self._shapes[name][0] for name in VECTORS]).tolist()
+        with BUILDING:
+            self.smooth = Operation(optimum(self._on("cpu"), self.names), self._derivative)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Optimum, (self.model, self.outputs, self.mask, self.options)
+
+    def start_parts(self, x0: Any, constant: Any) -> dict[str, Any]:
+        """The fields that `x0` gives, batch first."""
+        if isinstance(x0, Solution):
+            bm = self._on(device_of(x0.x).name)
+            x0 = Start(*(constant(vector.T) for vector in start_vectors(bm, x0, traced_for(bm).start)))
+        start = x0 if isinstance(x0, Start) else Start(x0)
+        return {name: getattr(start, name) for name in VECTORS if getattr(start, name) is not None}
+
+    def rows(self, framework: Framework, theta: Any, start: Mapping[str, Any]) -> tuple[Shape, list[Any]]:
+        """The batch axes, and the inputs of `solving`."""
+        traced = traced_for(self._on("cpu"))
+        given, defaults = (
+            {"theta": Argument("theta", traced.theta, theta)},
+            dict(zip(VECTORS, traced.start, strict=True)),
+        )
+        for name, value in start.items():
+            kind = "constraints" if name == "y" else "x"
+            given["x0" if name == "x" else f"x0.{name}"] = Argument(kind, defaults[name], value)
+        return as_rows(framework, self.model, given)
+
+    def solving(self, parts: tuple[str, ...], dtype: np.dtype) -> Operation:
+        """From θ and these `parts` of a start to `solved`, the whole solution, and the outputs."""
+        inputs = {"theta": (self.model.npar,)} | {name: self._shapes[name] for name in parts}
+        shapes = [(), precise_shape(self._ends[-1], dtype), *self.smooth.shapes]
+        return self._without_derivatives(self._solve, parts, dtype, inputs, shapes, [len(inputs) + 1])
+
+    def locating(self, dtype: np.dtype) -> Operation:
+        """From θ and the first two results of `solving` to the point at which to differentiate."""
+        inputs = {"theta": (self.model.npar,), "solved": (), "solution": (self._ends[-1],)}
+        shapes = [precise_shape(self.smooth.inputs["point"][0], dtype)]
+        return self._without_derivatives(self._locate, (), dtype, inputs, shapes, [2, 3])
+
+    def arranged(self, batch: Shape, values: Sequence[Any], solved: Any) -> Any:
+        """What a call returns."""
+        results = [*values, solved > 0] if self.mask else values
+        results = [result.reshape((*batch, *result.shape[1:])) for result in results]
+        return results[0] if isinstance(self.outputs, str) and not self.mask else tuple(results)
+
+    def _on(self, device: str) -> BatchModel:
+        return self._models.get(device) or self._models.setdefault(device, BatchModel(self.model, device))
+
+    def _without_derivatives(
+        self,
+        call: Any,
+        parts: tuple[str, ...],
+        dtype: np.dtype,
+        inputs: Mapping[str, Shape],
+        shapes: Sequence[Shape],
+        precise: list[int],
+    ) -> Operation:
+        def compiles(function: Function, device: str, dtype: np.dtype) -> OnArrays:
+            return OnArrays(partial(call, self._on(device), parts), function, device, dtype, precise)
+
+        key = (call.__name__, parts, dtype)
+        return self._opaque.get(key) or self._opaque.setdefault(
+            key, Operation(Function(inputs, [], shapes), compiles)
+        )
+
+    def _solve(self, bm: BatchModel, parts: tuple[str, ...], theta: Array, *start: Array) -> list[Array]:
+        x0 = Start(**dict(zip(parts, start, strict=True))) if parts else None
+        solution, xp = solve(bm, theta, x0, **self.options), device_of(theta).xp
+        if not self.mask:
+            _refuse_unsolved(solution)
+        values = (getattr(solution, name) for name in self.names)
+        whole = xp.concatenate([getattr(solution, name) for name in VECTORS])
+        return [solution.solved, whole, *(xp.where(xp.isfinite(value), value, 0) for value in values)]
+
+    def _locate(self, bm: BatchModel, _: Any, theta: Array, solved: Array, whole: Array) -> list[Array]:
+        return [find_points(bm, solved, theta, *device_of(whole).xp.split(whole, self._ends[:-1]))]
+
+    def _derivative(self, function: Function, device: str, dtype: np.dtype) -> OnArrays:
+        return OnArrays(trace_function(self._on(device), function, 0.0), function, device, dtype, [1])
+
+
+def _refuse_unsolved(solution: Solution) -> None:
+    if len(rows := np.flatnonzero(~solution.solved)):
+        listed = ", ".join(map(str, rows[:_MOST_LISTED])) + ", …" * (len(rows) > _MOST_LISTED)
+        error = UnsolvedError(
+            f"no optimum for instance {listed}; with mask=True such instances are flagged instead.\n"
+            + solution.message
+        )
+        error.solution = solution
+        raise error

@@ -1,0 +1,57 @@
+"""`solver`: the optimum as a function of θ, differentiable through the KKT system."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.lax import stop_gradient
+
+from batchnlp.bridges.arguments import Framework
+from batchnlp.bridges.model_outputs import own_model
+from batchnlp.bridges.optimum import Optimum
+from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.jax.primitive import apply, real_array
+from batchnlp.modelling.model import Model
+from batchnlp.solver import Start
+
+jax.tree_util.register_dataclass(Start)  # so that it may be an argument of `jit` and `vmap`
+
+
+def solver(
+    model: Model | BatchModel, outputs: str | Sequence[str] = "x", *, mask: bool = False, **options: Any
+) -> Callable[..., Any]:
+    """The function from θ of (B, npar), and optionally a start `x0`, to a local optimum x* of (B, nvar).
+
+    The arguments and results are those of `batchnlp.torch.Solver`. Without `mask=True`, an unsolved instance
+    raises JAX's runtime error.
+    """
+    optimum = Optimum(own_model(model), outputs, mask, options)
+
+    @jax.custom_jvp
+    def attached(theta: jax.Array, found: list[jax.Array]) -> list[jax.Array]:
+        return found[2:]
+
+    @attached.defjvp
+    def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+        theta, found = primals
+        (point,) = apply(optimum.locating(np.dtype(theta.dtype)), *stop_gradient([theta, *found[:2]]))
+        changes = apply(optimum.smooth.pushforward((0,)), theta, point, tangents[0])
+        return attached(theta, found), changes
+
+    @jax.jit
+    def traced(theta: Any, start: dict[str, Any]) -> Any:
+        widest = jnp.result_type(float)  # float64 only under jax_enable_x64
+        framework = Framework(
+            jnp, lambda name, value: real_array(name, value).astype(widest), lambda a: jnp.asarray(a, widest)
+        )
+        batch, rows = optimum.rows(framework, theta, start)
+        found = apply(optimum.solving(tuple(start), np.dtype(widest)), *stop_gradient(rows))
+        dtype = jnp.result_type(*jax.tree.leaves(theta), float)
+        return optimum.arranged(batch, [value.astype(dtype) for value in attached(rows[0], found)], found[0])
+
+    def solve(theta: Any, x0: Any = None) -> Any:
+        return traced(theta, optimum.start_parts(x0, jnp.asarray))
+
+    return solve
