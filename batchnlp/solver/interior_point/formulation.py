@@ -44,6 +44,7 @@ class Region(State):
     lower: Expr  # the bounds of w
     upper: Expr
     target: Expr  # an equality's value, and zero for other rows
+    caution: Expr  # if not zero, a step changes no variable by more than its size over this
     anchor: Expr  # in the elastic form, the w to stay near
 
 

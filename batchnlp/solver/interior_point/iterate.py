@@ -38,6 +38,7 @@ class History(State):
     row_shift_cuts: Expr  # the same, further, for the rows' alone
     tiny_steps: Expr  # in a row, as are the next three
     short_steps: Expr
+    inconsistent_steps: Expr  # whose linearised rows had no solution
     filtered_steps: Expr
     flat_steps: Expr  # that promised the merit less than μ
     near_steps: Expr  # within reach of the tolerance, since the error last halved

@@ -21,7 +21,7 @@ _FIRST_DELTA, _LEAST_DELTA, _LARGEST_DELTA = 1e-4, 1e-20, 1e20
 _DUAL_DELTA = 1e-8
 # Near a solution, a smaller shift lets rounding decide the signs of a large system's pivots.
 _ENDING_MU, _ENDING_SHIFT = 1e-5, 10 * STATIC_SHIFT
-_LARGEST_ERROR = 1e-6
+_LARGEST_ERROR, _LARGEST_GROWTH = 1e-6, 1e6
 _CHEAP_TO_PIVOT = 5000  # rows
 
 
@@ -89,6 +89,7 @@ class NewtonSystem:
         condensed, it = self._condensed(), self._path.iterate
         at, dw = condensed.at, condensed.step(solution)
         primal_reach = largest(fn.maximum(-dw * at.per_below, dw * at.per_above))
+        primal_reach = fn.maximum(primal_reach, self._path.region.caution * self._growth(solution))
         return Direction(
             dw, solution[at.form.nvar :], primal_reach, dual_reach(at, it.z_lower, it.z_upper, dw, it.mu)
         )
@@ -96,6 +97,9 @@ class NewtonSystem:
     def direction_for(self, residual: Expr) -> Direction:
         """With another residual of the rows, from the same factorisation."""
         return self.direction(self._kkt().solve(self._matrix, self._condensed().rhs(residual))[0])
+
+    def _growth(self, solution: Expr) -> Expr:
+        return largest(abs(solution[: self._path.form.nvar]) / fn.maximum(abs(self._now.point.x), 1))
 
     def _kkt(self) -> KktSystem:
         return Either(self.regularisation.is_pivoting, self._path.setup.pivoted_kkt, self._path.setup.kkt)
@@ -127,11 +131,12 @@ class NewtonSystem:
         solution, error = choose(
             is_convex, lambda: kkt.solve(matrix, rhs), lambda: (np.zeros(rhs.size), np.inf)
         )
-        is_solved = error <= _LARGEST_ERROR
+        is_accurate = error <= _LARGEST_ERROR
+        # Along a direction with no curvature, such as an island's angles, rounding alone makes a huge step.
+        is_solved = is_accurate & (self._growth(solution) <= _LARGEST_GROWTH)
         stop_if(is_solved)
-        self._regularise(
-            is_singular | is_convex
-        )  # a convex system that is solved badly is as good as singular
+        # A convex system that is solved badly is as good as singular.
+        self._regularise((is_singular | is_convex) & ~is_accurate)
         stop_if(self.regularisation.delta > _LARGEST_DELTA)
         return matrix, solution, is_solved
 

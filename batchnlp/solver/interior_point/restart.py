@@ -1,4 +1,4 @@
-"""A second attempt, from another point, for an instance whose failure may be the start's fault."""
+"""A second attempt, with shorter steps, for an instance whose failure may be the start's fault."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from batchnlp.solver.interior_point.start import cold_iterate
 from batchnlp.solver.solution import Status
 
 _SMALL = 200  # variables
-_SPREAD = 1.0
+_SPREAD, _CAUTION = 0.1, 5.0
 
 
 class Restart:
@@ -48,3 +48,4 @@ class Restart:
         first.w, first.status = ended, fn.where(is_second, status, 0)
         path.history.set_where(True, **dict.fromkeys(History.__annotations__, 0))
         path.filter.clear(True)
+        path.region.set_where(True, caution=_CAUTION)

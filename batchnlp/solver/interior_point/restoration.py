@@ -54,7 +54,9 @@ def restore(outer: Path, before: Measures) -> None:
     _leave(outer, elastic.iterate.w[: outer.form.size])
     outer.iterate.iterations = elastic.iterate.iterations
     outer.history.restorations += 1
-    outer.history.set_where(True, short_steps=0, last_delta=0, shift_cuts=0, row_shift_cuts=0)
+    outer.history.set_where(
+        True, short_steps=0, inconsistent_steps=0, last_delta=0, shift_cuts=0, row_shift_cuts=0
+    )
 
 
 def _stretch(outer: Path, before: Measures) -> Path:
@@ -69,6 +71,7 @@ def _stretch(outer: Path, before: Measures) -> Path:
         upper=fn.concatenate([region.upper, zeros + np.inf]),
         anchor=fn.concatenate([it.w, zeros]),
         target=region.target,
+        caution=region.caution,
     )
     iterate = Iterate(
         w=fn.concatenate([it.w, slacks]),

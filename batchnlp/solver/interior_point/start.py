@@ -18,7 +18,7 @@ from batchnlp.solver.units import Bounds, Scaled
 COLD_MU = 0.1
 _LEAST_MU = 1e-13
 _COLD_PUSH, _WARM_PUSH = 1e-2, 1e-14
-_MU_BY_PRIMAL, _MU_BY_DUAL, _CENTRALITY = 1e-2, 1e-4, 0.1
+_MU_BY_PRIMAL, _MU_BY_DUAL, _CENTRALITY = 1e-2, 1e-4, 1.0
 
 
 def start(setup: Setup, form: Formulation, guess: Guess) -> Path:
@@ -27,7 +27,7 @@ def start(setup: Setup, form: Formulation, guess: Guess) -> Path:
     is_equality = c_lower == c_upper
     s_bounds = Bounds(*(fn.where(is_equality, 0, bound)[rows] for bound in problem.c_bounds))
     lower, upper = map(fn.concatenate, zip(problem.x_bounds, s_bounds, strict=True))
-    region = Region(lower=lower, upper=upper, target=fn.where(is_equality, c_lower, 0))
+    region = Region(lower=lower, upper=upper, target=fn.where(is_equality, c_lower, 0), caution=0.0)
     w, z_lower, z_upper, mu = cold_iterate(form, region, problem, guess.x / problem.units.x, push_for(guess))
     iterate = Iterate(
         w=w,

@@ -15,7 +15,7 @@ from batchnlp.solver.optimality import ROUNDING
 SHORT_STEPS = 10
 _MULTIPLIER_SPREAD = 1e10
 _SHORT_STEP, _CLEARLY_INFEASIBLE, _SHARE_WHEN_CLOSE = 0.02, 0.1, 0.25
-_FORCED_STEPS = 10
+_FORCED_STEPS, _INCONSISTENT_STEPS = 10, 3
 _HIDDEN, _MOST_SHIFT_CUTS, _MOST_ROW_SHIFT_CUTS = 0.5, 10, 8
 _DIVERGING = 1e8
 
@@ -83,6 +83,7 @@ def _note_step(path: Path, now: Measures, step: Step) -> None:
     is_short = (step.alpha < _SHORT_STEP) & (now.primal_error > 10 * path.setup.stopping.tol)
     counted = fn.where(now.primal_error > _CLEARLY_INFEASIBLE, 1, _SHARE_WHEN_CLOSE)
     is_diverging = (now.mean_multiplier > _DIVERGING) & (now.primal_error > _CLEARLY_INFEASIBLE / 100)
+    is_diverging |= history.inconsistent_steps >= _INCONSISTENT_STEPS
     history.short_steps = fn.where(is_diverging, SHORT_STEPS, (history.short_steps + counted) * is_short)
 
 
@@ -98,6 +99,9 @@ def _adapt_shifts(path: Path, now: Measures, newton: NewtonSystem) -> None:
     worth = path.form.weight * fn.sum(abs(path.iterate.y * now.residual)) / now.errors.objective_size
     hides_rows = largest(answered[n:] * unit) > _HIDDEN * largest(abs(now.residual) * unit)
     hides_rows &= (fn.maximum(now.errors.primal, worth) > tol) & (now.primal_error > ROUNDING)
+    is_inconsistent = hides_rows & (largest(answered[n:]) > _CLEARLY_INFEASIBLE / 10)
+    hides_rows &= ~is_inconsistent
+    history.inconsistent_steps = (history.inconsistent_steps + 1) * is_inconsistent
     hides_slopes = largest(answered[:n]) > _HIDDEN * now.dual_error
     hides_slopes &= (now.dual_error if path.form.is_elastic else now.errors.dual) > tol
     history.row_shift_cuts = clip(
