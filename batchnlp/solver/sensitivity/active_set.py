@@ -16,7 +16,8 @@ from batchnlp.solver.sensitivity.rows import Rows, side_of
 from batchnlp.solver.sensitivity.system import Pattern, System, largest
 
 _LARGEST_GAP, _LARGEST_COMPLIANCE = 1e18, 1e8
-_MOST_PASSES = 16
+_MOST_PASSES = 32
+_LEAST_RAY, _RAY_STRETCH = 1e-3, 1e9
 _ROUNDING, _LEAST_NUDGE, _LAST_STEP = 1e-13, 1e-8, 1e-5  # relative to the scaled w
 
 
@@ -57,28 +58,28 @@ def locate(bm: BatchModel, theta: Expr, w: Expr) -> tuple[Expr, Expr, Expr]:
     side = _first_sides(pattern, rows, w)
     w = fn.concatenate([w[:n], fn.where(side == 0, 0, w[n:])])
     scale = pattern.scale(rows.problem, w, side != 0)
-    size = largest(w / scale)
+    size = _typical_size(rows, side, scale)
     violation = fn.max(fn.maximum(rows.lower - rows.values, rows.values - rows.upper) * scale[n:])
-    tolerances = _Tolerances(_ROUNDING * size, fn.maximum(3 * violation, 10 * _ROUNDING * size))
-    reach = fn.maximum(30 * tolerances.violation, _LEAST_NUDGE * size)
-    is_pinned, nudge = pinned_rows(pattern, rows, w, scale, reach)
-    side = fn.where(is_pinned, 0, side)
-    now, best = State(w=w, side=side, nudge=nudge, is_final=0.0), State(w=w, side=side, is_checked=0.0)
+    tolerances = _Tolerances.of(size, violation)
+    is_pinned, nudge = pinned_rows(pattern, rows, w, scale, tolerances.reach)
+    first = fn.where(is_pinned, 0, side)
+    now, best = State(w=w, side=first, nudge=nudge, is_final=0.0), State(w=w, side=first, is_checked=0.0)
 
     @repeat(most=_MOST_PASSES)
     def _() -> None:
         x = now.w[:n]
         rows = Rows(Problem(bm, theta + now.nudge), x)
-        step = _newton_step(pattern, rows, now.w, now.side, scale)
+        step = _newton_step(pattern, rows, now.w, now.side, scale, size)
         is_open = ~(now.is_final | is_pinned | rows.is_equality)
-        side = _corrected_sides(rows, step, now.side, is_open, scale[n:], tolerances)
+        side = _corrected_sides(rows, step, first, now.side, is_open, scale[n:], tolerances)
         is_settled = ~fn.max(side != now.side) & (largest(step.dx) < np.inf)
 
         # Equal bounds may part as θ moves, and the row then follows the one that it presses on.
         side = fn.where(rows.is_equality, side_of(step.multipliers), side)
         multipliers = fn.where(side == 0, 0, step.multipliers)
         moved = fn.concatenate([fn.where(is_settled, rows.inside(x + step.dx), x), multipliers])
-        has_converged = is_settled & (largest((moved - now.w) / scale) <= _LAST_STEP * size)
+        small = _LAST_STEP * fn.maximum(size, largest(moved / scale))
+        has_converged = is_settled & (largest((moved - now.w) / scale) <= small)
         checked = fn.concatenate([x, multipliers])
         best.set_where(is_settled & ~best.is_checked, w=checked, side=side, is_checked=1)
         best.set_where(has_converged, w=moved, side=side)
@@ -87,6 +88,14 @@ def locate(bm: BatchModel, theta: Expr, w: Expr) -> tuple[Expr, Expr, Expr]:
         now.set_where(has_converged, nudge=0, is_final=1)
 
     return best.w, best.side, scale
+
+
+def _typical_size(rows: Rows, side: Expr, scale: Expr) -> Expr:
+    """Of the scaled w. ∇f stands in for the multipliers, which are huge if they are not unique."""
+    n = rows.x.size
+    slope, values = rows.problem.objective_gradient(rows.x), fn.where(side == 0, 0, rows.values)
+    size = largest(fn.concatenate([rows.x / scale[:n], slope * scale[:n], values * scale[n:]]))
+    return fn.where(size > 0, size, 1)
 
 
 def _first_sides(pattern: Pattern, rows: Rows, w: Expr) -> Expr:
@@ -106,7 +115,7 @@ def _first_sides(pattern: Pattern, rows: Rows, w: Expr) -> Expr:
 
 
 class _Step(NamedTuple):
-    """`ray` is a direction without curvature in which the objective falls, or zero."""
+    """`ray` is a long step in a direction without curvature in which the objective falls, or zero."""
 
     dx: Expr
     ray: Expr
@@ -114,27 +123,39 @@ class _Step(NamedTuple):
 
 
 class _Tolerances(NamedTuple):
-    """Scaled: what counts as zero, and how far the solver's answer shows that a bound may be crossed."""
+    """In scaled units.
+
+    Attributes:
+        violation: How far a bound may be crossed, going by the solver's answer.
+        reach: Within this a row touches its bound.
+    """
 
     zero: Expr
     violation: Expr
+    reach: Expr
+
+    @classmethod
+    def of(cls, size: Expr, violation: Expr) -> "_Tolerances":
+        allowed = fn.maximum(3 * violation, 10 * _ROUNDING * size)
+        return cls(_ROUNDING * size, allowed, fn.maximum(30 * allowed, _LEAST_NUDGE * size))
 
 
-def _newton_step(pattern: Pattern, rows: Rows, w: Expr, side: Expr, scale: Expr) -> _Step:
+def _newton_step(pattern: Pattern, rows: Rows, w: Expr, side: Expr, scale: Expr, size: Expr) -> _Step:
     """Where active rows are dependent, it gives the inequalities the least multipliers."""
     n = rows.x.size
     system = System(pattern, pattern.entries(rows.problem, w), scale, side != 0, rows.is_equality)
     kept = fn.where(rows.is_equality, w[n:], 0)
     residual = fn.concatenate([-rows.stationarity(kept), rows.to_bound(side)])
-    step, null = (scale * part for part in system.solve(scale * residual, is_at_solution=False))
-    return _Step(step[:n], null[:n], kept + step[n:])
+    step, null = system.solve(scale * residual, is_at_solution=False)
+    ray = fn.where(largest(null[:n]) > _LEAST_RAY * size, _RAY_STRETCH * null[:n], 0)  # less is rounding
+    return _Step((scale * step)[:n], scale[:n] * ray, kept + (scale * step)[n:])
 
 
 def _corrected_sides(
-    rows: Rows, step: _Step, side: Expr, is_open: Expr, scale: Expr, tolerances: _Tolerances
+    rows: Rows, step: _Step, first: Expr, side: Expr, is_open: Expr, scale: Expr, tolerances: _Tolerances
 ) -> Expr:
     """Drop the dependent rows that the step leaves slack. Failing those, drop the rows that do not press on
-    their bound, and add the bounds that the step crosses first, by the ratio test."""
+    their bound, and add the bounds that the step crosses first: by the ratio test, or as `first` has them."""
     is_active = is_open & (side != 0)
     is_slack = is_active & (
         side * (rows.to_bound(side) - rows.change(step.dx)) * scale > 100 * tolerances.zero
@@ -144,5 +165,6 @@ def _corrected_sides(
     heading = side_of(change)
     room = fn.maximum(heading * rows.to_bound(heading), 0) + tolerances.violation / scale
     excess = fn.where(is_open & (side == 0) & (abs(change) > room), abs(change) / room, 0)
-    swapped = fn.where(excess > fn.max(excess) / 2, heading, fn.where(is_idle, 0, side))
+    is_first = (excess > fn.max(excess) / 2) | ((excess > 0) & (heading == first))
+    swapped = fn.where(is_first, heading, fn.where(is_idle, 0, side))
     return fn.where(fn.max(is_slack), fn.where(is_slack, 0, side), swapped)
