@@ -17,7 +17,7 @@ from batchnlp.solver.sensitivity.system import Pattern, System, largest
 
 _LARGEST_GAP, _LARGEST_COMPLIANCE = 1e18, 1e8
 _MOST_PASSES = 32
-_LEAST_RAY, _RAY_STRETCH = 1e-3, 1e9
+_LEAST_RAY, _RAY_STRETCH, _RAY_ROUNDING = 1e-3, 1e9, 1e-6
 _ROUNDING, _LEAST_NUDGE, _LAST_STEP = 1e-13, 1e-8, 1e-5  # relative to the scaled w
 
 
@@ -161,7 +161,9 @@ def _corrected_sides(
         side * (rows.to_bound(side) - rows.change(step.dx)) * scale > 100 * tolerances.zero
     )
     is_idle = is_active & ~(side * step.multipliers / scale > tolerances.zero)
-    change = rows.change(step.dx + step.ray)
+    along = rows.change(step.ray)
+    is_real = abs(along) * scale > _RAY_ROUNDING * largest(along * scale)
+    change = rows.change(step.dx) + fn.where(is_real, along, 0)
     heading = side_of(change)
     room = fn.maximum(heading * rows.to_bound(heading), 0) + tolerances.violation / scale
     excess = fn.where(is_open & (side == 0) & (abs(change) > room), abs(change) / room, 0)
