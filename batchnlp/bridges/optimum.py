@@ -4,7 +4,7 @@ Only the last sees θ's tangents. So no derivative solves again, and a call with
 """
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -34,34 +34,46 @@ class UnsolvedError(RuntimeError):
     solution: Solution
 
 
-class Optimum:
-    """See `batchnlp.torch.Solver` for the arguments.
+class Locating(Operation):
+    """From θ and the first two results of `Solving` to the point at which to differentiate.
+
+    It counts as constant, since `Solving.smooth` knows how that point moves.
+    """
+
+
+class Solving(Operation):
+    """From θ and the parts of a start to `solved`, the whole solution, and the outputs.
 
     Attributes:
         smooth: From θ and the point of `locating` to the outputs, less the solver's tolerance.
     """
 
+    locating: Locating
+    smooth: Operation
+
+
+class Optimum:
+    """See `batchnlp.torch.Solver` for the arguments."""
+
     def __init__(
         self, model: Model, outputs: str | Sequence[str], mask: bool, options: Mapping[str, Any]
     ) -> None:
         inspect.signature(solve).bind(None, None, None, **options)  # refuses unknown options now
-        self._shapes, self.names = (
-            field_shapes(model),
-            (outputs,) if isinstance(outputs, str) else tuple(outputs),
-        )
-        if not self.names or not all(name in self._shapes for name in self.names):
-            raise ValueError(f"outputs must be one or a tuple of {', '.join(self._shapes)}; got {outputs!r}")
         self.model, self.outputs, self.mask, self.options = model, outputs, mask, options
+        self._names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+        self._shapes = field_shapes(model)
+        if not self._names or not all(name in self._shapes for name in self._names):
+            raise ValueError(f"outputs must be one or a tuple of {', '.join(self._shapes)}; got {outputs!r}")
         self._models: dict[str, BatchModel] = {}
-        self._opaque: dict[tuple[Any, ...], Operation] = {}
+        self._solving: dict[tuple[Any, ...], Solving] = {}
         self._ends = np.cumsum([self._shapes[name][0] for name in VECTORS]).tolist()
         with BUILDING:
-            self.smooth = Operation(optimum(self._on("cpu"), self.names), self._derivative)
+            self._smooth = Operation(optimum(self._on("cpu"), self._names), self._derivative)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Optimum, (self.model, self.outputs, self.mask, self.options)
 
-    def start_parts(self, x0: Any, constant: Any) -> dict[str, Any]:
+    def start_parts(self, x0: Any, constant: Callable[[Array], Any]) -> dict[str, Any]:
         """The fields that `x0` gives, batch first."""
         if isinstance(x0, Solution):
             bm = self._on(device_of(x0.x).name)
@@ -72,26 +84,28 @@ class Optimum:
     def rows(self, framework: Framework, theta: Any, start: Mapping[str, Any]) -> tuple[Shape, list[Any]]:
         """The batch axes, and the inputs of `solving`."""
         traced = traced_for(self._on("cpu"))
-        given, defaults = (
-            {"theta": Argument("theta", traced.theta, theta)},
-            dict(zip(VECTORS, traced.start, strict=True)),
-        )
+        given = {"theta": Argument("theta", traced.theta, theta)}
+        defaults = dict(zip(VECTORS, traced.start, strict=True))
         for name, value in start.items():
             kind = "constraints" if name == "y" else "x"
             given["x0" if name == "x" else f"x0.{name}"] = Argument(kind, defaults[name], value)
         return as_rows(framework, self.model, given)
 
-    def solving(self, parts: tuple[str, ...], dtype: np.dtype) -> Operation:
-        """From θ and these `parts` of a start to `solved`, the whole solution, and the outputs."""
-        inputs = {"theta": (self.model.npar,)} | {name: self._shapes[name] for name in parts}
-        shapes = [(), precise_shape(self._ends[-1], dtype), *self.smooth.shapes]
-        return self._without_derivatives(self._solve, parts, dtype, inputs, shapes, [len(inputs) + 1])
-
-    def locating(self, dtype: np.dtype) -> Operation:
-        """From θ and the first two results of `solving` to the point at which to differentiate."""
-        inputs = {"theta": (self.model.npar,), "solved": (), "solution": (self._ends[-1],)}
-        shapes = [precise_shape(self.smooth.inputs["point"][0], dtype)]
-        return self._without_derivatives(self._locate, (), dtype, inputs, shapes, [2, 3])
+    def solving(self, parts: tuple[str, ...], dtype: np.dtype) -> Solving:
+        """For a start that has these `parts`."""
+        if (parts, dtype) not in self._solving:
+            theta, size = {"theta": (self.model.npar,)}, self._ends[-1]
+            inputs = theta | {name: self._shapes[name] for name in parts}
+            function = Function(inputs, [], [(), precise_shape(size, dtype), *self._smooth.shapes])
+            solving = Solving(
+                function, partial(self._on_arrays, partial(self._solve, parts), [len(inputs) + 1])
+            )
+            point = precise_shape(self._smooth.inputs["point"][0], dtype)
+            function = Function(theta | {"solved": (), "solution": (size,)}, [], [point])
+            solving.locating = Locating(function, partial(self._on_arrays, self._locate, [2, 3]))
+            solving.smooth = self._smooth
+            self._solving.setdefault((parts, dtype), solving)
+        return self._solving[parts, dtype]
 
     def arranged(self, batch: Shape, values: Sequence[Any], solved: Any) -> Any:
         """What a call returns."""
@@ -102,33 +116,21 @@ class Optimum:
     def _on(self, device: str) -> BatchModel:
         return self._models.get(device) or self._models.setdefault(device, BatchModel(self.model, device))
 
-    def _without_derivatives(
-        self,
-        call: Any,
-        parts: tuple[str, ...],
-        dtype: np.dtype,
-        inputs: Mapping[str, Shape],
-        shapes: Sequence[Shape],
-        precise: list[int],
-    ) -> Operation:
-        def compiles(function: Function, device: str, dtype: np.dtype) -> OnArrays:
-            return OnArrays(partial(call, self._on(device), parts), function, device, dtype, precise)
+    def _on_arrays(
+        self, call: Callable[..., Any], precise: list[int], function: Function, device: str, dtype: np.dtype
+    ) -> OnArrays:
+        return OnArrays(partial(call, self._on(device)), function, device, dtype, precise)
 
-        key = (call.__name__, parts, dtype)
-        return self._opaque.get(key) or self._opaque.setdefault(
-            key, Operation(Function(inputs, [], shapes), compiles)
-        )
-
-    def _solve(self, bm: BatchModel, parts: tuple[str, ...], theta: Array, *start: Array) -> list[Array]:
+    def _solve(self, parts: tuple[str, ...], bm: BatchModel, theta: Array, *start: Array) -> list[Array]:
         x0 = Start(**dict(zip(parts, start, strict=True))) if parts else None
         solution, xp = solve(bm, theta, x0, **self.options), device_of(theta).xp
         if not self.mask:
             _refuse_unsolved(solution)
-        values = (getattr(solution, name) for name in self.names)
+        values = (getattr(solution, name) for name in self._names)
         whole = xp.concatenate([getattr(solution, name) for name in VECTORS])
         return [solution.solved, whole, *(xp.where(xp.isfinite(value), value, 0) for value in values)]
 
-    def _locate(self, bm: BatchModel, _: Any, theta: Array, solved: Array, whole: Array) -> list[Array]:
+    def _locate(self, bm: BatchModel, theta: Array, solved: Array, whole: Array) -> list[Array]:
         return [find_points(bm, solved, theta, *device_of(whole).xp.split(whole, self._ends[:-1]))]
 
     def _derivative(self, function: Function, device: str, dtype: np.dtype) -> OnArrays:

@@ -16,6 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from batchnlp.bridges.operation import Operation
+from batchnlp.bridges.optimum import Locating, Solving
 from batchnlp.bridges.streams import on_stream
 
 _primitive = Primitive("batchnlp")
@@ -65,9 +66,16 @@ def _lowered(is_cuda: bool, *inputs: jax.Array, operation: Operation) -> list[ja
 
 
 def _jvp(inputs: Sequence[Any], tangents: Sequence[Any], *, operation: Operation) -> tuple[Any, Any]:
+    """The optimum's rule cannot be a `custom_jvp`, which JAX drops within a differentiated `scan`."""
     moving = tuple(i for i, tangent in enumerate(tangents) if type(tangent) is not ad.Zero)
-    changes = apply(operation.pushforward(moving), *inputs, *(tangents[i] for i in moving))
-    return apply(operation, *inputs), changes
+    outputs = apply(operation, *inputs)
+    if not isinstance(operation, Solving | Locating):
+        return outputs, apply(operation.pushforward(moving), *inputs, *(tangents[i] for i in moving))
+    changes: list[Any] = [ad.Zero(shape) for shape in _shapes(*inputs, operation=operation)]
+    if isinstance(operation, Solving) and 0 in moving:
+        (point,) = apply(operation.locating, inputs[0], *outputs[:2])
+        changes[2:] = apply(operation.smooth.pushforward((0,)), inputs[0], point, tangents[0])
+    return outputs, changes
 
 
 def _transpose(weights: Sequence[Any], *arguments: Any, operation: Operation) -> list[Any]:

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.lax import stop_gradient
 
 from batchnlp.bridges.arguments import Framework
 from batchnlp.bridges.model_outputs import own_model
@@ -29,17 +28,6 @@ def solver(
     """
     optimum = Optimum(own_model(model), outputs, mask, options)
 
-    @jax.custom_jvp
-    def attached(theta: jax.Array, found: list[jax.Array]) -> list[jax.Array]:
-        return found[2:]
-
-    @attached.defjvp
-    def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
-        theta, found = primals
-        (point,) = apply(optimum.locating(np.dtype(theta.dtype)), *stop_gradient([theta, *found[:2]]))
-        changes = apply(optimum.smooth.pushforward((0,)), theta, point, tangents[0])
-        return attached(theta, found), changes
-
     @jax.jit
     def traced(theta: Any, start: dict[str, Any]) -> Any:
         widest = jnp.result_type(float)  # float64 only under jax_enable_x64
@@ -47,9 +35,9 @@ def solver(
             jnp, lambda name, value: real_array(name, value).astype(widest), lambda a: jnp.asarray(a, widest)
         )
         batch, rows = optimum.rows(framework, theta, start)
-        found = apply(optimum.solving(tuple(start), np.dtype(widest)), *stop_gradient(rows))
+        solved, _, *values = apply(optimum.solving(tuple(start), np.dtype(widest)), *rows)
         dtype = jnp.result_type(*jax.tree.leaves(theta), float)
-        return optimum.arranged(batch, [value.astype(dtype) for value in attached(rows[0], found)], found[0])
+        return optimum.arranged(batch, [value.astype(dtype) for value in values], solved)
 
     def solve(theta: Any, x0: Any = None) -> Any:
         return traced(theta, optimum.start_parts(x0, jnp.asarray))

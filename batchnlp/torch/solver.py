@@ -64,10 +64,11 @@ class Solver(torch.nn.Module):
         start = optimum.start_parts(x0, constant)
         batch, rows = optimum.rows(Framework(torch, convert, constant), theta, start)
         still = [tensor.detach() for tensor in rows]
-        solved, solution, *values = apply(optimum.solving(tuple(start), _REAL).key, *still)
+        solving = optimum.solving(tuple(start), _REAL)
+        solved, solution, *values = apply(solving.key, *still)
         if may_be_differentiated(rows[0]):
-            (point,) = apply(optimum.locating(_REAL).key, still[0], solved, solution)
-            smooth = apply(optimum.smooth.key, rows[0], point)
+            (point,) = apply(solving.locating.key, still[0], solved, solution)
+            smooth = apply(solving.smooth.key, rows[0], point)
             values = [value + (s - s.detach()) for value, s in zip(values, smooth, strict=True)]
         return optimum.arranged(batch, [value.to(dtype) for value in values], solved)
 

@@ -18,7 +18,9 @@ MODES = {
     "jvp": lambda f: lambda theta: jax.jvp(f, (theta,), (jnp.cos(theta),)),
     "hessian": lambda f: jax.jit(jax.vmap(jax.hessian(f))),
     "reverse twice": lambda f: jax.jit(jax.jacrev(jax.jacrev(f))),
-    "scan": lambda f: jax.grad(lambda theta: jax.lax.scan(lambda c, t: (c + f(t), None), 0.0, theta)[0]),
+    "scan": lambda f: jax.hessian(
+        lambda theta: jax.lax.scan(lambda c, t: (c + f(t + c / 1000), None), 0.0, theta)[0]
+    ),
 }
 
 

@@ -45,6 +45,27 @@ def test_one_solution_gives_its_whole_jacobian_both_ways():
     assert sensitivity.jprod(np.ones(5)).shape == (6,)
 
 
+@pytest.mark.parametrize(
+    ("name", "of"), [("dc3:40", "x"), ("portfolio:20", "x"), ("portfolio:20", "z_lower")]
+)
+def test_the_jacobian_by_either_mode_and_in_several_parts(name, of):
+    bm, rng, step = bn.BatchModel(load(name)), np.random.default_rng(0), 1e-6
+    theta = perturbed(bm, 3, 0.05)
+    v = theta * rng.normal(size=theta.shape)
+    ahead, behind = (getattr(bn.solve(bm, theta + h * v, tol=1e-12), of) for h in (step, -step))
+    jacobian = bn.Sensitivity(bm, bn.solve(bm, theta)).jacobian(of=of)
+    assert min(jacobian.shape[:2]) > 16
+    np.testing.assert_allclose((jacobian * v).sum(axis=1), (ahead - behind) / (2 * step), atol=1e-4)
+
+
+def test_the_fallbacks_answer_has_the_same_derivatives():
+    pytest.importorskip("ipyopt")
+    bm = bn.BatchModel(hs071())
+    ours, ipopts = bn.solve(bm), bn.solve(bm, max_iter=0, fallback="ipopt")
+    assert ipopts.used_fallback
+    np.testing.assert_allclose(*(bn.Sensitivity(bm, s).jacobian() for s in (ours, ipopts)), atol=1e-8)
+
+
 def test_redundant_equalities_do_no_harm():
     m = bn.Model()
     x, total = m.variable("x", 2), m.parameter("total", default=np.ones(1))
@@ -63,7 +84,10 @@ def test_unsolved_columns_are_nan():
         sensitivity.jprod(np.ones(2)),
         sensitivity.jtprod(np.ones(4)),
         sensitivity.objective_gradient(),
+        sensitivity.jacobian()[0],
     ):
         assert np.isnan(result[:, 0]).all() and np.isfinite(result[:, 1]).all()
     with pytest.raises(ValueError, match=r"v must have shape \(4, B\)"):
         sensitivity.jtprod(np.ones(2))
+    with pytest.raises(ValueError, match="of must be one of 'x', 'y'"):
+        sensitivity.jacobian(of="duals")
