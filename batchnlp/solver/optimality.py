@@ -134,7 +134,7 @@ class _Sizes:
         self.objective = fn.maximum(fn.minimum(abs(point.objective), fn.maximum(whole, one)), zero)
 
         slope = fn.maximum(
-            _SLOPE_SHARE * largest(slopes * room), clip(_SLOPE_SHARE * self.objective, zero, 1)
+            _SLOPE_SHARE * largest(slopes * room), clip(_SLOPE_SHARE * self.objective, 30 * zero, 1)
         )
         self.force = fn.minimum(largest(abs(point.y) * self.rows), _LARGEST_FORCE * fn.maximum(slope, 1))
         self.slope = fn.maximum(slope, _FORCE_SHARE * self.force)

@@ -61,6 +61,18 @@ class Merit(NamedTuple):
         return self.objective + nearness + mu * self.barrier
 
 
+class Aim(NamedTuple):
+    """What a step aims each product of a multiplier and its distance at: μ, or that with a corrector."""
+
+    mu: Any
+    lower: Any
+    upper: Any
+
+    @classmethod
+    def at(cls, mu: Any) -> "Aim":
+        return cls(mu, mu, mu)
+
+
 class Position:
     """Where `w` lies: relative to its bounds, to the constraints and to the anchor."""
 
@@ -101,10 +113,10 @@ class Position:
         """The gradient of the proximity term."""
         return fn.sqrt(mu) * self.stiffness * self.offset if self.form.is_elastic else 0.0
 
-    def barrier_gradient(self, mu: Expr) -> Expr:
+    def barrier_gradient(self, aim: Aim) -> Expr:
         """The gradient of the terms that depend on μ."""
         damping = fn.where(self.has_lower, _DAMPING, 0) - fn.where(self.has_upper, _DAMPING, 0)
-        return mu * (self.per_above - self.per_below + damping) + self.pull(mu)
+        return aim.upper * self.per_above - aim.lower * self.per_below + aim.mu * damping + self.pull(aim.mu)
 
     def lagrangian_slope(self, y: Expr, lagrangian_gradient: Expr) -> Expr:
         """The Lagrangian's gradient in w, without the bounds and the proximity term."""

@@ -48,6 +48,9 @@ class History(State):
     filter_resets: Expr
     restorations: Expr
     failed_restorations: Expr
+    steps_at_mu: Expr  # since the monotone rule last changed it
+    mu_rises: Expr
+    setbacks: Expr  # of probing for μ
     saddles: Expr  # that were left
     has_shrunk: Expr  # the multipliers
 

@@ -6,8 +6,10 @@ from batchnlp.loops import State, repeat, stop_if, when
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.extremes import largest
+from batchnlp.solver.interior_point.formulation import Aim
 from batchnlp.solver.interior_point.iterate import INFEASIBILITY_MARGIN, MERIT_MARGIN, Path
 from batchnlp.solver.interior_point.newton import Direction, NewtonSystem
+from batchnlp.solver.interior_point.probing import is_probing
 from batchnlp.solver.interior_point.progress import Measures
 
 _ROUNDING = 10 * np.finfo(float).eps
@@ -54,9 +56,11 @@ class LineSearch:
         )
         slope = fn.concatenate(
             [path.form.weight * now.point.gradient, path.form.prices]
-        ) + at.barrier_gradient(it.mu)
+        ) + at.barrier_gradient(Aim.at(it.mu))
         self._descent, self._value = fn.sum(fn.where(at.is_free, slope * step.dw, 0)), now.merit.value(it.mu)
         history.flat_steps = (history.flat_steps + 1) * (abs(self._descent) <= it.mu)
+        # A corrector looks ahead, and may raise this μ's merit by about the products that it lowers.
+        self._leeway = fn.where(is_probing(path, now), now.largest_product * now.bound_count, 0)
         # A longer step must lower the merit; a shorter one may lower the infeasibility (equation 19).
         switch = infeasibility**_INFEASIBILITY_POWER / (-self._descent) ** _DESCENT_POWER
         self._switch = fn.where(self._descent < 0, switch, np.inf)
@@ -112,8 +116,8 @@ class LineSearch:
         )
 
         step.is_armijo = is_long & (rise <= _ARMIJO * tested_alpha * self._descent)
-        is_closer = infeasibility <= (1 - INFEASIBILITY_MARGIN + _ROUNDING) * before
-        improves = is_closer | (rise <= -MERIT_MARGIN * before)
+        is_closer = (infeasibility <= (1 - INFEASIBILITY_MARGIN + _ROUNDING) * before) & (before > 0)
+        improves = is_closer | (rise <= self._leeway - MERIT_MARGIN * before)
         is_sane = (abs(value) < np.inf) & (
             infeasibility <= _LARGE_INFEASIBILITY * path.history.first_infeasibility
         )

@@ -4,12 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchnlp.loops import State, choose, repeat, stop_if
+from batchnlp.loops import State, choose, repeat, stop_if, when
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.extremes import clip, largest
-from batchnlp.solver.interior_point.formulation import Position
+from batchnlp.solver.interior_point.formulation import Aim, Position
 from batchnlp.solver.interior_point.iterate import Iterate, Path
+from batchnlp.solver.interior_point.probing import is_probing, probe
 from batchnlp.solver.interior_point.progress import Measures
 from batchnlp.solver.kkt.fixed_order import STATIC_SHIFT
 from batchnlp.solver.kkt.system import Either, KktMatrix, KktSystem
@@ -82,21 +83,30 @@ class NewtonSystem:
     def __init__(self, path: Path, now: Measures) -> None:
         self._path, self._now = path, now
         self.regularisation = Regularisation(delta=0.0, dual_delta=0.0, is_pivoting=0.0)
+        if not path.form.is_elastic:
+            everywhere = path.iterate.mu * np.ones(path.form.size)
+            self._products = State(lower=everywhere, upper=everywhere)
         self._matrix, self.solution, self.is_solved = repeat(self._attempt, ends_when_late=False)
         self.shift = self._matrix.shift
 
+    def aim(self) -> Aim:
+        mu = self._path.iterate.mu
+        return (
+            Aim.at(mu) if self._path.form.is_elastic else Aim(mu, self._products.lower, self._products.upper)
+        )
+
     def direction(self, solution: Expr) -> Direction:
-        condensed, it = self._condensed(), self._path.iterate
+        condensed, it = self._condensed(self.aim()), self._path.iterate
         at, dw = condensed.at, condensed.step(solution)
         primal_reach = largest(fn.maximum(-dw * at.per_below, dw * at.per_above))
         primal_reach = fn.maximum(primal_reach, self._path.region.caution * self._growth(solution))
         return Direction(
-            dw, solution[at.form.nvar :], primal_reach, dual_reach(at, it.z_lower, it.z_upper, dw, it.mu)
+            dw, solution[at.form.nvar :], primal_reach, dual_reach(at, it.z_lower, it.z_upper, dw, self.aim())
         )
 
     def direction_for(self, residual: Expr) -> Direction:
         """With another residual of the rows, from the same factorisation."""
-        return self.direction(self._kkt().solve(self._matrix, self._condensed().rhs(residual))[0])
+        return self.direction(self._kkt().solve(self._matrix, self._condensed(self.aim()).rhs(residual))[0])
 
     def _growth(self, solution: Expr) -> Expr:
         return largest(abs(solution[: self._path.form.nvar]) / fn.maximum(abs(self._now.point.x), 1))
@@ -104,16 +114,16 @@ class NewtonSystem:
     def _kkt(self) -> KktSystem:
         return Either(self.regularisation.is_pivoting, self._path.setup.pivoted_kkt, self._path.setup.kkt)
 
-    def _condensed(self) -> Condensed:
+    def _condensed(self, aim: Aim) -> Condensed:
         it, at = self._path.iterate, self._path.position()
         return Condensed(
             at,
             barrier_curvature(at, it) + self.regularisation.delta * at.metric,
-            -at.lagrangian_slope(it.y, self._now.point.lagrangian_gradient) - at.barrier_gradient(it.mu),
+            -at.lagrangian_slope(it.y, self._now.point.lagrangian_gradient) - at.barrier_gradient(aim),
         )
 
     def _attempt(self) -> tuple[KktMatrix, Expr, Expr]:
-        now, condensed, kkt = self._now, self._condensed(), self._kkt()
+        now, condensed, kkt = self._now, self._condensed(Aim.at(self._path.iterate.mu)), self._kkt()
         rhs, size = condensed.rhs(now.residual), fn.maximum(1, now.mean_multiplier / _LARGE_MULTIPLIER)
         shift = fn.where(self._path.iterate.mu <= _ENDING_MU, _ENDING_SHIFT, STATIC_SHIFT)
         shift *= 0.1**self._path.history.shift_cuts
@@ -128,8 +138,14 @@ class NewtonSystem:
             share / 0.1**self._path.history.shift_cuts,
         )
         is_convex, is_singular = kkt.factorise(matrix)
+        if not self._path.form.is_elastic:
+            when(is_convex & (self.regularisation.delta <= _FIRST_DELTA) & is_probing(self._path, now))(
+                lambda: self._probe(matrix)
+            )
         solution, error = choose(
-            is_convex, lambda: kkt.solve(matrix, rhs), lambda: (np.zeros(rhs.size), np.inf)
+            is_convex,
+            lambda: kkt.solve(matrix, self._condensed(self.aim()).rhs(now.residual)),
+            lambda: (np.zeros(rhs.size), np.inf),
         )
         is_accurate = error <= _LARGEST_ERROR
         # Along a direction with no curvature, such as an island's angles, rounding alone makes a huge step.
@@ -139,6 +155,14 @@ class NewtonSystem:
         self._regularise((is_singular | is_convex) & ~is_accurate)
         stop_if(self.regularisation.delta > _LARGEST_DELTA)
         return matrix, solution, is_solved
+
+    def _probe(self, matrix: KktMatrix) -> None:
+        path, affine = self._path, self._condensed(Aim.at(0.0))
+        solution = path.setup.kkt.solve(matrix, affine.rhs(self._now.residual), refine=False)[0]
+        aim = probe(path, self._now, affine.at, affine.step(solution))
+        is_number = aim.mu < np.inf
+        path.iterate.set_where(is_number, mu=aim.mu)
+        self._products.set_where(is_number, lower=aim.lower, upper=aim.upper)
 
     def _regularise(self, is_singular: Expr) -> None:
         """Against singularity, first regularise the rows, then pivot. Otherwise add curvature."""
@@ -166,13 +190,15 @@ def barrier_curvature(at: Position, it: Iterate) -> Expr:
     return curvature + fn.sqrt(it.mu) * at.stiffness if at.form.is_elastic else curvature
 
 
-def multiplier_steps(at: Position, z_lower: Expr, z_upper: Expr, dw: Expr, mu: Expr) -> tuple[Expr, Expr]:
+def multiplier_steps(at: Position, z_lower: Expr, z_upper: Expr, dw: Expr, aim: Aim) -> tuple[Expr, Expr]:
     """Equation 12."""
-    return (mu - z_lower * dw) * at.per_below - z_lower, (mu + z_upper * dw) * at.per_above - z_upper
+    return (aim.lower - z_lower * dw) * at.per_below - z_lower, (
+        aim.upper + z_upper * dw
+    ) * at.per_above - z_upper
 
 
-def dual_reach(at: Position, z_lower: Expr, z_upper: Expr, dw: Expr, mu: Expr) -> Expr:
+def dual_reach(at: Position, z_lower: Expr, z_upper: Expr, dw: Expr, aim: Aim) -> Expr:
     """The largest share of its value that the step takes from a bound's multiplier."""
-    lower, upper = multiplier_steps(at, z_lower, z_upper, dw, mu)
+    lower, upper = multiplier_steps(at, z_lower, z_upper, dw, aim)
     shares = fn.where(at.has_lower, -lower / z_lower, 0), fn.where(at.has_upper, -upper / z_upper, 0)
     return largest(fn.maximum(*shares))

@@ -91,6 +91,12 @@ def conclude(path: Path, now: Measures) -> Expr:
     return fn.where(it.verdict == RUNNING, status, it.verdict)
 
 
+def least_mu(path: Path, now: Measures) -> Expr:
+    """What the tolerance needs."""
+    each = now.errors.objective_size / fn.maximum(now.bound_count, 1)
+    return _GAP_SHARE * path.setup.stopping.tol * fn.minimum(each, now.errors.product_size)
+
+
 def lower_mu(path: Path, now: Measures) -> None:
     """Lower μ while its barrier problem is solved (equation 7), no further than the tolerance needs."""
     it, history, tol = path.iterate, path.history, path.setup.stopping.tol
@@ -103,8 +109,7 @@ def lower_mu(path: Path, now: Measures) -> None:
     if path.form.is_elastic:
         floor, lacks_only_gap = tol / (_BARRIER_TOLERANCE + 1), False
     else:
-        each = now.errors.objective_size / fn.maximum(now.bound_count, 1)
-        floor = _GAP_SHARE * tol * fn.minimum(each, now.errors.product_size)
+        floor = least_mu(path, now)
         # The barrier's damping, or large multipliers, may need a smaller μ than the count of bounds does.
         is_settled = (now.barrier_error(it.mu) <= _SETTLED * it.mu) | is_drifting()
         floor = fn.where(is_settled & (it.mu > _LEAST_MU), fn.minimum(floor, _MU_FACTOR * it.mu), floor)
@@ -120,6 +125,6 @@ def lower_mu(path: Path, now: Measures) -> None:
 
         lowers = is_due()
         it.set_where(lowers, mu=fn.maximum(floor, fn.minimum(_MU_FACTOR * it.mu, it.mu**_MU_POWER)))
-        history.set_where(lowers, tiny_steps=0, flat_steps=0)
+        history.set_where(lowers, tiny_steps=0, flat_steps=0, steps_at_mu=0)
         path.filter.clear(lowers)
         stop_if(~is_due())

@@ -47,5 +47,6 @@ class Restart:
         it.verdict = fn.where(is_second, RUNNING, first.status)
         first.w, first.status = ended, fn.where(is_second, status, 0)
         path.history.set_where(True, **dict.fromkeys(History.__annotations__, 0))
+        path.history.set_where(True, setbacks=np.inf)
         path.filter.clear(True)
         path.region.set_where(True, caution=_CAUTION)

@@ -6,7 +6,7 @@ from batchnlp.loops import choose, is_late, repeat, stop_if, when
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.extremes import largest
-from batchnlp.solver.interior_point.formulation import PENALTY, Formulation, Region
+from batchnlp.solver.interior_point.formulation import PENALTY, Aim, Formulation, Region
 from batchnlp.solver.interior_point.iterate import RUNNING, Filter, History, Iterate, Path
 from batchnlp.solver.interior_point.log import log_iteration
 from batchnlp.solver.interior_point.newton import dual_reach, multiplier_steps
@@ -55,7 +55,13 @@ def restore(outer: Path, before: Measures) -> None:
     outer.iterate.iterations = elastic.iterate.iterations
     outer.history.restorations += 1
     outer.history.set_where(
-        True, short_steps=0, inconsistent_steps=0, last_delta=0, shift_cuts=0, row_shift_cuts=0
+        True,
+        short_steps=0,
+        setbacks=np.inf,
+        inconsistent_steps=0,
+        last_delta=0,
+        shift_cuts=0,
+        row_shift_cuts=0,
     )
 
 
@@ -109,7 +115,7 @@ def _note_failure(outer: Path, now: Measures, is_stationary: Expr) -> None:
 def _leave(outer: Path, restored: Expr) -> None:
     """Take the restored point, with the bounds' multipliers moved as if it had been one Newton step."""
     it = outer.iterate
-    along = outer.position(), it.z_lower, it.z_upper, restored - it.w, it.mu
+    along = outer.position(), it.z_lower, it.z_upper, restored - it.w, Aim.at(it.mu)
     alpha, (dz_lower, dz_upper) = fn.minimum(1, 0.99 / dual_reach(*along)), multiplier_steps(*along)
     z_lower, z_upper = it.z_lower + alpha * dz_lower, it.z_upper + alpha * dz_upper
     is_kept = largest(z_lower, z_upper) <= _LARGEST_KEPT_MULTIPLIER

@@ -1,15 +1,19 @@
 """One iteration after its test of optimality: steps A-3 to A-8."""
 
+import numpy as np
+
 from batchnlp.loops import choose, when
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.extremes import clip, largest
-from batchnlp.solver.interior_point.formulation import PENALTY
+from batchnlp.solver.interior_point.formulation import PENALTY, Aim
 from batchnlp.solver.interior_point.iterate import Path
 from batchnlp.solver.interior_point.line_search import LineSearch, Step, longest_step
 from batchnlp.solver.interior_point.multipliers import estimate_multipliers, has_stray_multipliers
 from batchnlp.solver.interior_point.newton import NewtonSystem, multiplier_steps
+from batchnlp.solver.interior_point.probing import is_probing, note_setbacks
 from batchnlp.solver.interior_point.progress import Measures, lower_mu
+from batchnlp.solver.interior_point.start import COLD_MU, centre
 from batchnlp.solver.optimality import ROUNDING
 
 SHORT_STEPS = 10
@@ -18,12 +22,13 @@ _SHORT_STEP, _CLEARLY_INFEASIBLE, _SHARE_WHEN_CLOSE = 0.02, 0.1, 0.25
 _FORCED_STEPS, _INCONSISTENT_STEPS = 10, 3
 _HIDDEN, _MOST_SHIFT_CUTS, _MOST_ROW_SHIFT_CUTS = 0.5, 10, 8
 _DIVERGING = 1e8
+_CRAWL, _RISE, _FAR = 15, 0.1, 1e-3
 
 
 def advance(path: Path, now: Measures) -> Expr:
     """Move the iterate on. Returns whether it is stuck instead, and needs restoration."""
     history = path.history
-    lower_mu(path, now)
+    when(~is_probing(path, now))(lambda: lower_mu(path, now))
 
     def find_direction() -> Expr:
         newton = NewtonSystem(path, now)
@@ -37,9 +42,14 @@ def advance(path: Path, now: Measures) -> Expr:
 
     def take_step(newton: NewtonSystem, search: LineSearch) -> bool:
         _adapt_shifts(path, now, newton)
-        _move(path, search.step)
+        _move(path, search.step, newton.aim())
         _note_step(path, now, search.step)
         search.update_filter()
+        if not path.form.is_elastic:
+            note_setbacks(
+                path, now, search.step.alpha < longest_step(path.iterate.mu, search.step.primal_reach)
+            )
+            when(_is_crawling(path, now), rarely=True)(lambda: _raise_mu(path, now))
         if path.form.ncon and not path.form.is_elastic:
             when(has_stray_multipliers(path, now), rarely=True)(lambda: estimate_multipliers(path))
         return False
@@ -52,10 +62,10 @@ def advance(path: Path, now: Measures) -> Expr:
     )
 
 
-def _move(path: Path, step: Step) -> None:
+def _move(path: Path, step: Step, aim: Aim) -> None:
     """The bounds' multipliers stay within reach of μ over their distances (equation 16)."""
     it, mu = path.iterate, path.iterate.mu
-    dz_lower, dz_upper = multiplier_steps(path.position(), it.z_lower, it.z_upper, step.dw, mu)
+    dz_lower, dz_upper = multiplier_steps(path.position(), it.z_lower, it.z_upper, step.dw, aim)
     there, dual_alpha = path.position(it.w + step.alpha * step.dw), longest_step(mu, step.dual_reach)
 
     def moved(z: Expr, dz: Expr, per_distance: Expr) -> Expr:
@@ -77,6 +87,9 @@ def _move(path: Path, step: Step) -> None:
 def _note_step(path: Path, now: Measures, step: Step) -> None:
     history = path.history
     history.alpha, history.near_steps = step.alpha, history.near_steps + 1
+    history.steps_at_mu = fn.where(
+        history.steps_at_mu < np.inf, history.steps_at_mu + ~is_probing(path, now), 0
+    )
     history.forced_steps += history.must_force
     history.must_force = 0  # type: ignore[assignment]
 
@@ -85,6 +98,23 @@ def _note_step(path: Path, now: Measures, step: Step) -> None:
     is_diverging = (now.mean_multiplier > _DIVERGING) & (now.primal_error > _CLEARLY_INFEASIBLE / 100)
     is_diverging |= history.inconsistent_steps >= _INCONSISTENT_STEPS
     history.short_steps = fn.where(is_diverging, SHORT_STEPS, (history.short_steps + counted) * is_short)
+
+
+def _is_crawling(path: Path, now: Measures) -> Expr:
+    """μ has fallen too early, and the iterate is creeping along its bounds."""
+    history = path.history
+    is_far = (_wanted_mu(path, now) > 10 * path.iterate.mu) & (now.errors.worst > _FAR)
+    return is_far & (history.steps_at_mu >= _CRAWL * 2**history.mu_rises) & (now.bound_count > 0)
+
+
+def _wanted_mu(path: Path, now: Measures) -> Expr:
+    return fn.minimum(_RISE * now.barrier_error(path.iterate.mu), COLD_MU)
+
+
+def _raise_mu(path: Path, now: Measures) -> None:
+    centre(path, _wanted_mu(path, now))
+    path.filter.clear(True)
+    path.history.set_where(True, steps_at_mu=0, mu_rises=path.history.mu_rises + 1)
 
 
 def _adapt_shifts(path: Path, now: Measures, newton: NewtonSystem) -> None:
@@ -114,5 +144,10 @@ def _gives_up(path: Path, now: Measures) -> Expr:
     """Restoration cannot help at a feasible point, where it is usually rounding that bars the step."""
     history = path.history
     is_feasible = now.primal_error <= path.setup.stopping.tol
-    history.must_force = is_feasible & ~history.must_force & (history.forced_steps < _FORCED_STEPS)
-    return ~history.must_force
+    was_probing = is_probing(path, now)
+    history.must_force = (
+        ~was_probing & is_feasible & ~history.must_force & (history.forced_steps < _FORCED_STEPS)
+    )
+    if not path.form.is_elastic:
+        note_setbacks(path, now, np.inf)
+    return ~history.must_force & ~was_probing

@@ -1,0 +1,59 @@
+"""Choosing μ anew in each iteration, from how far a step towards μ = 0 could go (Mehrotra, 1992).
+
+An instance starts this way. At the first signs of trouble it changes for good to the monotone rule, whose
+convergence is proved (Nocedal, Wächter and Waltz, 2009).
+"""
+
+import numpy as np
+
+from batchnlp.loops import when
+from batchnlp.modelling import functions as fn
+from batchnlp.modelling.expression import Expr
+from batchnlp.solver.extremes import clip, largest
+from batchnlp.solver.interior_point.formulation import Aim, Position
+from batchnlp.solver.interior_point.iterate import Path
+from batchnlp.solver.interior_point.progress import Measures, least_mu
+
+_POWER, _LEAST_SHARE, _LARGEST_MU = 3, 1e-4, 10.0
+_MU_BY_INFEASIBILITY = 1e-3
+_MOST_SETBACKS, _STEP_SETBACK, _DELTA_SETBACK, _FLOOR_SETBACK = 3.0, 0.04, 1.0, 1.0
+
+
+def is_probing(path: Path, now: Measures) -> Expr:
+    return (path.history.setbacks < _MOST_SETBACKS) & (now.bound_count > 0) & (not path.form.is_elastic)
+
+
+def probe(path: Path, now: Measures, at: Position, dw: Expr) -> Aim:
+    """`dw` is the step that aims every product at zero. The corrector makes up for what it neglects."""
+    it = path.iterate
+    falls, rises = -dw * at.per_below, dw * at.per_above  # shares of the distances that it takes
+    shares = [fn.where(at.has_lower, falls, 0.5), fn.where(at.has_upper, rises, 0.5)]
+    primal = 1 / fn.maximum(largest(fn.maximum(*shares)), 1)
+    dual = 1 / fn.maximum(largest(1 - fn.minimum(*shares)), 1)  # a multiplier loses the rest of its product
+    products = [
+        fn.where(at.has_lower, it.z_lower * at.below, 0),
+        fn.where(at.has_upper, it.z_upper * at.above, 0),
+    ]
+    lower, upper = (
+        p * (1 - primal * s) * (1 - dual * (1 - s)) for p, s in zip(products, shares, strict=True)
+    )
+    total = fn.sum(products[0] + products[1])
+    mu = clip((fn.sum(lower + upper) / total) ** _POWER, _LEAST_SHARE, 1) * total / now.bound_count
+    mu = fn.maximum(mu, fn.minimum(_MU_BY_INFEASIBILITY * now.primal_error, it.mu))
+    mu = clip(mu, least_mu(path, now), _LARGEST_MU)
+    weight = fn.sqrt(primal * dual)  # the correction of a step that is blocked early means little
+    return Aim(mu, *(mu - weight * p * s * (1 - s) for p, s in zip(products, shares, strict=True)))
+
+
+def note_setbacks(path: Path, now: Measures, was_cut: Expr) -> None:
+    """After a step, or a failure to find one. `was_cut` is how many setbacks the line search had."""
+    it, history = path.iterate, path.history
+
+    @when(is_probing(path, now))
+    def _() -> None:
+        is_at_floor = it.mu <= least_mu(path, now)
+        history.setbacks += (
+            _STEP_SETBACK + was_cut + _DELTA_SETBACK * (history.delta > 0) + _FLOOR_SETBACK * is_at_floor
+        )
+        path.filter.clear(True)
+        history.set_where(~is_probing(path, now), steps_at_mu=np.inf)
