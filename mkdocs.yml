@@ -23,6 +23,7 @@ nav:
       - modelling.md
       - evaluating.md
       - solving.md
+      - methods.md
       - loops.md
       - tutorials/own-solver.md
       - problems.md

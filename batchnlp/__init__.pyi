@@ -63,6 +63,7 @@ from .solver import (
     Solution as Solution,
     Start as Start,
     Status as Status,
+    covariance as covariance,
     solve as solve,
 )
 from .training import (

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from batchnlp.kernels.ir.commands import Factorise, Solve
 from batchnlp.kernels.ldl.batched import SparseLDL
 from batchnlp.kernels.ldl.pattern import check_refinement, checked_pattern
-from batchnlp.loops.trace import Operation, Variable, current_trace, own_expression
+from batchnlp.loops.trace import Operation, Variable, current_trace, own_expression, shaped_expression
 from batchnlp.modelling.expression import Expr
 
 
@@ -53,10 +53,12 @@ class Factor:
         `values` has one for each entry of the pattern, or is the dense matrix, whose lower triangle counts.
         """
         rows, cols, size = self._pattern
-        matrix = _shaped(values, (size, size) if self._is_dense else rows.shape, "values")
+        matrix = shaped_expression(values, (size, size) if self._is_dense else rows.shape, "values")
         matrix = matrix[rows, cols] if self._is_dense else matrix
         diagonal = own_expression(shift, "shift")
-        diagonal = _shaped(diagonal if diagonal.shape else diagonal.broadcast_to((size,)), (size,), "shift")
+        diagonal = shaped_expression(
+            diagonal if diagonal.shape else diagonal.broadcast_to((size,)), (size,), "shift"
+        )
         signs = Variable("signs", (2,), is_result=True)
         lower = functools.partial(Factorise, self._number)
         operation = Operation(
@@ -67,7 +69,7 @@ class Factor:
     def solve(self, rhs: Any, *, refine: int = 0, tol: float = 1e-14) -> tuple[Expr, Expr]:
         """x with A x = `rhs`, and its backward error, which at most `refine` steps bring towards `tol`."""
         check_refinement(refine, tol)
-        b = _shaped(rhs, (self._pattern.size,), "rhs")
+        b = shaped_expression(rhs, (self._pattern.size,), "rhs")
         results = [Variable("solution", b.shape, is_result=True), Variable("error", (), is_result=True)]
         lower = functools.partial(Solve, self._number, refine=int(refine), tol=float(tol))
         optional = None if refine else results[1]
@@ -78,10 +80,3 @@ class Factor:
         if current_trace("A Factor") is not self._trace:
             raise RuntimeError("this Factor belongs to another Method; make each method its own")
         return self._trace.perform(operation)
-
-
-def _shaped(value: Any, shape: tuple[int, ...], what: str) -> Expr:
-    expression = own_expression(value, what)
-    if expression.shape != shape:
-        raise ValueError(f"{what} must have shape {shape}, got {expression.shape}")
-    return expression

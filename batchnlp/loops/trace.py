@@ -185,3 +185,10 @@ def own_expression(value: Any, what: str) -> Expr:
             "evaluate the model at the method's values, as with loops.Problem(model, theta).objective(x)"
         )
     return expression
+
+
+def shaped_expression(value: Any, shape: Shape, what: str) -> Expr:
+    expression = own_expression(value, what)
+    if expression.shape != shape:
+        raise ValueError(f"{what} must have shape {shape}, got {expression.shape}")
+    return expression

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.loops import Method, Problem
+from batchnlp.loops import Method, Problem, is_late
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.extremes import clip, largest
@@ -81,6 +81,15 @@ def judge(problem: Scaled, found: Guess, tol: Expr, iterations: Any = 0) -> Answ
     is_solved = (errors.worst <= tol) & (abs(point.objective) < np.inf)
     status = fn.where(is_solved, int(Status.SOLVED), int(Status.STALLED))
     return Answer.at(problem, point, errors, status, iterations)
+
+
+def final_status(instance: Instance, is_solved: Expr, iterations: Expr) -> Expr:
+    """For a special method that has stopped. What is wrong with the bounds is left to the general one."""
+    lower, upper = instance.problem.bounds()[:2]
+    is_sound = ~largest(~(lower <= upper))
+    status = fn.where(is_late(), int(Status.TIME_LIMIT), int(Status.STALLED))
+    status = fn.where(iterations >= instance.stopping.max_iter, int(Status.ITERATION_LIMIT), status)
+    return fn.where(is_sound, fn.where(is_solved, int(Status.SOLVED), status), int(Status.STALLED))
 
 
 def judge_guess(instance: Instance) -> Answer:

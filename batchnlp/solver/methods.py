@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from batchnlp.solver.instance import trace
 from batchnlp.solver.interior_point.method import interior_point
+from batchnlp.solver.least_squares.method import prepare_least_squares
+from batchnlp.solver.newton.preparation import prepare_newton
 from batchnlp.solver.specialists import Request, Runner, Specialist, Unfit
 
 
@@ -15,6 +17,8 @@ GENERAL = Specialist("interior-point", prepare_general)
 
 # The first that fits is taken.
 METHODS = [
+    Specialist("newton", prepare_newton),
+    Specialist("least-squares", prepare_least_squares),
     GENERAL,
 ]
 NAMES = ("auto", *dict.fromkeys(method.name for method in METHODS))

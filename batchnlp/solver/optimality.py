@@ -1,6 +1,6 @@
 """The test that an answer must pass to be solved, whichever method found it. It does not depend on units."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,7 +71,6 @@ def errors_at(problem: Scaled, point: Point, tol: Expr) -> Errors:
     sizes, noise = _Sizes(problem, point), ROUNDING / tol
     values, (lower, upper), y = point.constraints, problem.c_bounds, point.y
     violations = fn.maximum(lower - values, values - upper)
-    row_size = fn.minimum(1 / problem.units.rows, fn.maximum(sizes.rows, _SMALLEST_ROW))
 
     # A row's multiplier that pushes against no bound is an error of the gradient's kind.
     held_at = fn.where(y > 0, upper, lower)
@@ -89,7 +88,7 @@ def errors_at(problem: Scaled, point: Point, tol: Expr) -> Errors:
     rows, below, above = products
     largest_product = largest(fn.where(lower == upper, 0, rows), fn.maximum(below, above))
     return Errors(
-        largest(violations / fn.maximum(row_size, noise * sizes.rows)),
+        primal_error(violations, sizes.rows, tol, 1 / problem.units.rows, _SMALLEST_ROW),
         largest(slope / slope_size, fn.where(is_held, 0, abs(y) * sizes.rows) / sizes.slope),
         fn.maximum(
             (fn.sum(rows) + fn.sum(below + above)) / sizes.objective, largest_product / sizes.in_model_units
@@ -99,6 +98,12 @@ def errors_at(problem: Scaled, point: Point, tol: Expr) -> Errors:
         sizes.in_model_units,
         sizes.variation,
     )
+
+
+def primal_error(violations: Expr, terms: Expr, tol: Expr, largest_size: Any, smallest_size: Any) -> Expr:
+    """The worst violation relative to its row's `terms`, which is the whole test if there is no objective."""
+    sizes = fn.minimum(largest_size, fn.maximum(terms, smallest_size))
+    return largest(violations / fn.maximum(sizes, ROUNDING / tol * terms))
 
 
 class _Sizes:

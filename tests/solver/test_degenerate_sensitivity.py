@@ -59,7 +59,7 @@ def test_a_circle_of_optima_has_the_slope_of_its_radius():
     m = bn.Model()
     x, area = m.variable("x", 2, start=np.array([0.3, 1.0])), m.parameter("area", 1.0)
     m.minimize((bn.sum(x**2) - area) ** 2)
-    moves = sensitivity(m, np.array([[0.5, 2, 7]]))
+    moves = sensitivity(m, np.array([[0.5, 2, 7]]), method="interior-point")
     found = both_ways(moves)[:, 0]
     np.testing.assert_allclose(2 * (moves.solution.x * found).sum(0), 1, atol=1e-5)
     assert abs(found).max() < 3

@@ -1,0 +1,81 @@
+"""The Gauss-Newton model of a sum of squares: rᵀr, Jᵀr and the lower triangle of JᵀJ."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from batchnlp.compiler.fusion import fuse
+from batchnlp.derivatives.sparse import TooManyEntries, jacobian
+from batchnlp.evaluation.batch_model import BatchModel
+from batchnlp.graph import build
+from batchnlp.graph.grouping import ranks
+from batchnlp.graph.nodes import Input, Node
+from batchnlp.modelling import functions as fn
+from batchnlp.modelling.expression import Expr
+from batchnlp.solver.least_squares.squares import read_squares
+from batchnlp.solver.specialists import Unfit
+
+MOST_PRODUCTS = 1 << 22  # of two entries of J
+_FEW_VARIABLES = 9  # up to here all sums of a dense fit share one loop over the residuals
+
+
+class Quadratic(NamedTuple):
+    """‖r + J·s‖² = value + 2·gradientᵀs + sᵀ·matrix·s."""
+
+    value: Expr
+    gradient: Expr
+    matrix: Expr
+
+
+class NormalEquations:
+    """The matrix has the entries (`rows`, `columns`), of which the first are the whole diagonal."""
+
+    def __init__(self, bm: BatchModel) -> None:
+        if bm.ncon:
+            raise Unfit("the model has constraints")
+        squares, n = read_squares(bm.outputs.objective, bm.sense), bm.nvar
+        self.nvar, self._count, residuals = n, squares.terms, fuse([squares.residuals])[0]
+        try:
+            rows, columns, values = jacobian(residuals, "x", n)
+        except TooManyEntries:
+            raise Unfit("the residuals' Jacobian is too large to hold") from None
+        partners = ranks(np.bincount(rows, minlength=residuals.size)) + 1  # itself and those to its left
+        if partners.sum() > MOST_PRODUCTS:
+            raise Unfit(f"its normal equations take more than {MOST_PRODUCTS:,} products")
+        first = np.repeat(np.arange(len(rows)), partners)
+        second = first - ranks(partners)
+        keys = (columns[first] - columns[second]) * n + columns[second]  # by the distance from the diagonal
+        entries = np.union1d(np.arange(n), keys)
+        self.rows, self.columns = entries % n + entries // n, entries % n
+
+        r, slopes = _expression(residuals), _expression(values)
+        if n <= _FEW_VARIABLES and len(rows) == n * r.size:
+            by = [slopes[j::n] for j in range(n)]
+            gradient = fn.stack([fn.sum(column * r) for column in by])
+            matrix = fn.stack([fn.sum(by[i] * by[j]) for i, j in zip(self.rows, self.columns, strict=True)])
+        else:
+            gradient = fn.segment_sum(slopes * r[rows], columns, n)
+            places = np.searchsorted(entries, keys)
+            matrix = fn.segment_sum(slopes[first] * slopes[second], places, len(entries))
+        self._nodes = [fn.sum(r * r).node, gradient.node, matrix.node]
+
+    def at(self, x: Expr, theta: Expr) -> Quadratic:
+        value, gradient, matrix = _substituted(self._nodes, x=x, theta=theta)
+        return Quadratic(value.reshape(()), gradient, matrix)
+
+    def residual_count(self, theta: Expr) -> Expr:
+        return _substituted([self._count], theta=theta)[0].reshape(())
+
+    def curvature(self, matrix: Expr, step: Expr) -> Expr:
+        """stepᵀ·matrix·step."""
+        copies = np.where(self.rows == self.columns, 1.0, 2.0)
+        return fn.sum(copies * matrix * step[self.rows] * step[self.columns])
+
+
+def _expression(node: Node) -> Expr:
+    return Expr(node, (node.size,), None)
+
+
+def _substituted(nodes: list[Node], **inputs: Expr) -> list[Expr]:
+    replacements: dict[Node, Node] = {Input(0, (), name): value.node for name, value in inputs.items()}
+    return [_expression(node) for node in build.substitute(nodes, replacements)]
