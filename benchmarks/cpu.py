@@ -10,6 +10,7 @@ STEPS = {
     "chart": Step("python -m benchmarks.wide --chart {out}/speed-up.svg --against {out}/evaluation.json", 2),
     "prepare-wide": Step("python -m benchmarks.wide --prepare", 30),
     "wide": Step("python -m benchmarks.wide --json {out}/wide.json", 20),
+    "rivals": Step("python -m benchmarks.rivals", 30),
     **{
         name: Step(f"python -m benchmarks.{name}", 20)
         for name in (

@@ -131,13 +131,18 @@ class Run:
 
 def _summary(group: str, cells: list[Cell]) -> str:
     compared = [cell for cell in cells if cell.peers]
-    if not compared:
-        return ""
-    mean = geometric_mean(cell.ratio for cell in compared)
     passed = sum(cell.verdict.startswith("pass") for cell in compared)
+    return summary(group, [cell.ratio for cell in compared], passed, f"{CELL_TARGET}× or the limit")
+
+
+def summary(group: str, ratios: Sequence[float], passed: int, target: str) -> str:
+    """The ratios' geometric mean against its target, and that `passed` of them reach their own `target`."""
+    if not ratios:
+        return ""
+    mean = geometric_mean(ratios)
     return (
         f"{group}: geometric mean {mean:.2f}× ({'pass' if mean >= MEAN_TARGET else '**miss**'}, target "
-        f"{MEAN_TARGET}×); {passed} of {len(compared)} cells reach {CELL_TARGET}× or the limit."
+        f"{MEAN_TARGET}×); {passed} of {len(ratios)} cells reach {target}."
     )
 
 

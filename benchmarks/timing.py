@@ -1,11 +1,37 @@
 """The package's own clocks, which every benchmark uses, and the versions that a run records."""
 
+import math
 import platform
+import statistics
+import time
+from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
 
 from batchnlp.timing import CORES, DEVICES, Cpu, Cuda
 
-__all__ = ["CORES", "DEVICES", "Cpu", "Cuda", "versions"]
+__all__ = ["CORES", "DEVICES", "Cpu", "CpuTime", "Cuda", "settled_time", "versions"]
+
+
+class CpuTime(Cpu):
+    """Counts the CPU seconds of all of this process's threads, which other processes disturb less."""
+
+    def seconds(self, run: Callable[[], object]) -> float:
+        begin = time.process_time()
+        run()
+        return time.process_time() - begin
+
+
+def settled_time(clock: Cpu, run: Callable[[], object], window: float) -> float:
+    """The median time of `run` once a further `window` seconds of work compile nothing that speeds it up."""
+    fastest = median = math.inf
+    while True:
+        times = [clock.seconds(run), clock.seconds(run)]
+        while len(times) * min(times) < window:  # pauses for the compiler are not work
+            times.append(clock.seconds(run))
+        median = min(median, statistics.median_low(times))
+        if min(times) > 0.97 * fastest:
+            return median
+        fastest = min(times)
 
 
 def versions(*packages: str) -> str:

@@ -1,5 +1,6 @@
 """The other tools, each set up to evaluate a workload as fast as it can. Only `casadi_*` need CasADi."""
 
+import os
 from pathlib import Path
 
-CACHE = Path.home() / ".cache" / "batchnlp-benchmarks"
+CACHE = Path(os.environ.get("RIVALS_CACHE", Path.home() / ".cache" / "batchnlp-benchmarks"))

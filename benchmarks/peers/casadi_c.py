@@ -13,6 +13,7 @@ import casadi as ca
 
 from benchmarks.peers.casadi_graph import cached_file
 
+GCC = ("nice", "-n", "19", "gcc")
 # Without the last two, gcc calls CasADi's own `casadi_sq` through the linker and guards every `sqrt`.
 FLAGS = ("-O2", "-march=native", "-fPIC", "-shared", "-fno-semantic-interposition", "-fno-math-errno")
 BUDGET = 40_000  # instructions of the longest function that is compiled whole
@@ -31,23 +32,23 @@ def compiled(function: ca.Function) -> tuple[ca.Function, str]:
     return ca.external(function.name(), str(library_of(function))), route
 
 
-def library_of(function: ca.Function) -> Path:
-    """The shared library that holds the function."""
+def library_of(function: ca.Function, allows_null: bool = False) -> Path:
+    """The shared library that holds the function. A solver passes null for the outputs that it skips."""
     piece = PIECE if function.n_instructions() > BUDGET else None
 
     def build(library: Path) -> None:
-        command = ["gcc", *FLAGS, "-x", "c", "-", "-o", str(library), "-lm"]
-        subprocess.run(command, input=c_source(function, piece), text=True, check=True)
+        command = [*GCC, *FLAGS, "-x", "c", "-", "-o", str(library), "-lm"]
+        subprocess.run(command, input=c_source(function, piece, allows_null), text=True, check=True)
 
-    key = f"{piece} {FLAGS} {_target()} {function.serialize()}"
+    key = f"{piece} {allows_null} {FLAGS} {target()} {function.serialize()}"
     return cached_file(key, ".so", build)
 
 
-def c_source(function: ca.Function, piece: int | None) -> str:
-    """CasADi's C for the function, without its test for a null pointer at every read and write."""
+def c_source(function: ca.Function, piece: int | None, allows_null: bool = False) -> str:
+    """CasADi's C for the function, by default without its test for a null pointer at every read and write."""
     generator = ca.CodeGenerator(function.name())
     generator.add(function)
-    source = _NULL_CHECK.sub("", generator.dump())
+    source = generator.dump() if allows_null else _NULL_CHECK.sub("", generator.dump())
     if piece is None:
         return source
     body = _BODY.search(source)
@@ -67,15 +68,15 @@ def _pieces(groups: list[list[str]]) -> list[str]:
     for number, statements in reversed(list(enumerate(groups))):
         lines, last_write, local, loaded = [], {}, set(), set()
         for statement in statements:
-            target, expression = statement.strip().split("=", 1)
+            written, expression = statement.strip().split("=", 1)
             for name in _VARIABLE.findall(expression):
                 if name not in local:
                     lines.append(f"{name}=kept[{int(name[1:])}];")
                     local.add(name)
                     loaded.add(name)
-            if _VARIABLE.match(target):
-                local.add(target)
-                last_write[target] = len(lines)
+            if _VARIABLE.match(written):
+                local.add(written)
+                last_write[written] = len(lines)
             lines.append(statement)
         for name in read_later & last_write.keys():
             lines[last_write[name]] += f" kept[{int(name[1:])}]={name};"
@@ -89,7 +90,7 @@ def _pieces(groups: list[list[str]]) -> list[str]:
 
 
 @cache
-def _target() -> str:
+def target() -> str:
     """The compiler's version, and what `-march=native` means on this machine."""
     queries = (["gcc", "--version"], ["gcc", "-march=native", "-Q", "--help=target"])
     return "".join(subprocess.check_output(query, text=True) for query in queries)
