@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from batchnlp.solver.active_set.method import prepare_active_set
 from batchnlp.solver.instance import trace
 from batchnlp.solver.interior_point.method import interior_point
 from batchnlp.solver.least_squares.method import prepare_least_squares
@@ -19,6 +20,7 @@ GENERAL = Specialist("interior-point", prepare_general)
 METHODS = [
     Specialist("newton", prepare_newton),
     Specialist("least-squares", prepare_least_squares),
+    Specialist("active-set", prepare_active_set),
     GENERAL,
 ]
 NAMES = ("auto", *dict.fromkeys(method.name for method in METHODS))

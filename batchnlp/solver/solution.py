@@ -35,8 +35,8 @@ _MESSAGES = {
     Status.SOLVED: "The optimality conditions hold to the tolerance.",
     Status.NEARLY_SOLVED: "Progress ended within 100 times the tolerance, as it does where the optimum has "
     "no multipliers or the model is not smooth. Use x if that is close enough, or try another x0.",
-    Status.INFEASIBLE: "No point nearby violates the constraints less than x does. Check θ and the bounds; "
-    "if the constraints are not convex, try another x0.",
+    Status.INFEASIBLE: "No point nearby meets the constraints. Check θ and the bounds; if the constraints "
+    "are not convex, try another x0.",
     Status.UNBOUNDED: "The iterates grow without limit. Bound the variables, or check the objective's sign.",
     Status.ITERATION_LIMIT: "The iteration limit was reached. Raise max_iter, or pass this solution as x0.",
     Status.TIME_LIMIT: "The time limit was reached. Raise time_limit, or continue from this solution.",

@@ -77,6 +77,14 @@ class Solve:
 
 
 @dataclass(frozen=True, eq=False)
+class Pivot:
+    """The dual active-set method on `active_set.tables.Tables`. `spans` are in the order of its `Rows`."""
+
+    tables: Any
+    spans: tuple[range, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class CallHost:
     """Python's `function` takes and gives a flat array for each of the ranges, for one lane at a time."""
 
@@ -103,7 +111,7 @@ class Command:
         is_rare: Whether few instances come here.
     """
 
-    action: Evaluate | Factorise | Solve | CallHost | None
+    action: Evaluate | Factorise | Solve | Pivot | CallHost | None
     condition: int
     then: int
     otherwise: int

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchnlp.kernels.active_set.in_lanes import cpu_pivot_task, pivot_cost, pivot_job, shared_tables
 from batchnlp.kernels.cpu.native import lane_count, native
 from batchnlp.kernels.cpu.records import TILE, VIEW
 from batchnlp.kernels.cpu.steps import Steps
 from batchnlp.kernels.cpu.tracing import Access
+from batchnlp.kernels.devices import open_device
 from batchnlp.kernels.ir.commands import (
     ALWAYS,
     LATE,
@@ -21,6 +23,7 @@ from batchnlp.kernels.ir.commands import (
     Evaluate,
     Evaluation,
     Factorise,
+    Pivot,
     Routine,
     Solve,
 )
@@ -64,6 +67,11 @@ class Compiled:
     def tables(self, action: Factorise | Solve) -> np.ndarray:
         if action not in self._parts:
             self._parts.setdefault(action, command_tables(self.routine.factors[action.factor], action))
+        return self._parts[action]
+
+    def pivot_tables(self, action: Pivot) -> tuple[np.ndarray, np.ndarray]:
+        if action not in self._parts:
+            self._parts.setdefault(action, shared_tables(action, open_device("cpu")))
         return self._parts[action]
 
 
@@ -128,21 +136,29 @@ class Worker:
 
     def serve(self, number: int) -> None:
         """Do what the native loop cannot for the command that it stopped at."""
-        action, record = self._routine.commands[number].action, self._commands[number]
+        action = self._routine.commands[number].action
         if isinstance(action, CallHost):
             self._call_host(action, number)
         elif isinstance(action, Evaluate):
             self._choose_kernels(action, number)
+        elif isinstance(action, Pivot):
+            tables = self._compiled.pivot_tables(action)
+            pivots, self._kept[number, "room"] = pivot_job(action, open_device("cpu"), tables, self.state, 1)
+            self._set_task(number, cpu_pivot_task(self.group), pivots, pivot_cost(action))
         elif action is not None:
             job = self._factors[action.factor].job(action, self._compiled.tables(action))
             room = job.blocks.room + 1
             self._kept[number, "room"] = space = aligned_empty((room, self.group), _REAL)
             job = job._replace(blocks=job.blocks._replace(scratch=address_of(space), room=room))
-            self._kept[number, "job"] = words = np.frombuffer(packed_job(job), np.uint8)
-            record["task"], record["job"] = cpu_task(type(job), self.group), address_of(words)
-            record["cost"] = command_cost(self._routine.factors[action.factor], action)
-            record["kind"], record["credit"] = FACTOR_TASK, _ENDLESS
+            cost = command_cost(self._routine.factors[action.factor], action)
+            self._set_task(number, cpu_task(type(job), self.group), job, cost)
         self.fields["entry_cost"] = self._commands["cost"][: self._first_loop].sum()
+
+    def _set_task(self, number: int, task: int, job: tuple[Any, ...], cost: int) -> None:
+        record = self._commands[number]
+        self._kept[number, "job"] = words = np.frombuffer(packed_job(job), np.uint8)
+        record["task"], record["job"], record["cost"] = task, address_of(words), cost
+        record["kind"], record["credit"] = FACTOR_TASK, _ENDLESS
 
     def _choose_kernels(self, action: Evaluate, number: int) -> None:
         (evaluation, steps), record = (

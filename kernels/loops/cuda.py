@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchnlp.kernels.active_set.in_lanes import cuda_pivot_launch, shared_tables
 from batchnlp.kernels.cuda.device import CudaDevice
 from batchnlp.kernels.cuda.executor import LoadedLaunch, load_launch, plan_stages
 from batchnlp.kernels.cuda.grids import BLOCK, launch_shape, power_of_two
@@ -25,6 +26,7 @@ from batchnlp.kernels.ir.commands import (
     CallHost,
     Evaluate,
     Factorise,
+    Pivot,
     Routine,
     Solve,
 )
@@ -74,6 +76,8 @@ class DeviceLoop:
 
     def run(self, batch: Batch) -> int:
         lane_bytes = 8 * self.routine.rows + self.routine.lane_bytes()  # the second stands for the scratch
+        pivots = (c.action.tables for c in self.routine.commands if isinstance(c.action, Pivot))
+        lane_bytes += sum(8 * sum(tables.scratch_sizes) for tables in pivots)
         count = batch.lanes or max(1, min(_LANES_BYTES // lane_bytes, _MOST_LANES))
         return _Call(self, batch, min(count, batch.count)).run() if time.monotonic() < batch.deadline else 0
 
@@ -93,6 +97,11 @@ class DeviceLoop:
     def tables(self, action: Factorise | Solve) -> Any:
         if action not in self._parts:
             self._parts.setdefault(action, command_tables(self.routine.factors[action.factor], action))
+        return self._parts[action]
+
+    def pivot_tables(self, action: Pivot) -> Any:
+        if action not in self._parts:
+            self._parts.setdefault(action, shared_tables(action, self.device))
         return self._parts[action]
 
 
@@ -183,6 +192,8 @@ class _Call:
     def _action(self, action: Any, scratch: Any) -> list[Work]:
         if isinstance(action, Factorise | Solve):
             return [self._factors[action.factor].cuda_launch(action, self._loop.tables(action))]
+        if isinstance(action, Pivot):
+            return [cuda_pivot_launch(action, self._device, self._loop.pivot_tables(action), self._state)]
         works: list[Work] = []
         address, width = self._device.address, self._width
         across = min(BLOCK, power_of_two(width))

@@ -98,7 +98,7 @@ def test_the_solution_of_another_model_is_named(bm):
 
 def test_ipopt_starts_from_the_point(bm):
     pytest.importorskip("ipyopt")
-    found = bn.solve(bm, x0=bn.Start({"t": [1, 3]}), max_iter=0, fallback="ipopt")
+    found = bn.solve(bm, x0=bn.Start({"t": [1, 3]}), max_iter=0, fallback="ipopt", method="interior-point")
     assert found.used_fallback.tolist() == [True, True]
 
 

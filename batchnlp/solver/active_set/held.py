@@ -1,0 +1,59 @@
+"""Solve the KKT system of the equalities and some held rows, on the shared factors."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchnlp.kernels.active_set.tables import Tables
+from batchnlp.loops.pivots import Operands, Pivoted, pivot
+from batchnlp.modelling import functions as fn
+from batchnlp.modelling.expression import Expr
+from batchnlp.solver.active_set.products import product
+from batchnlp.solver.active_set.program import Program
+from batchnlp.solver.active_set.reduction import Reduction
+from batchnlp.solver.extremes import largest
+
+_ANY_SIZE = 1e200  # beside which all is rounding
+
+
+class Factors(NamedTuple):
+    program: Program
+    reduction: Reduction
+    tables: Tables
+
+    def by_variable(self, values: Expr) -> Expr:
+        return fn.segment_sum(values, self.program.free, len(self.program.origin))
+
+    def by_row(self, of_inequalities: Expr, of_equalities: Any) -> Expr:
+        """The multipliers of G's rows and of the equalities, as those of the program's rows."""
+        program, reduction = self.program, self.reduction
+        rows = np.concatenate([reduction.rows, len(program.origin) + program.equalities])
+        values = fn.concatenate([of_inequalities * (1 / reduction.lengths), of_equalities])
+        return fn.segment_sum(values, rows, len(program.is_bounded))
+
+
+class Step(NamedTuple):
+    x: Expr
+    multipliers: Expr
+    found: Pivoted
+
+
+def solve_held(factors: Factors, held: Expr, gradient: Expr, changes: Expr, is_proximal: bool) -> Step:
+    """Minimise ½ xᵀH x + gradientᵀx, while the equalities and the held rows change by `changes`.
+
+    Args:
+        held: Not zero for each of the program's rows that is held.
+        is_proximal: Whether to take one proximal step, which exists even if the objective is flat.
+    """
+    program, reduction, tables = factors
+    vector = fn.concatenate([gradient[program.free], changes[len(program.origin) + program.equalities]])
+    values, held = product(reduction.start_values, vector), held[reduction.rows]
+    target = changes[reduction.rows] * (1 / reduction.lengths) - values
+    lower, upper = (fn.where(held == 0, infinity, target) for infinity in (-np.inf, np.inf))
+    slope, size = product(reduction.slope, vector), _ANY_SIZE if is_proximal else largest(abs(values))
+    found = pivot(tables, Operands(lower, upper, held, slope, np.zeros(reduction.flat), 1, 1, size))
+    return Step(
+        factors.by_variable(product(reduction.start, vector) + found.primal),
+        factors.by_row(found.multipliers, product(reduction.start_multipliers, vector) + found.dual),
+        found,
+    )
