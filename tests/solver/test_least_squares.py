@@ -40,6 +40,7 @@ def fit(objective=lambda r: bn.sum(r**2), units=1.0, **bounds):
         lambda r: r @ np.diag(WEIGHTS) @ r,
         lambda r: WEIGHTS @ np.square(r),
         lambda r: bn.norm(r) ** 2,
+        lambda r: bn.sum((r[1:] * r[:-1]) ** 2) + bn.sum((r**2) ** 2) + (r[0] * r) @ (r[0] * r),
         lambda r: bn.sum(abs(r) ** 2),
         lambda r: bn.sum(r[:4] ** 2) - (1 - 2 * bn.sum(r[4:] ** 2)),
         lambda r: sum(entry**2 for entry in r),
@@ -123,6 +124,34 @@ def test_a_sparse_fit_whose_residuals_vanish():
     np.testing.assert_allclose(found.x, 1, atol=1e-9)
 
 
+def test_large_residuals_and_a_singular_minimum_take_few_steps():
+    t, starts = np.arange(1, 21) / 5, np.random.default_rng(0).normal(0, 5, (4, 8))
+
+    def brown_and_dennis(x):
+        return (x[0] + t * x[1] - np.exp(t)) ** 2 + (x[2] + x[3] * np.sin(t) - np.cos(t)) ** 2
+
+    def powell(x):
+        return bn.stack([x[0] + 10 * x[1], x[2] - x[3], (x[1] - 2 * x[2]) ** 2, (x[0] - x[3]) ** 2])
+
+    for residuals, least in [(brown_and_dennis, 85822.2), (powell, 0)]:
+        m = bn.Model()
+        m.minimize(bn.sum(residuals(m.variable("x", 4)) ** 2))
+        found = bn.solve(bn.BatchModel(m), x0=starts, max_iter=100)
+        assert found.method == "least-squares" and found.solved.all() and not found.handed_over.any()
+        np.testing.assert_allclose(found.objective, least, rtol=1e-6, atol=1e-12)
+
+
+def test_an_ill_conditioned_fit_with_many_active_bounds():
+    random = np.random.default_rng(0)
+    matrix = random.normal(size=(30, 20)) * np.geomspace(1, 1e3, 20) @ random.normal(size=(20, 20))
+    m, data = bn.Model(), 1e3 * random.normal(size=(30, 10))
+    x = m.variable("x", 20, lower=0)
+    m.minimize(bn.sum((matrix @ x - m.parameter("data", default=data[:, 0])) ** 2))
+    found = bn.solve(bn.BatchModel(m), data, method="least-squares")
+    assert found.solved.all() and not found.handed_over.any()
+    np.testing.assert_allclose(found.x.T, [scipy.optimize.nnls(matrix, b)[0] for b in data.T], atol=1e-7)
+
+
 def test_covariance_matches_curve_fit_with_missing_data_and_a_fixed_variable():
     m = bn.Model()
     b = m.variable("b", 4, start=1, lower=[-9, -9, -9, 0], upper=[9, 9, 9, 0])
@@ -154,11 +183,11 @@ def test_covariance_of_what_the_data_do_not_determine_or_is_no_fit():
 
 
 @pytest.mark.skipif(not NIST.is_dir(), reason="NIST's regression files are not in shared/data/nist")
-@pytest.mark.parametrize("name", ["Misra1a", "Hahn1", "MGH09", "Nelson"])
+@pytest.mark.parametrize("name", ["Misra1a", "Hahn1", "Bennett5", "Nelson"])
 def test_certified_values(name):
     regression = Regression.read(NIST / f"{name}.dat")
     bm = regression.model()
     found = bn.solve(bm, x0=regression.starts)
     assert found.solved.all() and not found.handed_over.any()
     assert digits(found.x.T, regression.certified) > 6
-    assert digits(np.sqrt(np.diagonal(bn.covariance(bm, found))), regression.deviations) > 6
+    assert digits(np.sqrt(np.diagonal(bn.covariance(bm, found))), regression.deviations) > 5

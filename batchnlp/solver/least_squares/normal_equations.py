@@ -1,10 +1,9 @@
 """The Gauss-Newton model of a sum of squares: rᵀr, Jᵀr and the lower triangle of JᵀJ."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from batchnlp.compiler.fusion import fuse
+from batchnlp.derivatives.matrix_free import forward, reverse
 from batchnlp.derivatives.sparse import TooManyEntries, jacobian
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.graph import build
@@ -12,19 +11,12 @@ from batchnlp.graph.grouping import ranks
 from batchnlp.graph.nodes import Input, Node
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
+from batchnlp.solver.least_squares.damping import Quadratic, QuadraticModel, diagonal_first
 from batchnlp.solver.least_squares.squares import read_squares
 from batchnlp.solver.specialists import Unfit
 
 MOST_PRODUCTS = 1 << 22  # of two entries of J
 _FEW_VARIABLES = 9  # up to here all sums of a dense fit share one loop over the residuals
-
-
-class Quadratic(NamedTuple):
-    """‖r + J·s‖² = value + 2·gradientᵀs + sᵀ·matrix·s."""
-
-    value: Expr
-    gradient: Expr
-    matrix: Expr
 
 
 class NormalEquations:
@@ -34,7 +26,7 @@ class NormalEquations:
         if bm.ncon:
             raise Unfit("the model has constraints")
         squares, n = read_squares(bm.outputs.objective, bm.sense), bm.nvar
-        self.nvar, self._count, residuals = n, squares.terms, fuse([squares.residuals])[0]
+        self._count, residuals = squares.terms, fuse([squares.residuals])[0]
         try:
             rows, columns, values = jacobian(residuals, "x", n)
         except TooManyEntries:
@@ -44,9 +36,7 @@ class NormalEquations:
             raise Unfit(f"its normal equations take more than {MOST_PRODUCTS:,} products")
         first = np.repeat(np.arange(len(rows)), partners)
         second = first - ranks(partners)
-        keys = (columns[first] - columns[second]) * n + columns[second]  # by the distance from the diagonal
-        entries = np.union1d(np.arange(n), keys)
-        self.rows, self.columns = entries % n + entries // n, entries % n
+        self.rows, self.columns, places = diagonal_first(columns[first], columns[second], n)
 
         r, slopes = _expression(residuals), _expression(values)
         if n <= _FEW_VARIABLES and len(rows) == n * r.size:
@@ -55,9 +45,16 @@ class NormalEquations:
             matrix = fn.stack([fn.sum(by[i] * by[j]) for i, j in zip(self.rows, self.columns, strict=True)])
         else:
             gradient = fn.segment_sum(slopes * r[rows], columns, n)
-            places = np.searchsorted(entries, keys)
-            matrix = fn.segment_sum(slopes[first] * slopes[second], places, len(entries))
+            matrix = fn.segment_sum(slopes[first] * slopes[second], places, len(self.rows))
         self._nodes = [fn.sum(r * r).node, gradient.node, matrix.node]
+        along = build.read("v", 0, n)
+        self._bending = reverse([(residuals, forward(forward(residuals, "x", along), "x", along))], "x", n)
+
+    def model(self, theta: Expr) -> QuadraticModel:
+        def bending(x: Expr, v: Expr) -> Expr:
+            return _substituted([self._bending], x=x, theta=theta, v=v)[0]
+
+        return QuadraticModel(self.rows, self.columns, lambda x: self.at(x, theta), bending)
 
     def at(self, x: Expr, theta: Expr) -> Quadratic:
         value, gradient, matrix = _substituted(self._nodes, x=x, theta=theta)
@@ -65,11 +62,6 @@ class NormalEquations:
 
     def residual_count(self, theta: Expr) -> Expr:
         return _substituted([self._count], theta=theta)[0].reshape(())
-
-    def curvature(self, matrix: Expr, step: Expr) -> Expr:
-        """stepᵀ·matrix·step."""
-        copies = np.where(self.rows == self.columns, 1.0, 2.0)
-        return fn.sum(copies * matrix * step[self.rows] * step[self.columns])
 
 
 def _expression(node: Node) -> Expr:

@@ -1,5 +1,7 @@
 """Reads an objective as Σ wᵢ·rᵢ(x)² plus a term without x, however it was written."""
 
+import functools
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -43,8 +45,9 @@ def read_squares(objective: Node, sense: float) -> Squares:
         if (share := shares.pop(node, None)) is None or not _moves(node):
             continue
         factors, share = _factors(node, share)
-        if len(factors) == 2 and factors[0] is factors[1]:
-            residual, count = _weighted(factors[0], share)
+        if factors and not any(power % 2 for power in Counter(factors).values()):
+            halves = [factor for factor, power in Counter(factors).items() for _ in range(power // 2)]
+            residual, count = _weighted(functools.reduce(functools.partial(apply, "mul"), halves), share)
             residuals.append(residual)
             counts.append(count)
         elif len(factors) == 1:
@@ -79,17 +82,14 @@ def _factors(node: Node, share: _Share) -> tuple[list[Node], _Share]:
             share = share.times("div", args[1])
             pending.append(args[0])
         elif (args := operands(factor, "pow")) and number_of(args[1]) == 2:
-            pending += _squared(args[0])
+            # The square of a norm or of an absolute value has no kink, though its base has.
+            if (inner := operands(args[0], "root")) and number_of(inner[1]) == 0.5:
+                pending.append(inner[0])
+            else:
+                found += [*(operands(args[0], "abs") or args[:1])] * 2
         else:
             found.append(factor)
     return found + pending, share
-
-
-def _squared(base: Node) -> list[Node]:
-    """The factors of base², without the kink of a norm or an absolute value."""
-    if (args := operands(base, "root")) and number_of(args[1]) == 0.5:
-        return [args[0]]
-    return [*(operands(base, "abs") or [base])] * 2
 
 
 def _summands(node: Node, share: _Share) -> Iterator[tuple[Node, _Share]]:

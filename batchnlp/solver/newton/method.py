@@ -1,8 +1,12 @@
 """Newton's method with backtracking, projected on the bounds."""
 
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import numpy as np
 
-from batchnlp.loops import LU, State, repeat, stop_if
+from batchnlp.loops import LU, Problem, State, repeat, stop_if, when
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr, as_expr
 from batchnlp.solver.extremes import clip, largest
@@ -21,67 +25,97 @@ _FURTHEST = 1e6  # times the start: rounding at a point that has run away excuse
 _SINGULAR = 1e10  # a condition number
 
 
+class _Rows(NamedTuple):
+    """The constraints at a point, and whether they hold."""
+
+    residual: Expr
+    jacobian: Expr
+    violation: Expr
+    is_root: Expr
+
+
+class _Outcome(NamedTuple):
+    x: Expr
+    iterations: Expr
+    violation: Expr
+    is_root: Expr
+
+
 def newton(instance: Instance, square: Square, lu: LU, chord: Chord | None) -> Answer:
     problem, guess, (tol, max_iter), _ = instance
-    bounds, (target, limit) = model_bounds(problem)
     goal = tol * _FOR_MULTIPLIERS if square.has_objective else tol
-    start = clip(guess.x, *bounds)
-    x, steps = chord.approach(problem, square, start, goal, max_iter) if chord else (start, 0)
-    s = State(x=x, iterations=steps, length=0.0, rejections=0)
-    base = State(x=x, residual=np.zeros(square.size), step=np.zeros(problem.nvar))
-    most = fn.minimum(max_iter, steps + _MOST_STEPS)
+    start = clip(guess.x, *model_bounds(problem)[0])
+    rows_at = functools.partial(_rows_at, problem, square, start, goal)
+    iterate = functools.partial(_iterate, instance, square, lu, rows_at)
+    if chord is None:
+        found = iterate(start, 0)
+    else:
+        # As inner loops these keep their lanes in step, so that the dear test runs on full vectors.
+        @repeat(most=1)
+        def approached() -> _Outcome:
+            x, steps = chord.approach(problem, square, start, goal, max_iter)
+            rows = rows_at(x)
+            s = State(**_Outcome(x, steps, rows.violation, rows.is_root)._asdict())
+            when(~s.is_root)(lambda: s.set_where(True, **iterate(s.x, s.iterations)._asdict()))
+            return _Outcome(s.x, s.iterations, s.violation, s.is_root)
 
-    @repeat
-    def last() -> tuple[Expr, ...]:
-        x, iterations = s.x, s.iterations
-        values, jacobian = problem.constraints(x), problem.constraints_jacobian(x)
-        violations = fn.maximum(target - values, values - limit)
-        sizes = abs(values) + square.row_terms(jacobian, _sizes(x, start))
-        is_root = primal_error(violations, sizes, goal, 1.0, _SMALLEST_ROW) <= goal
-        found = x, iterations, is_root, largest(violations), jacobian
-        stop_if(is_root)
-
-        residual = values - target
-        step = square.spread(lu.factorise(jacobian[square.entries]).solve(residual), problem.nvar)
-        terms = abs(residual) + abs(base.residual) + square.row_terms(jacobian, abs(x) + abs(base.step))
-        weights = fn.where(terms > 0, 1 / terms, 0)
-        now, before = (fn.sum((weights * r) ** 2) for r in (residual, base.residual))
-        is_lower = (s.length == 0) | (now < (1 - _DECREASE * s.length) * before)
-        is_accepted = is_lower & (fn.sum(abs(step)) < np.inf)
-        stop_if(
-            fn.where(is_accepted, iterations >= most, (s.length == 0) | (s.rejections >= _MOST_REJECTIONS))
-        )
-        base.set_where(is_accepted, x=x, residual=residual, step=step)
-        s.length = fn.where(
-            is_accepted, fn.where(s.length == 0, 1, fn.minimum(4 * s.length, 1)), s.length / 2
-        )
-        s.iterations, s.rejections = iterations + is_accepted, s.rejections + ~is_accepted
-        s.x = clip(base.x - s.length * base.step, *bounds)
-        return found
-
-    x, iterations, is_root, violation, jacobian = last
+        found = approached
     if square.has_objective:
-        return _with_multipliers(instance, square, lu, x, jacobian[square.entries], is_root, iterations)
+        return _with_multipliers(instance, square, lu, found)
     # With no objective the multipliers are zero, and the test of optimality is that of the rows alone.
-    objective, zeros = problem.objective(x), as_expr(np.zeros(problem.nvar))
-    status = final_status(instance, is_root & (abs(objective) < np.inf), iterations)
-    return Answer(
-        x, zeros[: square.size], zeros, zeros, fn.stack([objective, status, iterations, violation, 0, 0])
-    )
+    objective, zeros = problem.objective(found.x), as_expr(np.zeros(problem.nvar))
+    status = final_status(instance, found.is_root & (abs(objective) < np.inf), found.iterations)
+    figures = fn.stack([objective, status, found.iterations, found.violation, 0, 0])
+    return Answer(found.x, zeros[: square.size], zeros, zeros, figures)
 
 
-def _sizes(x: Expr, start: Expr) -> Expr:
-    """At most what `units.scale` would make them, which costs more than solving. So the test is no looser."""
+def _rows_at(problem: Problem, square: Square, start: Expr, tol: Expr, x: Expr) -> _Rows:
+    """The sizes are at most those of `units.scale`, which is too dear here. So the test is no looser."""
     beside_others = _VANISHING * fn.minimum(1, largest(abs(x)))
     least = fn.where(start == 0, beside_others, fn.minimum(abs(start), _VANISHING))
-    return clip(abs(x), least, _FURTHEST * fn.maximum(abs(start), 1))
+    sizes = clip(abs(x), least, _FURTHEST * fn.maximum(abs(start), 1))
+    values, jacobian = problem.constraints(x), problem.constraints_jacobian(x)
+    lower, upper = model_bounds(problem)[1]
+    violations, terms = fn.maximum(lower - values, values - upper), square.row_terms(jacobian, sizes)
+    error = primal_error(violations, abs(values) + terms, tol, 1.0, _SMALLEST_ROW)
+    return _Rows(values - lower, jacobian, largest(violations), error <= tol)
 
 
-def _with_multipliers(
-    instance: Instance, square: Square, lu: LU, x: Expr, jacobian: Expr, is_root: Expr, iterations: Expr
-) -> Answer:
+def _iterate(
+    instance: Instance, square: Square, lu: LU, rows_at: Callable[[Expr], _Rows], first: Expr, steps: Any
+) -> _Outcome:
+    """Each pass judges the trial point `s.x`, which lies `s.length` along the step from `base.x`."""
+    problem, most = instance.problem, fn.minimum(instance.stopping.max_iter, steps + _MOST_STEPS)
+    s = State(x=first, iterations=steps, length=0.0, rejections=0)
+    base = State(x=first, residual=np.zeros(square.size), step=np.zeros(problem.nvar))
+
+    @repeat
+    def last() -> _Outcome:
+        x, iterations, is_first = s.x, s.iterations, s.length == 0
+        residual, jacobian, violation, is_root = rows_at(x)
+        stop_if(is_root)
+
+        step = square.spread(lu.factorise(jacobian[square.entries]).solve(residual), problem.nvar)
+        weights: Any = 1.0
+        if square.size > 1:  # so that the rows' units do not matter
+            terms = abs(residual) + abs(base.residual) + square.row_terms(jacobian, abs(x) + abs(base.step))
+            weights = fn.where(terms > 0, 1 / terms, 0)
+        now, before = (fn.sum((weights * r) ** 2) for r in (residual, base.residual))
+        is_accepted = (is_first | (now < (1 - _DECREASE * s.length) * before)) & (fn.sum(abs(step)) < np.inf)
+        base.set_where(is_accepted, x=x, residual=residual, step=step)
+        s.length = fn.where(is_accepted, fn.minimum(4 * s.length + is_first, 1), s.length / 2)
+        s.iterations, s.rejections = iterations + is_accepted, s.rejections + ~is_accepted
+        s.x = clip(base.x - s.length * base.step, *model_bounds(problem)[0])
+        stop_if(fn.where(is_accepted, iterations >= most, is_first | (s.rejections > _MOST_REJECTIONS)))
+        return _Outcome(x, iterations, violation, is_root)
+
+    return last
+
+
+def _with_multipliers(instance: Instance, square: Square, lu: LU, found: _Outcome) -> Answer:
     """They solve Jᵀy = −∇f. The point is a minimum because no other is feasible nearby, if J is regular."""
-    problem, tol = instance.problem, instance.stopping.tol
+    problem, tol, (x, iterations, _, is_root) = instance.problem, instance.stopping.tol, found
+    jacobian = problem.constraints_jacobian(x)[square.entries]
     factors, scaled = lu.factorise(jacobian), scale(problem, x)
     y = factors.solve(-problem.sense * problem.objective_gradient(x)[square.free], transposed=True)
     units, zeros = scaled.units, as_expr(np.zeros(problem.nvar))
