@@ -7,6 +7,7 @@ from batchnlp.solver.instance import trace
 from batchnlp.solver.interior_point.method import interior_point
 from batchnlp.solver.least_squares.method import prepare_least_squares
 from batchnlp.solver.newton.preparation import prepare_newton
+from batchnlp.solver.presolve.method import PRESOLVED
 from batchnlp.solver.specialists import Request, Runner, Specialist, Unfit
 
 
@@ -21,6 +22,7 @@ METHODS = [
     Specialist("newton", prepare_newton),
     Specialist("least-squares", prepare_least_squares),
     Specialist("active-set", prepare_active_set),
+    PRESOLVED,
     GENERAL,
 ]
 NAMES = ("auto", *dict.fromkeys(method.name for method in METHODS))

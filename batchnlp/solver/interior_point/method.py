@@ -1,5 +1,7 @@
 """Algorithm A, from a guess to an answer."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from batchnlp.loops import State, repeat, stop_if, when
@@ -22,12 +24,21 @@ from batchnlp.solver.solution import Status
 from batchnlp.solver.units import scale
 
 
-def interior_point(instance: Instance, has_slack: np.ndarray, has_log: bool) -> Answer:
+def interior_point(
+    instance: Instance,
+    has_slack: np.ndarray,
+    has_log: bool,
+    accepts: Callable[[Answer], Expr] | None = None,
+) -> Answer:
+    """`accepts` sees each answer that would be final. One that it refuses gets another iteration."""
     problem, guess, stopping, is_logged = instance
     scaled, pattern = scale(problem, guess.x, push_for(guess)), KktPattern.of(problem, ~has_slack)
     setup = Setup(scaled, stopping, FixedOrder(pattern), Pivoted(pattern), is_logged if has_log else None)
     path = start(setup, Formulation(problem.nvar, has_slack), guess)
     restart = Restart(path, guess)
+
+    def answer(now: Measures, status: Expr) -> Answer:
+        return Answer.at(scaled, now.point, now.errors, status, path.iterate.iterations)
 
     @repeat(ends_when_late=False)
     def last() -> tuple[Measures, Expr]:
@@ -35,16 +46,18 @@ def interior_point(instance: Instance, has_slack: np.ndarray, has_log: bool) -> 
         status = conclude(path, now)
         log_iteration(path, now)
         is_final = _reconsider(path, now, status, restart)
-        stop_if(is_final)
+        if accepts is None:
+            stop_if(is_final)
+        else:
+            when(is_final)(lambda: stop_if(accepts(answer(now, status))))
 
-        @when(status == RUNNING)
+        @when((status == RUNNING) | is_final if accepts else status == RUNNING)
         def _() -> None:
             when(advance(path, now), rarely=True)(lambda: restore(path, now))
 
         return now, status
 
-    now, status = last
-    return Answer.at(scaled, now.point, now.errors, status, path.iterate.iterations)
+    return answer(*last)
 
 
 def _reconsider(path: Path, now: Measures, status: Expr, restart: Restart) -> Expr:
