@@ -155,7 +155,8 @@ def _variable_units(problem: Problem, guess: Expr) -> tuple[Expr, Expr]:
     slope = abs(problem.objective_gradient(x))
     hessian = problem.lagrangian_hessian(x, y=np.zeros(problem.ncon))
     curvature = abs(diagonal(hessian, problem.hessian_structure(), n))
-    size = _or_one(abs(problem.objective(x)) + fn.sum(slope * magnitude))
+    value = fn.relu(abs(problem.objective(x)) - 2 * fn.sum(slope * abs(x - given)))  # without the move's part
+    size = _or_one(value + fn.sum(slope * magnitude))
     by_objective = 1 / (slope / size + fn.sqrt(curvature / size))
 
     least: Any = np.inf
@@ -166,9 +167,11 @@ def _variable_units(problem: Problem, guess: Expr) -> tuple[Expr, Expr]:
             fn.where(counts, fn.minimum(least, evidence), least),
             fn.where(counts, fn.maximum(most, evidence), most),
         )
-    unit = clip(fn.where(most > 0, clip(1, least, most), 1), magnitude, reach)
-    unit = fn.where((unit > _ORDINARY) | (unit < 1 / _ORDINARY) & (unit > 0), unit, 1)
-    unit = clip(unit, 1 / _EXTREME, _EXTREME)
+    nearest = clip(fn.where(most > 0, clip(1, least, most), 1), magnitude, reach)
+    is_unusual = (nearest > _ORDINARY) | (nearest < 1 / _ORDINARY) & (nearest > 0)
+    likeliest = fn.minimum(by_steepest_row, by_objective)
+    likeliest = fn.where((nearest < 1) & (likeliest > 0), clip(likeliest, magnitude, nearest), nearest)
+    unit = clip(fn.where(is_unusual, likeliest, 1), 1 / _EXTREME, _EXTREME)
     is_free = bounds.lower != bounds.upper
     scaled = abs(hessian) * (is_free * unit)[problem.hessian_structure()[0]]
     return unit, largest(scaled * (is_free * unit)[problem.hessian_structure()[1]])

@@ -3,6 +3,9 @@
 import numpy as np
 
 import batchnlp as bn
+from batchnlp.graph import build
+from batchnlp.graph.nodes import Input
+from batchnlp.modelling.expression import Expr
 
 
 def hs071():
@@ -54,3 +57,18 @@ def assert_optimal(bm, solution, tol=1e-6):
     is_inequality = np.concatenate([x_lower != x_upper] * 2 + [c_lower != c_upper] * 2)
     assert np.all(abs(slope) <= allowed) and np.all(pushes * np.minimum(gaps, 1) * is_inequality <= allowed)
     np.testing.assert_allclose(solution.objective, bm.objective(x, theta), rtol=1e-12, atol=1e-12)
+
+
+def in_other_units(model):
+    """The model at its default θ, with a factor on its objective, on each row and on each variable as θ."""
+    bm, m = bn.BatchModel(model), bn.Model()
+    on_objective, on_x = m.parameter("objective", [1.0])[0], m.parameter("variables", np.ones(bm.nvar))
+    x_lower, x_upper, c_lower, c_upper = bm.bounds()
+    x = m.variable("x", bm.nvar, lower=x_lower * on_x, upper=x_upper * on_x, start=bm.start) / on_x
+    inputs = {Input(0, (), "x"): x.node, Input(0, (), "theta"): build.constant(bm.theta)}
+    f, c = build.substitute([bm.outputs.objective, bm.outputs.constraints], inputs)
+    m.minimize(bm.sense * on_objective * Expr(f, (), x.block))
+    if bm.ncon:
+        on_c = m.parameter("rows", np.ones(bm.ncon))
+        m.constraint("c", on_c * Expr(c, (bm.ncon,), x.block), lower=c_lower * on_c, upper=c_upper * on_c)
+    return m
