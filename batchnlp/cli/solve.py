@@ -41,7 +41,7 @@ def run(
         Path | None, Option(metavar="FILE", help="Write the solutions: .npz, .h5 or .csv.")
     ] = None,
     tol: Annotated[float, Option(metavar="T", help="The tolerance of the optimality conditions.")] = 1e-6,
-    max_iter: Annotated[int, Option(min=0, metavar="N", help="The iteration limit of each instance.")] = 300,
+    max_iter: Annotated[int, Option(min=0, metavar="N", help="The iteration limit of each instance.")] = 1000,
     time_limit: Annotated[
         float | None, Option(min=0, metavar="SECONDS", help="The time limit of the whole batch.")
     ] = None,

@@ -20,7 +20,7 @@ def solve(
     theta: Any = None,
     x0: Any = None,
     tol: float = 1e-6,
-    max_iter: int = 300,
+    max_iter: int = 1000,
     *,
     workers: int | None = None,
     scheduler: str | None = None,

@@ -25,7 +25,7 @@ def solve(
     theta: Array = None,
     x0: Array | Start | Solution | Stored = None,
     tol: float = 1e-6,
-    max_iter: int = 300,
+    max_iter: int = 1000,
     *,
     time_limit: float | None = None,
     fallback: str | None = None,

@@ -149,7 +149,9 @@ def _variable_units(problem: Problem, guess: Expr) -> tuple[Expr, Expr]:
         problem, x, row_bounds
     )
     shares = slopes * (1 / _or_one(sizes))[rows]
-    by_steepest_row = 1 / fn.segment_sum(shares, columns, n)
+    bends = problem.lagrangian_hessian(x, y=1 / _or_one(sizes), obj_weight=0.0)
+    bends = abs(diagonal(bends, problem.hessian_structure(), n))
+    by_steepest_row = 1 / (fn.segment_sum(shares, columns, n) + fn.sqrt(bends))
     by_flattest_row = fn.segment_sum(fn.where(shares > 0, 1 / shares, 0), columns, n)
 
     slope = abs(problem.objective_gradient(x))

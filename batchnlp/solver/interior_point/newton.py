@@ -17,7 +17,7 @@ from batchnlp.solver.kkt.system import Either, KktMatrix, KktSystem
 
 LIMP = 1e-20  # the least curvature of a slack, which has none if its row is free
 _RIGID = 1e40  # the curvature that holds a fixed variable still
-_LARGE_MULTIPLIER = 1e4
+_LARGE_MULTIPLIER, _LARGE_ROW_MULTIPLIER = 1e4, 30.0
 _FIRST_DELTA, _LEAST_DELTA, _LARGEST_DELTA = 1e-4, 1e-20, 1e20
 _DUAL_DELTA = 1e-8
 # Near a solution, a smaller shift lets rounding decide the signs of a large system's pivots.
@@ -46,14 +46,12 @@ class Condensed:
         rhs: Expr,
         dual_delta: Any = 0.0,
         shift: Any = STATIC_SHIFT,
-        size: Any = 1.0,
-        row_share: Any = 1.0,
+        row_shift: Any = STATIC_SHIFT,
     ) -> KktMatrix:
-        """`size` is the Hessian's: a rows' shift that dwarfed its inverse would hide the constraints."""
         at, n = self.at, self.form.nvar
         rows = self.form.row_sums(self.compliance) + dual_delta
         diagonal = fn.concatenate([fn.where(at.is_free[:n], self.curvature[:n], _RIGID), -rows])
-        shifts = shift * fn.concatenate([size * at.metric[:n], -row_share / size * np.ones(self.form.ncon)])
+        shifts = fn.concatenate([shift * at.metric[:n], -row_shift * np.ones(self.form.ncon)])
         return KktMatrix(hessian, jacobian, diagonal, shifts, probe=rhs)
 
     def step(self, solution: Expr) -> Expr:
@@ -124,19 +122,9 @@ class NewtonSystem:
 
     def _attempt(self) -> tuple[KktMatrix, Expr, Expr]:
         now, condensed, kkt = self._now, self._condensed(Aim.at(self._path.iterate.mu)), self._kkt()
-        rhs, size = condensed.rhs(now.residual), fn.maximum(1, now.mean_multiplier / _LARGE_MULTIPLIER)
-        shift = fn.where(self._path.iterate.mu <= _ENDING_MU, _ENDING_SHIFT, STATIC_SHIFT)
-        shift *= 0.1**self._path.history.shift_cuts
-        share = 0.1**self._path.history.row_shift_cuts
-        matrix = condensed.matrix(
-            now.point.hessian,
-            now.point.jacobian,
-            rhs,
-            share * self.regularisation.dual_delta,
-            shift,
-            size,
-            share / 0.1**self._path.history.shift_cuts,
-        )
+        rhs, dual_delta = condensed.rhs(now.residual), self.regularisation.dual_delta
+        dual_delta *= 0.1**self._path.history.row_shift_cuts
+        matrix = condensed.matrix(now.point.hessian, now.point.jacobian, rhs, dual_delta, *self._shifts())
         is_convex, is_singular = kkt.factorise(matrix)
         if not self._path.form.is_elastic:
             when(is_convex & (self.regularisation.delta <= _FIRST_DELTA) & is_probing(self._path, now))(
@@ -155,6 +143,14 @@ class NewtonSystem:
         self._regularise((is_singular | is_convex) & ~is_accurate)
         stop_if(self.regularisation.delta > _LARGEST_DELTA)
         return matrix, solution, is_solved
+
+    def _shifts(self) -> tuple[Expr, Expr]:
+        """Of the variables and of the rows. A shift δ lets a multiplier grow by its residual over δ in a step."""
+        it, history = self._path.iterate, self._path.history
+        shift = fn.where(it.mu <= _ENDING_MU, _ENDING_SHIFT, STATIC_SHIFT)
+        size = fn.maximum(1, self._now.mean_multiplier / _LARGE_MULTIPLIER)  # of the Hessian
+        of_rows = fn.maximum(size, abs(it.y) / _LARGE_ROW_MULTIPLIER)
+        return shift * size * 0.1**history.shift_cuts, shift * 0.1**history.row_shift_cuts / of_rows
 
     def _probe(self, matrix: KktMatrix) -> None:
         path, affine = self._path, self._condensed(Aim.at(0.0))

@@ -14,7 +14,8 @@ from batchnlp.solver.interior_point.formulation import Aim, Position
 from batchnlp.solver.interior_point.iterate import Path
 from batchnlp.solver.interior_point.progress import Measures, least_mu
 
-_POWER, _LEAST_SHARE, _LARGEST_MU = 3, 1e-4, 10.0
+_POWER, _LEAST_SHARE = 3, 1e-4
+_MU_IF_FEASIBLE, _LARGEST_MU = 0.1, 10.0  # more would pull a good start towards the middle
 _MU_BY_INFEASIBILITY = 1e-3
 _MOST_SETBACKS, _STEP_SETBACK, _DELTA_SETBACK, _FLOOR_SETBACK = 3.0, 0.04, 1.0, 1.0
 
@@ -40,7 +41,7 @@ def probe(path: Path, now: Measures, at: Position, dw: Expr) -> Aim:
     total = fn.sum(products[0] + products[1])
     mu = clip((fn.sum(lower + upper) / total) ** _POWER, _LEAST_SHARE, 1) * total / now.bound_count
     mu = fn.maximum(mu, fn.minimum(_MU_BY_INFEASIBILITY * now.primal_error, it.mu))
-    mu = clip(mu, least_mu(path, now), _LARGEST_MU)
+    mu = clip(mu, least_mu(path, now), clip(now.primal_error, _MU_IF_FEASIBLE, _LARGEST_MU))
     weight = fn.sqrt(primal * dual)  # the correction of a step that is blocked early means little
     return Aim(mu, *(mu - weight * p * s * (1 - s) for p, s in zip(products, shares, strict=True)))
 

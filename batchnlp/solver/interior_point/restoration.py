@@ -23,7 +23,7 @@ from batchnlp.solver.solution import Status
 
 # An instance that crawled, or that keeps coming back, is restored thoroughly or found infeasible.
 _REDUCTION, _THOROUGH_REDUCTION, _QUICK_RESTORATIONS = 0.9, 0.02, 3
-_LARGEST_KEPT_MULTIPLIER = 1e3
+_LARGEST_KEPT_MULTIPLIER, _STUMBLE = 1e3, 0.2
 
 
 def restore(outer: Path, before: Measures) -> None:
@@ -51,12 +51,13 @@ def restore(outer: Path, before: Measures) -> None:
             _note_failure(outer, now, is_stationary)
             stop_if(True)
 
-    _leave(outer, elastic.iterate.w[: outer.form.size])
+    _leave(outer, before, elastic.iterate.w[: outer.form.size])
     outer.iterate.iterations = elastic.iterate.iterations
     outer.history.restorations += 1
     outer.history.set_where(
         True,
         short_steps=0,
+        steps_at_mu=0,
         setbacks=np.inf,
         inconsistent_steps=0,
         last_delta=0,
@@ -96,8 +97,7 @@ def _is_restored(outer: Path, before: Measures, elastic: Path, now: Measures) ->
     history, at = outer.history, elastic.position()
     infeasibility = fn.sum(abs(at.residual(now.point.constraints, outer.form.size)))
     value = now.point.objective + outer.iterate.mu * fn.sum(at.barriers()[: outer.form.size])
-    is_thorough = (history.short_steps >= SHORT_STEPS) | (history.restorations >= _QUICK_RESTORATIONS)
-    wanted = fn.where(is_thorough, _THOROUGH_REDUCTION, _REDUCTION) * before.merit.infeasibility
+    wanted = fn.where(_is_thorough(history), _THOROUGH_REDUCTION, _REDUCTION) * before.merit.infeasibility
     has_moved = elastic.iterate.iterations > outer.iterate.iterations
     return has_moved & (infeasibility <= wanted) & outer.filter.accepts(infeasibility, value)
 
@@ -112,15 +112,21 @@ def _note_failure(outer: Path, now: Measures, is_stationary: Expr) -> None:
     outer.iterate.set_where(is_stationary & is_violated, verdict=int(Status.INFEASIBLE))
 
 
-def _leave(outer: Path, restored: Expr) -> None:
+def _is_thorough(history: History) -> Expr:
+    return (history.short_steps >= SHORT_STEPS) | (history.restorations >= _QUICK_RESTORATIONS)
+
+
+def _leave(outer: Path, before: Measures, restored: Expr) -> None:
     """Take the restored point, with the bounds' multipliers moved as if it had been one Newton step."""
     it = outer.iterate
     along = outer.position(), it.z_lower, it.z_upper, restored - it.w, Aim.at(it.mu)
     alpha, (dz_lower, dz_upper) = fn.minimum(1, 0.99 / dual_reach(*along)), multiplier_steps(*along)
     z_lower, z_upper = it.z_lower + alpha * dz_lower, it.z_upper + alpha * dz_upper
-    is_kept = largest(z_lower, z_upper) <= _LARGEST_KEPT_MULTIPLIER
+    # Large multipliers have usually diverged. After a mere stumble they are hard won, and kept.
+    was_stumble = ~_is_thorough(outer.history) & (before.primal_error <= _STUMBLE)
+    is_kept = was_stumble | (largest(z_lower, z_upper) <= _LARGEST_KEPT_MULTIPLIER)
     it.z_lower, it.z_upper = (
         fn.where(is_kept, z_lower, it.z_lower > 0),
         fn.where(is_kept, z_upper, it.z_upper > 0),
     )
-    it.w, it.y = restored, 0  # type: ignore[assignment]
+    it.w, it.y = restored, fn.where(was_stumble, it.y, 0)

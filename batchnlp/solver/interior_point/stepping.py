@@ -13,7 +13,7 @@ from batchnlp.solver.interior_point.multipliers import estimate_multipliers, has
 from batchnlp.solver.interior_point.newton import NewtonSystem, multiplier_steps
 from batchnlp.solver.interior_point.probing import is_probing, note_setbacks
 from batchnlp.solver.interior_point.progress import Measures, lower_mu
-from batchnlp.solver.interior_point.start import COLD_MU, centre
+from batchnlp.solver.interior_point.start import COLD_MU
 from batchnlp.solver.optimality import ROUNDING
 
 SHORT_STEPS = 10
@@ -22,7 +22,7 @@ _SHORT_STEP, _CLEARLY_INFEASIBLE, _SHARE_WHEN_CLOSE = 0.02, 0.1, 0.25
 _FORCED_STEPS, _INCONSISTENT_STEPS = 10, 3
 _HIDDEN, _MOST_SHIFT_CUTS, _MOST_ROW_SHIFT_CUTS = 0.5, 10, 8
 _DIVERGING = 1e8
-_CRAWL, _RISE, _FAR = 15, 0.1, 1e-3
+_CRAWL, _RISE, _LARGEST_RISE, _FAR = 25, 0.1, 1e3, 1e-3
 
 
 def advance(path: Path, now: Measures) -> Expr:
@@ -112,7 +112,7 @@ def _wanted_mu(path: Path, now: Measures) -> Expr:
 
 
 def _raise_mu(path: Path, now: Measures) -> None:
-    centre(path, _wanted_mu(path, now))
+    path.iterate.mu = fn.minimum(_wanted_mu(path, now), _LARGEST_RISE * path.iterate.mu)
     path.filter.clear(True)
     path.history.set_where(True, steps_at_mu=0, mu_rises=path.history.mu_rises + 1)
 
