@@ -38,6 +38,8 @@ class History(State):
     row_shift_cuts: Expr  # the same, further, for the rows' alone
     tiny_steps: Expr  # in a row, as are the next three
     short_steps: Expr
+    rising_steps: Expr  # short ones, after which the multipliers had grown fast
+    last_multiplier: Expr  # their mean
     inconsistent_steps: Expr  # whose linearised rows had no solution
     filtered_steps: Expr
     flat_steps: Expr  # that promised the merit less than μ

@@ -81,17 +81,13 @@ class NewtonSystem:
     def __init__(self, path: Path, now: Measures) -> None:
         self._path, self._now = path, now
         self.regularisation = Regularisation(delta=0.0, dual_delta=0.0, is_pivoting=0.0)
-        if not path.form.is_elastic:
-            everywhere = path.iterate.mu * np.ones(path.form.size)
-            self._products = State(lower=everywhere, upper=everywhere)
+        everywhere = path.iterate.mu * np.ones(path.form.size)
+        self._products = State(lower=everywhere, upper=everywhere)
         self._matrix, self.solution, self.is_solved = repeat(self._attempt, ends_when_late=False)
         self.shift = self._matrix.shift
 
     def aim(self) -> Aim:
-        mu = self._path.iterate.mu
-        return (
-            Aim.at(mu) if self._path.form.is_elastic else Aim(mu, self._products.lower, self._products.upper)
-        )
+        return Aim(self._path.iterate.mu, self._products.lower, self._products.upper)
 
     def direction(self, solution: Expr) -> Direction:
         condensed, it = self._condensed(self.aim()), self._path.iterate
@@ -126,10 +122,8 @@ class NewtonSystem:
         dual_delta *= 0.1**self._path.history.row_shift_cuts
         matrix = condensed.matrix(now.point.hessian, now.point.jacobian, rhs, dual_delta, *self._shifts())
         is_convex, is_singular = kkt.factorise(matrix)
-        if not self._path.form.is_elastic:
-            when(is_convex & (self.regularisation.delta <= _FIRST_DELTA) & is_probing(self._path, now))(
-                lambda: self._probe(matrix)
-            )
+        is_sound = is_convex & (self.regularisation.delta <= _FIRST_DELTA)
+        when(is_sound & is_probing(self._path, now))(lambda: self._probe(matrix))
         solution, error = choose(
             is_convex,
             lambda: kkt.solve(matrix, self._condensed(self.aim()).rhs(now.residual)),

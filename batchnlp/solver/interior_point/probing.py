@@ -21,7 +21,7 @@ _MOST_SETBACKS, _STEP_SETBACK, _DELTA_SETBACK, _FLOOR_SETBACK = 3.0, 0.04, 1.0, 
 
 
 def is_probing(path: Path, now: Measures) -> Expr:
-    return (path.history.setbacks < _MOST_SETBACKS) & (now.bound_count > 0) & (not path.form.is_elastic)
+    return (path.history.setbacks < _MOST_SETBACKS) & (now.bound_count > 0)
 
 
 def probe(path: Path, now: Measures, at: Position, dw: Expr) -> Aim:

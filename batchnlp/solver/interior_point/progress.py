@@ -93,6 +93,8 @@ def conclude(path: Path, now: Measures) -> Expr:
 
 def least_mu(path: Path, now: Measures) -> Expr:
     """What the tolerance needs."""
+    if path.form.is_elastic:
+        return path.setup.stopping.tol / (_BARRIER_TOLERANCE + 1)
     each = now.errors.objective_size / fn.maximum(now.bound_count, 1)
     return _GAP_SHARE * path.setup.stopping.tol * fn.minimum(each, now.errors.product_size)
 
@@ -107,7 +109,7 @@ def lower_mu(path: Path, now: Measures) -> None:
 
     lacks_only_gap: Expr | bool
     if path.form.is_elastic:
-        floor, lacks_only_gap = tol / (_BARRIER_TOLERANCE + 1), False
+        floor, lacks_only_gap = least_mu(path, now), False
     else:
         floor = least_mu(path, now)
         # The barrier's damping, or large multipliers, may need a smaller μ than the count of bounds does.

@@ -18,18 +18,20 @@ from batchnlp.solver.interior_point.progress import (
     measure,
 )
 from batchnlp.solver.interior_point.saddles import leave_saddle
-from batchnlp.solver.interior_point.stepping import SHORT_STEPS, advance
+from batchnlp.solver.interior_point.stepping import RISING_STEPS, SHORT_STEPS, advance
 from batchnlp.solver.solution import Status
 
 # An instance that crawled, or that keeps coming back, is restored thoroughly or found infeasible.
 _REDUCTION, _THOROUGH_REDUCTION, _QUICK_RESTORATIONS = 0.9, 0.02, 3
+_FULL_REDUCTION = 1e-5  # after multipliers have diverged, which they do where no point is feasible
+_DOUBT, _FAR, _FLAT = 0.1, 10.0, 1e-3
 _LARGEST_KEPT_MULTIPLIER, _STUMBLE = 1e3, 0.2
 
 
 def restore(outer: Path, before: Measures) -> None:
     """Move the iterate to a less infeasible point that its filter accepts, or say why not."""
     outer.filter.add(before.merit, outer.iterate.mu)
-    elastic, (tol, max_iter) = _stretch(outer, before), outer.setup.stopping
+    elastic, max_iter = _stretch(outer, before), outer.setup.stopping.max_iter
 
     @repeat(ends_when_late=False)
     def _() -> None:
@@ -37,10 +39,7 @@ def restore(outer: Path, before: Measures) -> None:
         is_restored = _is_restored(outer, before, elastic, now)
         stop_if(is_restored | (elastic.iterate.iterations >= max_iter) | is_late())
         log_iteration(elastic, now)
-        is_stationary = (now.barrier_error(0.0) <= tol) & (
-            (now.primal_error <= 0.01 * largest(elastic.iterate.w[outer.form.size :]))
-            | (now.errors.primal <= tol)
-        )
+        is_stationary = _is_least_violation(elastic, now)
         is_lost = (elastic.history.tiny_steps >= MOST_TINY_STEPS) | ~(abs(now.dual_error) < np.inf)
         has_failed = choose(
             is_stationary | is_lost, lambda: ~leave_saddle(elastic, now), lambda: advance(elastic, now)
@@ -57,6 +56,7 @@ def restore(outer: Path, before: Measures) -> None:
     outer.history.set_where(
         True,
         short_steps=0,
+        rising_steps=0,
         steps_at_mu=0,
         setbacks=np.inf,
         inconsistent_steps=0,
@@ -98,8 +98,21 @@ def _is_restored(outer: Path, before: Measures, elastic: Path, now: Measures) ->
     infeasibility = fn.sum(abs(at.residual(now.point.constraints, outer.form.size)))
     value = now.point.objective + outer.iterate.mu * fn.sum(at.barriers()[: outer.form.size])
     wanted = fn.where(_is_thorough(history), _THOROUGH_REDUCTION, _REDUCTION) * before.merit.infeasibility
+    is_suspect = (history.rising_steps >= RISING_STEPS) | _is_thorough(history) & (history.restorations > 0)
+    wanted = fn.where(is_suspect, _FULL_REDUCTION * before.merit.infeasibility, wanted)
     has_moved = elastic.iterate.iterations > outer.iterate.iterations
     return has_moved & (infeasibility <= wanted) & outer.filter.accepts(infeasibility, value)
+
+
+def _is_least_violation(elastic: Path, now: Measures) -> Expr:
+    """Whether the elastic problem is solved: to the tolerance, or well enough to show that its penalty stays."""
+    it, tol, penalty = elastic.iterate, elastic.setup.stopping.tol, now.merit.objective
+    slope = now.dual_error + largest(abs(elastic.position().pull(it.mu)) * fn.maximum(abs(it.w), 1))
+    stays = fn.maximum(now.largest_product * now.bound_count, _FAR * slope) <= _DOUBT * penalty
+    stays &= slope <= _FLAT * PENALTY
+    # The slacks must hold the violation, which the shift could otherwise hide.
+    is_absorbed = now.primal_error <= _DOUBT * largest(it.w[elastic.form.outer_size :])
+    return (now.barrier_error(0.0) <= tol) & (is_absorbed | (now.errors.primal <= tol)) | stays & is_absorbed
 
 
 def _note_failure(outer: Path, now: Measures, is_stationary: Expr) -> None:

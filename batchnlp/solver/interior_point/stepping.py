@@ -16,7 +16,8 @@ from batchnlp.solver.interior_point.progress import Measures, lower_mu
 from batchnlp.solver.interior_point.start import COLD_MU
 from batchnlp.solver.optimality import ROUNDING
 
-SHORT_STEPS = 10
+SHORT_STEPS, RISING_STEPS = 10, 4
+_RISING, _BLOCKED = 1.4, 0.15
 _MULTIPLIER_SPREAD = 1e10
 _SHORT_STEP, _CLEARLY_INFEASIBLE, _SHARE_WHEN_CLOSE = 0.02, 0.1, 0.25
 _FORCED_STEPS, _INCONSISTENT_STEPS = 10, 3
@@ -45,10 +46,8 @@ def advance(path: Path, now: Measures) -> Expr:
         _move(path, search.step, newton.aim())
         _note_step(path, now, search.step)
         search.update_filter()
+        note_setbacks(path, now, search.step.alpha < longest_step(path.iterate.mu, search.step.primal_reach))
         if not path.form.is_elastic:
-            note_setbacks(
-                path, now, search.step.alpha < longest_step(path.iterate.mu, search.step.primal_reach)
-            )
             when(_is_crawling(path, now), rarely=True)(lambda: _raise_mu(path, now))
         if path.form.ncon and not path.form.is_elastic:
             when(has_stray_multipliers(path, now), rarely=True)(lambda: estimate_multipliers(path))
@@ -96,6 +95,10 @@ def _note_step(path: Path, now: Measures, step: Step) -> None:
     is_short = (step.alpha < _SHORT_STEP) & (now.primal_error > 10 * path.setup.stopping.tol)
     counted = fn.where(now.primal_error > _CLEARLY_INFEASIBLE, 1, _SHARE_WHEN_CLOSE)
     is_diverging = (now.mean_multiplier > _DIVERGING) & (now.primal_error > _CLEARLY_INFEASIBLE / 100)
+    is_rising = (now.mean_multiplier > _RISING * history.last_multiplier) & (step.alpha < _BLOCKED)
+    history.rising_steps = (history.rising_steps + 1) * (is_rising & (now.errors.primal > _FAR / 10))
+    history.last_multiplier = now.mean_multiplier
+    is_diverging |= history.rising_steps >= RISING_STEPS
     is_diverging |= history.inconsistent_steps >= _INCONSISTENT_STEPS
     history.short_steps = fn.where(is_diverging, SHORT_STEPS, (history.short_steps + counted) * is_short)
 
@@ -148,6 +151,5 @@ def _gives_up(path: Path, now: Measures) -> Expr:
     history.must_force = (
         ~was_probing & is_feasible & ~history.must_force & (history.forced_steps < _FORCED_STEPS)
     )
-    if not path.form.is_elastic:
-        note_setbacks(path, now, np.inf)
+    note_setbacks(path, now, np.inf)
     return ~history.must_force & ~was_probing
