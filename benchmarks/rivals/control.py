@@ -38,7 +38,7 @@ def nmpc(steps: int, count: int, is_warm: bool) -> Race:
     instances = steps, initial[:few], before[:few] if is_warm else None
     peers = [
         Peer("acados", partial(_acados, *instances)),
-        Peer("Fatrop", partial(_fatrop, *instances), is_far_behind=True),
+        Peer("Fatrop", partial(_fatrop, *instances)),
     ]
     ours = partial(bn.solve, bm, initial.T, start)
     return Race(ours, lambda found: (found, found.x[m.variables["u"]].T), 1e-3, peers)

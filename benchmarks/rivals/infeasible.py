@@ -11,7 +11,7 @@ from batchnlp.problems import load
 from benchmarks.report import milliseconds
 from benchmarks.timing import Cpu, settled_time
 
-PROBLEM, SAMPLES, TARGET = "pglib:case162_ieee_dtc", 320, 2
+PROBLEM, SAMPLES, TARGET = "pglib:case162_ieee_dtc", 200, 2
 
 
 def infeasible_cost(clock: Cpu, window: float) -> str:
