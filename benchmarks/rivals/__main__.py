@@ -50,7 +50,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--warm-up",
         type=float,
-        default=1.0,
+        default=0.5,
         metavar="SECONDS",
         help="batchnlp is warmed up until this much more use no longer speeds it up",
     )
