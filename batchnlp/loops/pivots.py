@@ -28,22 +28,26 @@ class Operands(NamedTuple):
 
 
 class Pivoted(NamedTuple):
-    """Multipliers are negative at a lower bound. For an infeasible instance they are a ray of the dual."""
+    """Multipliers are negative at a lower bound. For an infeasible instance they are a ray of the dual.
+
+    `held` counts the rows of the last working set.
+    """
 
     multipliers: Expr
     primal: Expr
     dual: Expr
     outcome: Expr
     passes: Expr
+    held: Expr
 
 
 def pivot(tables: Tables, given: Operands) -> Pivoted:
     sizes, operands = tables.sizes, [*given[:5], fn.stack(given[5:])]
-    counts = {"multipliers": sizes.rows, "primal": sizes.primal, "dual": sizes.dual, "figures": 2}
+    counts = {"multipliers": sizes.rows, "primal": sizes.primal, "dual": sizes.dual, "figures": 3}
     operation = Operation(
         lambda *spans: Pivot(tables, spans),
         [own_expression(operand, "an operand").node for operand in operands],
         [Variable(name, (count,), is_result=True) for name, count in counts.items()],
     )
     multipliers, primal, dual, figures = current_trace("pivot").perform(operation)
-    return Pivoted(multipliers, primal, dual, figures[0], figures[1])
+    return Pivoted(multipliers, primal, dual, figures[0], figures[1], figures[2])

@@ -101,6 +101,7 @@ def _with_single_numbers(ops: SimpleNamespace) -> SimpleNamespace:
         greatest=lambda vector: splat(builder, vector.reduced(lambda a, b: b.replace(a > b, a)), width),
         elements=lambda: Vector(builder, kind([float(i) for i in range(width)])),
         whole=lambda vector: Word(builder, builder.fptosi(first(vector), WORD)),
+        real_of=lambda number: splat(builder, builder.sitofp(word(number), kind.element), width),
         one_if=lambda mask: chosen(ops.any_lane(mask), 1, 0),
     )
 
@@ -125,7 +126,7 @@ def _make_kernel(ops: SimpleNamespace) -> Callable[..., None]:
 
     @ops.function
     def load_first(values: Any, position: int, count: int) -> Any:
-        return values[position]  # no loop of single numbers goes past its count
+        return values[position] if count > 0 else real(0.0)
 
     @ops.function
     def elements() -> Any:
@@ -142,8 +143,14 @@ def _make_kernel(ops: SimpleNamespace) -> Callable[..., None]:
         "store_one": ops.store,
         "store_number": ops.store,
     }
-    single |= {"load_first": load_first, "elements": elements, "whole": whole, "one_if": whole}
-    run = make_pivoting(SimpleNamespace(**vars(ops), **single))
+    single |= {
+        "load_first": load_first,
+        "elements": elements,
+        "whole": whole,
+        "one_if": whole,
+        "real_of": real,
+    }
+    run = make_pivoting(SimpleNamespace(**vars(ops) | single | {"function": ops.subroutine}))
 
     def kernel(job: Job) -> None:
         lane, lanes = cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x, job.width

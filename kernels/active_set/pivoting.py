@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from batchnlp.kernels.active_set.tables import Job, Outcome, Sizes
-from batchnlp.kernels.active_set.vectors import Line, Real, make_vectors
+from batchnlp.kernels.active_set.vectors import TILE, Line, Real, make_vectors
 from batchnlp.kernels.active_set.working_set import WorkingSet, make_working_set
 
 OPTIMAL, INFEASIBLE, AT_LIMIT, ADRIFT = map(int, Outcome)
@@ -65,20 +65,20 @@ def make_pivoting(ops: SimpleNamespace) -> Callable[..., None]:
     )
     dot, norm, highest, larger = vectors.dot, vectors.norm, vectors.highest, vectors.larger
     subtract_range, subtract_listed = vectors.subtract_range, vectors.subtract_listed
+    tile, real_of = TILE * width, ops.real_of
     gather, solve, append, remove = linear.gather, linear.solve, linear.append, linear.remove
 
     @ops.function
     def laid_out(job: Job, reals: Line, numbers: Line) -> Work:
         """Within `Tables.scratch_sizes`."""
         sizes = job.sizes
-        room, length, square = sizes.room, sizes.primal_at, sizes.rank * sizes.room
-        short, long = tail(reals, 2 * square), tail(reals, 2 * square + 6 * room)
+        room, length, square = sizes.room, sizes.primal_at, (sizes.rank + 4) * sizes.room
+        short, long = tail(reals, square), tail(reals, square + 6 * room)
         held = WorkingSet(
             numbers,
             short,
             tail(short, room),
             reals,
-            tail(reals, square),
             tail(short, 2 * room),
             tail(short, 3 * room),
             tail(short, 4 * room),
@@ -122,9 +122,8 @@ def make_pivoting(ops: SimpleNamespace) -> Callable[..., None]:
     def start_shared(work: Work, first_rows: Line) -> int:
         held, count, room = work.held, work.sizes.first_count, work.sizes.room
         sides = tail(work.table, work.sizes.first_at)
-        copy(tail(sides, room), held.factor, count * room)
-        copy(tail(sides, (1 + count) * room), held.transposed, count * room)
         for j in range(count):
+            copy(tail(sides, (1 + j) * room), tail(held.factor, j * room), (j & -tile) + tile)
             put_number(held.rows, j, number(first_rows, j))
             put(held.sides, j, side_at(work, number(first_rows, j), get(sides, j)))
             put(held.multipliers, j, splat(0.0))
@@ -244,7 +243,6 @@ def make_pivoting(ops: SimpleNamespace) -> Callable[..., None]:
                 break
             remove(held, count, place)
             count -= 1
-            put(held.given, place, get(held.given, count))
         return count, blocked
 
     @ops.function
@@ -345,9 +343,8 @@ def make_pivoting(ops: SimpleNamespace) -> Callable[..., None]:
         copy_singly(work.values, tail(state, at.dual), sizes.dual)
         for j in range(count):
             put(multipliers, number(held.rows, j), get(held.multipliers, j))
-        for code in range(ADRIFT + 1):
-            if outcome == code:
-                put(state, at.figures, splat(code))
+        put(state, at.figures, real_of(outcome))
         put(state, at.figures + 1, passes)
+        put(state, at.figures + 2, real_of(count))
 
     return run

@@ -40,7 +40,7 @@ class Sizes(NamedTuple):
     rank: int  # the most rows that are independent
     room: int  # that, padded and staggered
     first_count: int  # of the rows in the first working set
-    first_at: int  # their sides, and then their factor and its transpose, in lines of `room`
+    first_at: int  # their sides, and then their factor, in lines of `room`
 
 
 class Rows(NamedTuple):
@@ -91,7 +91,7 @@ class Tables:
         counts = count, flat, len(primal), len(dual)
         self.sizes = Sizes(*counts, starts[1], starts[2], starts[3], pitch, rank, room, len(first), first_at)
         self.first_rows = np.append(first, 0).astype(np.int32)
-        self.reals = np.zeros(first_at + (1 + 2 * len(first)) * room)
+        self.reals = np.zeros(first_at + (1 + len(first)) * room)
         lines, start = (
             self.reals[:first_at].reshape(len(normals), pitch),
             self.reals[first_at:].reshape(-1, room),
@@ -99,12 +99,12 @@ class Tables:
         for at, block in zip(starts, blocks, strict=True):
             lines[: len(block), at : at + block.shape[1]] = block
         if len(first):
-            factor = np.linalg.inv(np.linalg.qr(rows[first].T).R.T)
-            start[:, : len(first)] = np.vstack([first_sides[first], factor, factor.T])
+            factor = np.tril(np.linalg.inv(np.linalg.qr(rows[first].T).R.T))
+            start[:, : len(first)] = np.vstack([first_sides[first], factor])
 
     @property
     def scratch_sizes(self) -> tuple[int, int]:
         """The reals and the integers that an instance works on."""
         sizes = self.sizes
-        reals = (2 * sizes.rank + 6) * sizes.room + 6 * sizes.primal_at + sizes.pitch
+        reals = (sizes.rank + 10) * sizes.room + 6 * sizes.primal_at + sizes.pitch
         return reals, sizes.room + sizes.rows + PADDING

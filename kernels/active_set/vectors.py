@@ -3,13 +3,15 @@
 A single number is a vector with it in every element. Past its count an array may hold anything.
 
 Besides the lane operations, a device has `store_one`, `load_number` and `store_number` for single reals and
-integers; `total` and `greatest` of a vector's elements; `elements()`, which is 0, 1, …; and `whole(number)`.
+integers; `total` and `greatest` of a vector's elements; `elements()`, which is 0, 1, …; `whole(real)`,
+`real_of(integer)` and `one_if(mask)`.
 """
 
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 Real = Any
+TILE = 4  # the vectors that a weighted sum of lines keeps in registers
 
 
 class Line(NamedTuple):
@@ -108,20 +110,20 @@ def make_vectors(ops: SimpleNamespace) -> SimpleNamespace:
             most, places = larger(values, most), places + width
         return whole(greatest(where(most == greatest(most), best, splat(-1.0))))
 
-    def combination(line_number: Any, is_subtracted: bool) -> Any:
+    def combination(line_number: Any, is_triangle: bool) -> Any:
         @ops.function
         def combine(
             target: Line, length: int, matrix: Line, pitch: int, lines: Any, weights: Line, count: int
         ) -> None:
-            for i in range(0, length, 4 * width):
+            for i in range(0, length, TILE * width):
                 a = b = c = d = splat(0.0)
-                for j in range(count):
+                for j in range(i if is_triangle else 0, count):
                     line, weight = tail(matrix, line_number(lines, j) * pitch + i), get(weights, j)
                     a += weight * read(line, 0)
                     b += weight * read(line, width)
                     c += weight * read(line, 2 * width)
                     d += weight * read(line, 3 * width)
-                if is_subtracted:
+                if not is_triangle:
                     a, b = read(target, i) - a, read(target, i + width) - b
                     c, d = read(target, i + 2 * width) - c, read(target, i + 3 * width) - d
                 write(target, i, a)
@@ -153,7 +155,7 @@ def make_vectors(ops: SimpleNamespace) -> SimpleNamespace:
         norm=norm,
         highest=highest,
         # Weighted sums of a matrix's lines: adjacent ones from the number `lines` on, or those that it lists.
-        sum_range=combination(counted_from, False),
-        subtract_range=combination(counted_from, True),
-        subtract_listed=combination(number, True),
+        sum_triangle=combination(counted_from, True),
+        subtract_range=combination(counted_from, False),
+        subtract_listed=combination(number, False),
     )

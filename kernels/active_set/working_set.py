@@ -1,20 +1,21 @@
-"""The rows W that are held on their bounds, with a square F for which FᵀF is the inverse of G_W G_Wᵀ.
+"""The rows W that are held on their bounds, with the lower triangle F for which FᵀF = (G_W G_Wᵀ)⁻¹.
 
-Unlike a Cholesky factor, F is applied by products, which fill vectors and wait for no earlier entry. A row
-joins by bordering it, and leaves by one Householder reflection.
+Unlike its inverse, the Cholesky factor, F is applied by products, which fill vectors and wait for no earlier
+entry. A row joins by bordering it, and leaves by Givens rotations.
 """
 
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from batchnlp.kernels.active_set.vectors import Line, Real
+from batchnlp.kernels.active_set.vectors import TILE, Line, Real
 
 
 class WorkingSet(NamedTuple):
-    """Its count is kept apart. Matrices have lines of `room` numbers.
+    """Its count is kept apart.
 
     Attributes:
         sides: −1 at a lower bound and 1 at an upper one, as is the multiplier's sign; 0 where they are equal.
+        factor: In lines of `room` numbers, each with zeros from its diagonal to the end of that tile.
         given, half, solved: A vector g, then F g and FᵀF g.
     """
 
@@ -22,7 +23,6 @@ class WorkingSet(NamedTuple):
     sides: Line
     multipliers: Line
     factor: Line
-    transposed: Line
     given: Line
     half: Line
     solved: Line
@@ -30,10 +30,22 @@ class WorkingSet(NamedTuple):
 
 
 def make_working_set(ops: SimpleNamespace, vectors: SimpleNamespace) -> SimpleNamespace:
-    width, splat, where, sqrt = ops.width, ops.splat, ops.where, ops.sqrt
+    width, splat, where, sqrt, total, elements = (
+        ops.width,
+        ops.splat,
+        ops.where,
+        ops.sqrt,
+        ops.total,
+        ops.elements,
+    )
     tail, get, put, read, write = vectors.tail, vectors.get, vectors.put, vectors.read, vectors.write
-    number, put_number, dot, copy = vectors.number, vectors.put_number, vectors.dot, vectors.copy
-    add_multiple, sum_range = vectors.add_multiple, vectors.sum_range
+    number, put_number, read_below, clear = (
+        vectors.number,
+        vectors.put_number,
+        vectors.read_below,
+        vectors.clear,
+    )
+    sum_triangle, tile, real_of = vectors.sum_triangle, TILE * ops.width, ops.real_of
 
     @ops.function
     def gather(held: WorkingSet, count: int, values: Line) -> None:
@@ -42,50 +54,67 @@ def make_working_set(ops: SimpleNamespace, vectors: SimpleNamespace) -> SimpleNa
 
     @ops.function
     def solve(held: WorkingSet, count: int) -> None:
-        sum_range(held.half, count, held.transposed, held.room, 0, held.given, count)
-        sum_range(held.solved, count, held.factor, held.room, 0, held.half, count)
+        room = held.room
+        for j in range(0, count, 4):
+            lines = tail(held.factor, j * room)
+            a = b = c = d = splat(0.0)
+            for i in range(0, min(j + 4, count), width):
+                given = read_below(held.given, i, count)
+                a += given * read(lines, i)
+                b += given * read(lines, room + i)
+                c += given * read(lines, 2 * room + i)
+                d += given * read(lines, 3 * room + i)
+            put(held.half, j, total(a))
+            put(held.half, j + 1, total(b))
+            put(held.half, j + 2, total(c))
+            put(held.half, j + 3, total(d))
+        sum_triangle(held.solved, count, held.factor, room, 0, held.half, count)
 
     @ops.function
     def append(held: WorkingSet, count: int, row: int, side: Real, multiplier: Real, pivot: Real) -> None:
         """After `solve` with the row's products with W. `pivot` is its squared distance from their span."""
-        room, scale = held.room, 1.0 / sqrt(pivot)
-        line, column = tail(held.factor, count * room), tail(held.transposed, count * room)
+        line, scale = tail(held.factor, count * held.room), 1.0 / sqrt(pivot)
+        clear(tail(line, count & -tile), tile)
         for i in range(0, count, width):
-            write(line, i, -scale * read(held.solved, i))
-            write(column, i, splat(0.0))
-        for j in range(count):
-            put(held.factor, j * room + count, splat(0.0))
-            put(held.transposed, j * room + count, get(line, j))
+            write(line, i, -scale * read_below(held.solved, i, count))
         put(line, count, scale)
-        put(column, count, scale)
         put_number(held.rows, count, row)
         put(held.sides, count, side)
         put(held.multipliers, count, multiplier)
 
     @ops.function
-    def remove(held: WorkingSet, count: int, place: int) -> None:
-        """The last row takes its place. The others take up its multiplier, and stay on their bounds."""
-        room, last, normal, image = held.room, count - 1, held.half, held.solved
-        copy(tail(held.transposed, place * room), normal, count)
-        length, end = sqrt(dot(normal, normal, count)), get(normal, last)
-        put(normal, last, end + where(end < 0.0, -length, length))
-        scale = -1.0 / (length * (length + abs(end)))
-        sum_range(image, count, held.factor, room, 0, normal, count)
-        for j in range(count):
-            line, down = tail(held.factor, j * room), scale * get(normal, j)
-            column, across = tail(held.transposed, j * room), scale * get(image, j)
-            for i in range(0, count, width):
-                write(line, i, read(line, i) + down * read(image, i))
-                write(column, i, read(column, i) + across * read(normal, i))
+    def read_without(line: Line, i: int, count: int, place: Real) -> Real:
+        """As `read_below`, with the entry at `place` left out."""
+        is_before = elements() + real_of(i) < place
+        return where(is_before, read_below(line, i, count), read_below(line, i + 1, count))
 
-        # Only F's last line now has an entry at `place`, so it is a multiple of that column of FᵀF.
-        line = tail(held.factor, last * room)
-        add_multiple(held.multipliers, -get(held.multipliers, place) / get(line, place), line, count)
-        for j in range(last):
-            put(held.factor, j * room + place, get(held.factor, j * room + last))
-        copy(tail(held.transposed, last * room), tail(held.transposed, place * room), last)
-        put_number(held.rows, place, number(held.rows, last))
-        put(held.sides, place, get(held.sides, last))
-        put(held.multipliers, place, get(held.multipliers, last))
+    @ops.function
+    def remove(held: WorkingSet, count: int, place: int) -> None:
+        """The later rows move up. All take up its multiplier, so that they stay on their bounds."""
+        room, carried, gap = held.room, held.half, real_of(place)
+        line = tail(held.factor, place * room)
+        length = get(line, place)
+        for i in range(0, count, width):
+            write(carried, i, where(elements() + real_of(i) < gap, read_below(line, i, count), splat(0.0)))
+        # Rotate all of F's column `place` into the carried line, which then is a multiple of FᵀF's.
+        for j in range(place + 1, count):
+            source, target = tail(held.factor, j * room), tail(held.factor, (j - 1) * room)
+            entry = get(source, place)
+            longer = sqrt(length * length + entry * entry)
+            inverse = 1.0 / longer
+            cosine, sine, length = length * inverse, entry * inverse, longer
+            for i in range(0, j, width):
+                a, b = read_without(source, i, j + 1, gap), read(carried, i)
+                write(target, i, cosine * a - sine * b)
+                write(carried, i, sine * a + cosine * b)
+        share = get(held.multipliers, place) / length
+        for i in range(0, count - 1, width):
+            write(
+                held.multipliers, i, read_without(held.multipliers, i, count, gap) - share * read(carried, i)
+            )
+            write(held.sides, i, read_without(held.sides, i, count, gap))
+            write(held.given, i, read_without(held.given, i, count, gap))
+        for j in range(place, count - 1):
+            put_number(held.rows, j, number(held.rows, j + 1))
 
     return SimpleNamespace(gather=gather, solve=solve, append=append, remove=remove)

@@ -158,3 +158,30 @@ def test_on_the_card(cupy):
     found = solve(bn.BatchModel(m, device="cuda"), np.array([[1.0, 2, 3], [3, 1, 2], [5, 4, -1]]).T)
     assert found.solved.all() and not found.handed_over.any()
     np.testing.assert_allclose(found.x, np.eye(3), atol=1e-9)
+
+
+@pytest.mark.parametrize("rank", [0, 14])
+def test_derivatives_on_the_shared_factors_are_the_general_ones(rank, monkeypatch):
+    random, n = np.random.default_rng(rank), 8
+    m = bn.Model()
+    q, b = m.parameter("q", default=np.ones(n)), m.parameter("b", default=np.zeros(7))
+    x = m.variable("x", n, lower=bn.concatenate([np.ones(1), b[:1] - np.ones(n - 1)]), upper=1)
+    m.maximize(q @ x - (bn.sum((random.normal(size=(rank, n)) @ x) ** 2) / 20 if rank else 0))
+    rows = random.normal(size=(6, n - 1)) @ x[1:] + 0.1 * x[0] - bn.sin(b[1:])
+    m.constraint("rows", rows, lower=[0, 0, -1, -1, -INF, -INF], upper=[0, 0, 1, 1, 1, 1])
+    bm, other = bn.BatchModel(m), bn.BatchModel(m)
+    found = solve(bm, np.vstack([random.normal(size=(n, 6)), random.normal(0, 0.2, (7, 6))]))
+    v, w = random.normal(size=(bm.npar, 6)), random.normal(size=(n, 6))
+
+    def products(sensitivity):
+        return [
+            sensitivity.jprod(v, of="z_upper"),
+            sensitivity.jtprod(w),
+            sensitivity.jtprod(w, of="z_lower"),
+        ]
+
+    shared = products(sensitivity := bn.Sensitivity(bm, found))
+    assert sensitivity._points[1].all()  # all are plain
+    monkeypatch.setattr("batchnlp.solver.sensitivity.optimum.shared_factors", lambda bm: None)
+    for ours, general in zip(shared, products(bn.Sensitivity(other, found)), strict=True):
+        np.testing.assert_allclose(ours, general, atol=1e-8)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchnlp.kernels.active_set.tables import Tables
-from batchnlp.loops.pivots import Operands, Pivoted, pivot
+from batchnlp.loops.pivots import Operands, pivot
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.active_set.products import product
@@ -32,28 +32,35 @@ class Factors(NamedTuple):
         return fn.segment_sum(values, rows, len(program.is_bounded))
 
 
-class Step(NamedTuple):
-    x: Expr
-    multipliers: Expr
-    found: Pivoted
-
-
-def solve_held(factors: Factors, held: Expr, gradient: Expr, changes: Expr, is_proximal: bool) -> Step:
+def solve_held(
+    factors: Factors, held: Expr, gradient: Expr, changes: Expr, is_proximal: bool
+) -> tuple[Expr, Expr]:
     """Minimise ½ xᵀH x + gradientᵀx, while the equalities and the held rows change by `changes`.
+
+    Returns x and the multipliers.
 
     Args:
         held: Not zero for each of the program's rows that is held.
         is_proximal: Whether to take one proximal step, which exists even if the objective is flat.
     """
-    program, reduction, tables = factors
-    vector = fn.concatenate([gradient[program.free], changes[len(program.origin) + program.equalities]])
-    values, held = product(reduction.start_values, vector), held[reduction.rows]
+    (program, reduction, tables), count = factors, len(factors.program.free)
+    gradient, sides = gradient[program.free], changes[len(program.origin) + program.equalities]
+
+    def times(matrix: np.ndarray) -> Expr:  # in parts, as one of them is often known to be zero
+        return product(matrix[:, :count], gradient) + product(matrix[:, count:], sides)
+
+    values, held = times(reduction.start_values), held[reduction.rows]
     target = changes[reduction.rows] * (1 / reduction.lengths) - values
     lower, upper = (fn.where(held == 0, infinity, target) for infinity in (-np.inf, np.inf))
-    slope, size = product(reduction.slope, vector), _ANY_SIZE if is_proximal else largest(abs(values))
-    found = pivot(tables, Operands(lower, upper, held, slope, np.zeros(reduction.flat), 1, 1, size))
-    return Step(
-        factors.by_variable(product(reduction.start, vector) + found.primal),
-        factors.by_row(found.multipliers, product(reduction.start_multipliers, vector) + found.dual),
-        found,
+    size = _ANY_SIZE if is_proximal else largest(abs(values))
+    found = pivot(
+        tables, Operands(lower, upper, held, times(reduction.slope), np.zeros(reduction.flat), 1, 1, size)
     )
+    x = factors.by_variable(times(reduction.start) + found.primal)
+    return x, factors.by_row(found.multipliers, times(reduction.start_multipliers) + found.dual)
+
+
+def count_independent(factors: Factors, held: Expr) -> Expr:
+    """The rank of those of G's rows for which `held` is not zero."""
+    zeros, flat = np.zeros(held.size), np.zeros(factors.reduction.flat)
+    return pivot(factors.tables, Operands(zeros, zeros, held, flat, flat, 1, 0, 0)).held

@@ -115,7 +115,7 @@ def active_set(shared: Shared, instance: Instance) -> Answer:
     is_optimal = is_valid & (found.outcome == int(Outcome.OPTIMAL))
 
     @when(~(is_optimal & (first.figures[STATUS] == _SOLVED)), rarely=True)
-    def _() -> None:
+    def unsolved() -> None:
         is_at_limit = is_valid & (found.outcome == int(Outcome.AT_LIMIT))
         is_proven = is_valid & is_ray & proves_infeasible(program, problem, end.y, stopping.tol)
         status = fn.where(is_at_limit, int(Status.ITERATION_LIMIT), _STALLED)
@@ -123,7 +123,7 @@ def active_set(shared: Shared, instance: Instance) -> Answer:
         end.figures = fn.where(np.arange(end.figures.size) == STATUS, status, end.figures)
 
         @when(is_optimal, rarely=True)
-        def _() -> None:
+        def refine() -> None:
             held = factors.by_row(found.multipliers, np.zeros(len(program.equalities)))
             end.set_where(1, **judged(*_refined(factors, problem, end, held, divisor))._asdict())
 
@@ -136,6 +136,6 @@ def _refined(factors: Factors, problem: Problem, answer: Any, held: Expr, diviso
     lower, upper = (fn.concatenate(pair) for pair in zip(*model_bounds(problem), strict=True))
     changes = fn.where(held > 0, upper, lower) - fn.concatenate([x, problem.constraints(x)])
     gradient = problem.lagrangian_gradient(x, y=y, obj_weight=problem.sense) + z
-    step = solve_held(factors, held, gradient / divisor, changes, is_proximal=True)
-    multipliers = fn.concatenate([z, y]) + divisor * step.multipliers
-    return x + step.x, fn.where(multipliers * held < 0, 0, multipliers)
+    dx, change = solve_held(factors, held, gradient / divisor, changes, is_proximal=True)
+    multipliers = fn.concatenate([z, y]) + divisor * change
+    return x + dx, fn.where(multipliers * held < 0, 0, multipliers)

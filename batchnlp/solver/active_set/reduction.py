@@ -23,6 +23,7 @@ class Reduction(NamedTuple):
         start, start_multipliers: d₀, and the equalities' multipliers there.
         start_values: Those of the rows G.
         rows, lengths: The program's rows that w moves, and what they were divided by to give G.
+        widths: About how much each of those rows changes if the variables do by their sizes.
         flat_coordinates: The matrix that takes d to w₂.
         dual: The change in the equalities' multipliers with those of G.
     """
@@ -33,6 +34,7 @@ class Reduction(NamedTuple):
     slope: np.ndarray
     rows: np.ndarray
     lengths: np.ndarray
+    widths: np.ndarray
     normals: np.ndarray
     basis: np.ndarray
     flat_coordinates: np.ndarray
@@ -65,7 +67,7 @@ def reduce(program: Program, gradient: np.ndarray) -> Reduction:
 
     curved, flat, weight = _whitened(hessian, null, gradient * unit)
     basis, gradients = np.hstack([curved, flat / weight]), gradients[rows]
-    lengths = np.linalg.norm(gradients @ basis, axis=1)
+    lengths, widths = (np.linalg.norm(matrix, axis=1) for matrix in (gradients @ basis, gradients))
     gradients /= lengths[:, None]
     normals, to_gradient = gradients @ basis, np.hstack([np.diag(unit), np.zeros_like(lift)])
     start = np.hstack([np.zeros_like(hessian), lift])
@@ -77,6 +79,7 @@ def reduce(program: Program, gradient: np.ndarray) -> Reduction:
         (flat / weight).T @ to_gradient,
         rows,
         lengths,
+        widths,
         normals,
         unit[:, None] * basis,
         weight * flat.T / unit,

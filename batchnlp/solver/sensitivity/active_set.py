@@ -25,26 +25,28 @@ class Point(NamedTuple):
     """Where derivatives are taken. Methods pass it on as one vector.
 
     Attributes:
+        is_plain: Whether the factors of `shared_factors` serve, which need no `scale`.
         side: For each row, −1 if its lower bound is active, 1 if its upper bound is, and else 0.
         scale: The units of w.
     """
 
     is_solved: Expr
+    is_plain: Expr
     w: Expr
     side: Expr
     scale: Expr
 
     @staticmethod
     def size(nvar: int, ncon: int) -> int:
-        return 1 + 5 * nvar + 3 * ncon
+        return 2 + 5 * nvar + 3 * ncon
 
     @classmethod
     def of(cls, vector: Expr, nvar: int, ncon: int) -> "Point":
         size = 2 * nvar + ncon
-        return cls(vector[0], vector[1 : 1 + size], vector[1 + size : -size], vector[-size:])
+        return cls(vector[0], vector[1], vector[2 : 2 + size], vector[2 + size : -size], vector[-size:])
 
     def vector(self) -> Expr:
-        return fn.concatenate([self.is_solved.reshape(1), *self[1:]])
+        return fn.concatenate([fn.stack(self[:2]), *self[2:]])
 
 
 def locate(bm: BatchModel, theta: Expr, w: Expr) -> tuple[Expr, Expr, Expr]:

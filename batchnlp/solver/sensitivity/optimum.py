@@ -17,6 +17,7 @@ from batchnlp.modelling.model import Model
 from batchnlp.modelling.symbolic import Shape
 from batchnlp.solver.sensitivity.active_set import Point, locate
 from batchnlp.solver.sensitivity.rows import Rows
+from batchnlp.solver.sensitivity.shared_factors import plain_sides, shared_factors, solve_plain
 from batchnlp.solver.sensitivity.system import Pattern, System
 from batchnlp.solver.tracing import traced_for
 
@@ -58,9 +59,16 @@ def find_points(bm: BatchModel, is_solved: Array, theta: Array, *fields: Array) 
     size = Point.size(bm.nvar, bm.ncon)
 
     def function(is_solved: Expr, theta: Expr, x: Expr, y: Expr, z_lower: Expr, z_upper: Expr) -> Expr:
+        def located() -> Expr:
+            return Point(is_solved, ~is_solved, *locate(bm, theta, w)).vector()
+
         def find() -> Expr:
-            w = fn.concatenate([x, z_upper - z_lower, y])
-            return Point(is_solved, *locate(bm, theta, w)).vector()
+            if not (factors := shared_factors(bm)):
+                return located()
+            is_plain, side = plain_sides(factors, Rows(Problem(bm, theta), x), w[bm.nvar :])
+            return choose(is_plain, Point(is_solved, is_plain, w, side, 0 * w).vector, located)
+
+        w = fn.concatenate([x, z_upper - z_lower, y])
 
         return choose(is_solved, find, lambda: np.zeros(size))
 
@@ -115,27 +123,44 @@ def _where_solved(
     unsolved: float,
 ) -> tuple[Expr, ...]:
     point = Point.of(given["point"], bm.nvar, bm.ncon)
-    return choose(
-        point.is_solved,
-        lambda: use(_prepared(bm, given["theta"], point, function)),
-        lambda: tuple(np.full(shape, unsolved) for shape in shapes),
-    )
-
-
-def _prepared(bm: BatchModel, theta: Expr, point: Point, function: Function) -> _Outputs:
-    """Factorise, and return what takes the function's inputs to its outputs."""
     unknowns = [name for name in function.needed_unknowns() if name != _W]
-    if unknowns:
-        pattern, rows = Pattern(bm), Rows(Problem(bm, theta), point.w[: bm.nvar])
-        entries = pattern.entries(rows.problem, point.w)
-        system = System(pattern, entries, point.scale, point.side != 0, rows.is_equality)
+
+    def rows() -> Rows:
+        return Rows(Problem(bm, given["theta"]), point.w[: bm.nvar])
+
+    def with_solver(solve: Callable[[Expr], Expr]) -> tuple[Expr, ...]:
+        return use(_outputs(function, unknowns, point, solve))
+
+    def on_own_factor() -> tuple[Expr, ...]:
+        if unknowns:
+            pattern, at = Pattern(bm), rows()
+            entries = pattern.entries(at.problem, point.w)
+            system = System(pattern, entries, point.scale, point.side != 0, at.is_equality)
+        return with_solver(lambda b: point.scale * system.solve(point.scale * b)[0])
+
+    def evaluate() -> tuple[Expr, ...]:
+        if not (unknowns and (factors := shared_factors(bm))):
+            return on_own_factor()
+        return choose(
+            point.is_plain,
+            lambda: with_solver(lambda b: solve_plain(factors, rows(), point.side, b)),
+            on_own_factor,
+        )
+
+    return choose(point.is_solved, evaluate, lambda: tuple(np.full(shape, unsolved) for shape in shapes))
+
+
+def _outputs(
+    function: Function, unknowns: list[str], point: Point, solve: Callable[[Expr], Expr]
+) -> _Outputs:
+    """What takes the function's inputs to its outputs. `solve` multiplies by K⁺."""
 
     def outputs(given: Mapping[str, Expr]) -> tuple[Expr, ...]:
         known: dict[Node, Node] = {Input(0, (), name): v.node for name, v in {**given, _W: point.w}.items()}
         for name in unknowns:
             zero = {Input(0, (), name): build.filled(0, point.w.size)}
             residual = Expr(build.substitute([function.unknowns[name]], known | zero)[0], point.w.shape, None)
-            known[Input(0, (), name)] = (point.scale * system.solve(-point.scale * residual)[0]).node
+            known[Input(0, (), name)] = solve(-residual).node
         nodes = build.substitute(function.nodes, known)
         return tuple(Expr(node, shape, None) for node, shape in zip(nodes, function.shapes, strict=True))
 
