@@ -86,7 +86,9 @@ def test_a_warm_start_saves_iterations(bm):
     first, cold = bn.solve(bm, theta), bn.solve(bm, theta * 1.01)
     warm = bn.solve(bm, theta * 1.01, first)
     assert_optimal(bm, warm)
-    assert np.all(warm.iterations <= 0.6 * cold.iterations)
+    assert (
+        np.all(warm.iterations < cold.iterations) and warm.iterations.mean() <= 0.5 * cold.iterations.mean()
+    )
     assert_optimal(bm, bn.solve(bm, theta, bn.solve(bm)))
     assert_optimal(bm, bn.solve(bm, theta, bn.solve(bm, theta, max_iter=2)))
 

@@ -53,6 +53,7 @@ class History(State):
     steps_at_mu: Expr  # since the monotone rule last changed it
     mu_rises: Expr
     setbacks: Expr  # of probing for μ
+    was_feasible: Expr  # at any iterate
     saddles: Expr  # that were left
     has_shrunk: Expr  # the multipliers
 
@@ -100,6 +101,7 @@ class Setup(NamedTuple):
     kkt: KktSystem
     pivoted_kkt: KktSystem
     is_logged: Expr | None
+    is_quadratic: bool  # whether the objective is, with linear rows
 
 
 class Path(NamedTuple):

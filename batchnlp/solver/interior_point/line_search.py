@@ -72,17 +72,12 @@ class LineSearch:
         history.tiny_steps = (history.tiny_steps + 1) * is_tiny
         self._is_forced = history.must_force | is_tiny
 
-        residual, trial_infeasibility = self._try(step.dw, step.alpha, step.alpha)
-
-        @when(~step.is_found)
-        def _() -> None:
-            @when(
-                (trial_infeasibility >= infeasibility) & (infeasibility > 0) & (trial_infeasibility < np.inf)
-            )
-            def _() -> None:
-                self._correct(residual, trial_infeasibility)
-
-            when(~step.is_found)(self._backtrack)
+        if path.setup.is_quadratic and not path.form.is_elastic:
+            # The step's model is then exact, so a convex problem needs no test of it.
+            step.is_found = is_probing(path, now) & (history.delta == 0)
+            when(~step.is_found)(self._search)
+        else:
+            self._search()
 
     def update_filter(self) -> None:
         """After a step was found (step A-7)."""
@@ -97,6 +92,16 @@ class LineSearch:
         @when(~step.is_armijo & ~self._is_forced)
         def _() -> None:
             self._path.filter.add(self._now.merit, self._path.iterate.mu)
+
+    def _search(self) -> None:
+        step, before = self.step, self._now.merit.infeasibility
+        residual, infeasibility = self._try(step.dw, step.alpha, step.alpha)
+
+        @when(~step.is_found)
+        def _() -> None:
+            is_curved = (infeasibility >= before) & (before > 0) & (infeasibility < np.inf)
+            when(is_curved)(lambda: self._correct(residual, infeasibility))
+            when(~step.is_found)(self._backtrack)
 
     def _try(self, dw: Expr, alpha: Expr, tested_alpha: Expr) -> tuple[Expr, Expr]:
         """Judge the point so far along `dw`, and return its residual and infeasibility (step A-5.4).

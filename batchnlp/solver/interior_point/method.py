@@ -33,7 +33,10 @@ def interior_point(
     """`accepts` sees each answer that would be final. One that it refuses gets another iteration."""
     problem, guess, stopping, is_logged = instance
     scaled, pattern = scale(problem, guess.x, push_for(guess)), KktPattern.of(problem, ~has_slack)
-    setup = Setup(scaled, stopping, FixedOrder(pattern), Pivoted(pattern), is_logged if has_log else None)
+    hessian = problem.lagrangian_hessian(guess.x, y=guess.y)
+    is_quadratic = not hessian.node.reads & (guess.x.node.reads | guess.y.node.reads)
+    systems = FixedOrder(pattern), Pivoted(pattern)
+    setup = Setup(scaled, stopping, *systems, is_logged if has_log else None, is_quadratic)
     path = start(setup, Formulation(problem.nvar, has_slack), guess)
     restart = Restart(path, guess)
 

@@ -139,7 +139,7 @@ class NewtonSystem:
         return matrix, solution, is_solved
 
     def _shifts(self) -> tuple[Expr, Expr]:
-        """Of the variables and of the rows. A shift δ lets a multiplier grow by its residual over δ in a step."""
+        """Of the variables and the rows. With a shift δ, a step adds at most residual / δ to a multiplier."""
         it, history = self._path.iterate, self._path.history
         shift = fn.where(it.mu <= _ENDING_MU, _ENDING_SHIFT, STATIC_SHIFT)
         size = fn.maximum(1, self._now.mean_multiplier / _LARGE_MULTIPLIER)  # of the Hessian

@@ -4,7 +4,7 @@ An instance starts this way. At the first signs of trouble it changes for good t
 convergence is proved (Nocedal, Wächter and Waltz, 2009).
 """
 
-import numpy as np
+from typing import Any
 
 from batchnlp.loops import when
 from batchnlp.modelling import functions as fn
@@ -46,8 +46,8 @@ def probe(path: Path, now: Measures, at: Position, dw: Expr) -> Aim:
     return Aim(mu, *(mu - weight * p * s * (1 - s) for p, s in zip(products, shares, strict=True)))
 
 
-def note_setbacks(path: Path, now: Measures, was_cut: Expr) -> None:
-    """After a step, or a failure to find one. `was_cut` is how many setbacks the line search had."""
+def note_setbacks(path: Path, now: Measures, was_cut: Any) -> None:
+    """`was_cut` is 1 if the line search shortened the step, and infinite if it found none."""
     it, history = path.iterate, path.history
 
     @when(is_probing(path, now))
@@ -57,4 +57,3 @@ def note_setbacks(path: Path, now: Measures, was_cut: Expr) -> None:
             _STEP_SETBACK + was_cut + _DELTA_SETBACK * (history.delta > 0) + _FLOOR_SETBACK * is_at_floor
         )
         path.filter.clear(True)
-        history.set_where(~is_probing(path, now), steps_at_mu=np.inf)

@@ -1,13 +1,13 @@
-"""How far an iterate is from optimal, and what follows for the status and for μ (section 2.1)."""
+"""How far an iterate is from optimal, and what follows for the status (section 2.1)."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from batchnlp.loops import is_late, repeat, stop_if
+from batchnlp.loops import is_late
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
-from batchnlp.solver.extremes import largest
+from batchnlp.solver.extremes import clip, largest
 from batchnlp.solver.interior_point.formulation import Merit
 from batchnlp.solver.interior_point.iterate import RUNNING, Path
 from batchnlp.solver.optimality import Errors, Point, errors_at
@@ -16,11 +16,11 @@ from batchnlp.solver.solution import Status
 NEARLY = 100.0  # times the tolerance
 MOST_FAILED_RESTORATIONS, MOST_TINY_STEPS = 3, 4
 _TYPICAL_MULTIPLIER = 100.0  # larger ones make the barrier problem's dual errors relative
-_BARRIER_TOLERANCE, _MU_FACTOR, _MU_POWER = 10.0, 0.2, 1.5
+BARRIER_TOLERANCE = 10.0  # times μ
 _GAP_SHARE = 0.3  # of the tolerance, that the last barrier problem leaves
-_SETTLED, _LEAST_MU = 0.1, 1e-30
+_ELASTIC_SHARE, _LEAST_ELASTIC_MU = 1e-6, 1e-18  # √μ pulls against a penalty that may be slight
 _DIVERGED = 1e20
-_NEAR_STEPS, _FLAT_STEPS = 20, 4
+_NEAR_STEPS = 20
 
 
 class Measures(NamedTuple):
@@ -75,6 +75,7 @@ def conclude(path: Path, now: Measures) -> Expr:
     is_stalled = (history.tiny_steps >= MOST_TINY_STEPS) | (
         history.failed_restorations >= MOST_FAILED_RESTORATIONS
     )
+    history.set_where(now.errors.primal <= tol, was_feasible=1)
     is_number = abs(now.point.objective + now.merit.infeasibility + now.dual_error) < np.inf
     cases = [
         (is_late(), Status.TIME_LIMIT),
@@ -94,39 +95,6 @@ def conclude(path: Path, now: Measures) -> Expr:
 def least_mu(path: Path, now: Measures) -> Expr:
     """What the tolerance needs."""
     if path.form.is_elastic:
-        return path.setup.stopping.tol / (_BARRIER_TOLERANCE + 1)
+        return clip(_ELASTIC_SHARE * now.merit.objective**2, _LEAST_ELASTIC_MU, path.setup.stopping.tol / 10)
     each = now.errors.objective_size / fn.maximum(now.bound_count, 1)
     return _GAP_SHARE * path.setup.stopping.tol * fn.minimum(each, now.errors.product_size)
-
-
-def lower_mu(path: Path, now: Measures) -> None:
-    """Lower μ while its barrier problem is solved (equation 7), no further than the tolerance needs."""
-    it, history, tol = path.iterate, path.history, path.setup.stopping.tol
-
-    def is_drifting() -> Expr:
-        """The barrier alone pulls the iterate along a valley of optima."""
-        return (history.flat_steps >= _FLAT_STEPS) & (now.primal_error <= _BARRIER_TOLERANCE * it.mu)
-
-    lacks_only_gap: Expr | bool
-    if path.form.is_elastic:
-        floor, lacks_only_gap = least_mu(path, now), False
-    else:
-        floor = least_mu(path, now)
-        # The barrier's damping, or large multipliers, may need a smaller μ than the count of bounds does.
-        is_settled = (now.barrier_error(it.mu) <= _SETTLED * it.mu) | is_drifting()
-        floor = fn.where(is_settled & (it.mu > _LEAST_MU), fn.minimum(floor, _MU_FACTOR * it.mu), floor)
-        lacks_only_gap = fn.maximum(now.errors.primal, now.errors.dual) <= fn.maximum(tol, it.mu)
-
-    @repeat(ends_when_late=False)
-    def _() -> None:
-        def is_due() -> Expr:
-            is_solved = now.barrier_error(it.mu) <= _BARRIER_TOLERANCE * it.mu
-            # The barrier problem's errors are absolute, and may be lost in rounding before the gap is closed.
-            is_solved |= lacks_only_gap & (now.largest_product <= _BARRIER_TOLERANCE * it.mu)
-            return ((history.tiny_steps >= 2) | is_solved | is_drifting()) & (it.mu > 1.5 * floor)
-
-        lowers = is_due()
-        it.set_where(lowers, mu=fn.maximum(floor, fn.minimum(_MU_FACTOR * it.mu, it.mu**_MU_POWER)))
-        history.set_where(lowers, tiny_steps=0, flat_steps=0, steps_at_mu=0)
-        path.filter.clear(lowers)
-        stop_if(~is_due())

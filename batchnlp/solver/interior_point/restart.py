@@ -44,7 +44,9 @@ class Restart:
         room = fn.minimum(fn.maximum(abs(x), 1), problem.x_bounds.upper - problem.x_bounds.lower)
         w, z_lower, z_upper, mu = cold_iterate(path.form, path.region, problem, x + shake * room, 0.1)
         it.set_where(True, w=fn.where(is_second, w, first.w), y=0, z_lower=z_lower, z_upper=z_upper, mu=mu)
-        it.verdict = fn.where(is_second, RUNNING, first.status)
+        it.verdict = fn.where(
+            is_second, RUNNING, fn.where(path.history.was_feasible, int(Status.STALLED), first.status)
+        )
         first.w, first.status = ended, fn.where(is_second, status, 0)
         path.history.set_where(True, **dict.fromkeys(History.__annotations__, 0))
         path.history.set_where(True, setbacks=np.inf)

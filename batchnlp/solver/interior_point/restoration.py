@@ -18,7 +18,8 @@ from batchnlp.solver.interior_point.progress import (
     measure,
 )
 from batchnlp.solver.interior_point.saddles import leave_saddle
-from batchnlp.solver.interior_point.stepping import RISING_STEPS, SHORT_STEPS, advance
+from batchnlp.solver.interior_point.stepping import advance
+from batchnlp.solver.interior_point.symptoms import multipliers_diverge, seems_infeasible
 from batchnlp.solver.solution import Status
 
 # An instance that crawled, or that keeps coming back, is restored thoroughly or found infeasible.
@@ -98,21 +99,21 @@ def _is_restored(outer: Path, before: Measures, elastic: Path, now: Measures) ->
     infeasibility = fn.sum(abs(at.residual(now.point.constraints, outer.form.size)))
     value = now.point.objective + outer.iterate.mu * fn.sum(at.barriers()[: outer.form.size])
     wanted = fn.where(_is_thorough(history), _THOROUGH_REDUCTION, _REDUCTION) * before.merit.infeasibility
-    is_suspect = (history.rising_steps >= RISING_STEPS) | _is_thorough(history) & (history.restorations > 0)
+    is_suspect = multipliers_diverge(history) | _is_thorough(history) & (history.restorations > 0)
     wanted = fn.where(is_suspect, _FULL_REDUCTION * before.merit.infeasibility, wanted)
     has_moved = elastic.iterate.iterations > outer.iterate.iterations
     return has_moved & (infeasibility <= wanted) & outer.filter.accepts(infeasibility, value)
 
 
 def _is_least_violation(elastic: Path, now: Measures) -> Expr:
-    """Whether the elastic problem is solved: to the tolerance, or well enough to show that its penalty stays."""
+    """Whether the elastic problem is solved, if only well enough to show that its penalty stays."""
     it, tol, penalty = elastic.iterate, elastic.setup.stopping.tol, now.merit.objective
     slope = now.dual_error + largest(abs(elastic.position().pull(it.mu)) * fn.maximum(abs(it.w), 1))
     stays = fn.maximum(now.largest_product * now.bound_count, _FAR * slope) <= _DOUBT * penalty
     stays &= slope <= _FLAT * PENALTY
     # The slacks must hold the violation, which the shift could otherwise hide.
     is_absorbed = now.primal_error <= _DOUBT * largest(it.w[elastic.form.outer_size :])
-    return (now.barrier_error(0.0) <= tol) & (is_absorbed | (now.errors.primal <= tol)) | stays & is_absorbed
+    return stays & is_absorbed | (now.barrier_error(0.0) <= tol) & (now.errors.primal <= tol)
 
 
 def _note_failure(outer: Path, now: Measures, is_stationary: Expr) -> None:
@@ -122,11 +123,14 @@ def _note_failure(outer: Path, now: Measures, is_stationary: Expr) -> None:
     outer.filter.clear(True)
     proof = fn.where(history.failed_restorations >= MOST_FAILED_RESTORATIONS, 1, NEARLY)
     is_violated = now.errors.primal > proof * outer.setup.stopping.tol
-    outer.iterate.set_where(is_stationary & is_violated, verdict=int(Status.INFEASIBLE))
+    outer.iterate.set_where(
+        is_stationary & is_violated,
+        verdict=fn.where(history.was_feasible, int(Status.STALLED), int(Status.INFEASIBLE)),
+    )
 
 
 def _is_thorough(history: History) -> Expr:
-    return (history.short_steps >= SHORT_STEPS) | (history.restorations >= _QUICK_RESTORATIONS)
+    return seems_infeasible(history) | (history.restorations >= _QUICK_RESTORATIONS)
 
 
 def _leave(outer: Path, before: Measures, restored: Expr) -> None:

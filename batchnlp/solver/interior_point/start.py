@@ -16,9 +16,10 @@ from batchnlp.solver.solution import Status
 from batchnlp.solver.units import Bounds, Scaled
 
 COLD_MU = 0.1
-_LEAST_MU, _LARGEST_MU, _WIDEST, _MU_POWER = 1e-13, 10.0, 0.1, 1
+_LEAST_MU, _LARGEST_MU = 1e-13, 10.0  # of a warm start
+_WIDEST = 0.1  # share of a variable's size or range by which centring may move it
 _COLD_PUSH, _WARM_PUSH = 1e-2, 1e-14
-_MU_BY_PRIMAL, _MU_BY_DUAL, _CENTRALITY = 0.1, 1e-4, 1.0
+_MU_BY_PRIMAL, _MU_BY_DUAL = 0.1, 1e-4
 
 
 def start(setup: Setup, form: Formulation, guess: Guess) -> Path:
@@ -61,17 +62,17 @@ def cold_iterate(
 
 
 def centre(path: Path, mu: Expr) -> None:
-    """Go on with this μ, with no product of a multiplier and its distance far below it.
+    """Go on with this μ, with no product of a multiplier and its distance below it.
 
     Of the two, the smaller is raised, so that an active bound stays active and an inactive one inactive.
     """
-    it, at, least = path.iterate, path.position(), _CENTRALITY * mu
-    widest = fn.minimum(fn.sqrt(least), _WIDEST * fn.minimum(1, at.upper - at.lower))
-    low, high = (fn.minimum(least / z, widest) for z in (it.z_lower, it.z_upper))
+    it, at = path.iterate, path.position()
+    widest = fn.minimum(fn.sqrt(mu), _WIDEST * fn.minimum(1, at.upper - at.lower))
+    low, high = (fn.minimum(mu / z, widest) for z in (it.z_lower, it.z_upper))
     there = path.position(clip(it.w, at.lower + low, at.upper - high))
     it.w, it.mu = there.w, mu
-    it.z_lower = fn.maximum(it.z_lower, least * there.per_below)
-    it.z_upper = fn.maximum(it.z_upper, least * there.per_above)
+    it.z_lower = fn.maximum(it.z_lower, mu * there.per_below)
+    it.z_upper = fn.maximum(it.z_upper, mu * there.per_above)
 
 
 def push_for(guess: Guess) -> Expr:
@@ -106,8 +107,6 @@ def _take_multipliers(path: Path, guess: Guess) -> None:
     count = fn.sum(fn.where(z_lower > 0, 1, 0) + fn.where(z_upper > 0, 1, 0))
     primal = largest(abs(at.residual(problem.constraints(x))))
     dual = largest(fn.where(at.is_free, abs(at.lagrangian_slope(y, slope) - z_lower + z_upper), 0))
-    mu = fn.maximum(
-        fn.sum(products) / fn.maximum(count, 1), _MU_BY_PRIMAL * primal**_MU_POWER + _MU_BY_DUAL * dual
-    )
+    mu = fn.maximum(fn.sum(products) / fn.maximum(count, 1), _MU_BY_PRIMAL * primal + _MU_BY_DUAL * dual)
     it.y, it.z_lower, it.z_upper = y, z_lower, z_upper
     centre(path, fn.where(mu < _LARGEST_MU, fn.maximum(mu, _LEAST_MU), _LARGEST_MU))
