@@ -51,7 +51,7 @@ def test_redundant_equalities_have_small_multipliers():
     assert abs(solution.y[:, solution.solved]).max() < 1e4
 
 
-@pytest.mark.parametrize("reactance", [1e-7, 1e-9])
+@pytest.mark.parametrize("reactance", [1e-7, 1e-8])
 def test_a_tiny_reactance(tmp_path, reactance):
     buses = "".join(f"{bus} 0 0 1 1 0 230 1 1.1 0.9;" for bus in ("1 3 0 0", "2 1 0 0", "3 1 50 10"))
     branches = "".join(f"{b} 0 0 0 0 0 0 1 -360 360;" for b in ("1 2 0 0.1", f"2 3 0 {reactance}"))

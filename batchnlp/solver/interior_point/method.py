@@ -48,13 +48,13 @@ def interior_point(
         now = measure(path)
         status = conclude(path, now)
         log_iteration(path, now)
-        is_final = _reconsider(path, now, status, restart)
+        is_final, may_step = _reconsider(path, now, status, restart)
         if accepts is None:
             stop_if(is_final)
         else:
             when(is_final)(lambda: stop_if(accepts(answer(now, status))))
 
-        @when((status == RUNNING) | is_final if accepts else status == RUNNING)
+        @when(may_step | is_final)
         def _() -> None:
             when(advance(path, now), rarely=True)(lambda: restore(path, now))
 
@@ -63,9 +63,9 @@ def interior_point(
     return answer(*last)
 
 
-def _reconsider(path: Path, now: Measures, status: Expr, restart: Restart) -> Expr:
-    """Whether the status is final. If it is neither that nor `RUNNING`, the iterate has been changed."""
-    end = State(is_final=status != RUNNING)
+def _reconsider(path: Path, now: Measures, status: Expr, restart: Restart) -> tuple[Expr, Expr]:
+    """Whether the status is final, and whether a step is due. If neither, the iterate has been changed."""
+    end = State(is_final=status != RUNNING, may_step=status == RUNNING)
     is_stationary = (status == int(Status.SOLVED)) | (status == int(Status.NEARLY_SOLVED))
 
     @when(is_stationary & may_be_saddle(path, now), rarely=True)
@@ -79,9 +79,9 @@ def _reconsider(path: Path, now: Measures, status: Expr, restart: Restart) -> Ex
     if path.form.ncon:
         when(end.is_final & is_stationary & has_large_multipliers(path, now), rarely=True)(shrink)
 
-    @when(end.is_final & restart.is_due(status), rarely=True)
+    @when((end.is_final | end.may_step) & restart.is_due(status), rarely=True)
     def _() -> None:
         restart.go(status)
-        end.is_final = False
+        end.is_final = end.may_step = False
 
-    return end.is_final
+    return end.is_final, end.may_step

@@ -15,6 +15,7 @@ from batchnlp.solver.interior_point.progress import Measures
 from batchnlp.solver.kkt.fixed_order import STATIC_SHIFT
 from batchnlp.solver.kkt.system import Either, KktMatrix, KktSystem
 
+WEAK_ROWS = 4  # so many cuts of the rows' shift show rows that are all but dependent
 LIMP = 1e-20  # the least curvature of a slack, which has none if its row is free
 _RIGID = 1e40  # the curvature that holds a fixed variable still
 _LARGE_MULTIPLIER, _LARGE_ROW_MULTIPLIER = 1e4, 30.0
@@ -80,7 +81,9 @@ class NewtonSystem:
 
     def __init__(self, path: Path, now: Measures) -> None:
         self._path, self._now = path, now
-        self.regularisation = Regularisation(delta=0.0, dual_delta=0.0, is_pivoting=0.0)
+        has_weak_rows = path.history.row_shift_cuts >= WEAK_ROWS
+        is_cheap = path.form.nvar + path.form.ncon <= _CHEAP_TO_PIVOT
+        self.regularisation = Regularisation(delta=0.0, dual_delta=0.0, is_pivoting=has_weak_rows & is_cheap)
         everywhere = path.iterate.mu * np.ones(path.form.size)
         self._products = State(lower=everywhere, upper=everywhere)
         self._matrix, self.solution, self.is_solved = repeat(self._attempt, ends_when_late=False)

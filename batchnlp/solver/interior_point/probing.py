@@ -40,7 +40,8 @@ def probe(path: Path, now: Measures, at: Position, dw: Expr) -> Aim:
     )
     total = fn.sum(products[0] + products[1])
     mu = clip((fn.sum(lower + upper) / total) ** _POWER, _LEAST_SHARE, 1) * total / now.bound_count
-    mu = fn.maximum(mu, fn.minimum(_MU_BY_INFEASIBILITY * now.primal_error, it.mu))
+    infeasibility = fn.maximum(now.primal_error, path.form.weight * fn.minimum(now.errors.primal, 1))
+    mu = fn.maximum(mu, fn.minimum(_MU_BY_INFEASIBILITY * infeasibility, it.mu))
     mu = clip(mu, least_mu(path, now), clip(now.primal_error, _MU_IF_FEASIBLE, _LARGEST_MU))
     weight = fn.sqrt(primal * dual)  # the correction of a step that is blocked early means little
     return Aim(mu, *(mu - weight * p * s * (1 - s) for p, s in zip(products, shares, strict=True)))

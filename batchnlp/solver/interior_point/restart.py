@@ -10,7 +10,7 @@ from batchnlp.solver.interior_point.iterate import RUNNING, History, Path
 from batchnlp.solver.interior_point.start import cold_iterate
 from batchnlp.solver.solution import Status
 
-_SMALL = 200  # variables
+_SMALL, _PATIENCE = 250, 400  # variables; iterations
 _SPREAD, _CAUTION = 0.1, 5.0
 
 
@@ -31,8 +31,9 @@ class Restart:
         is_local = problem.has_nonlinear_rows(self._guess.x) & (
             (problem.nvar <= _SMALL) | self._guess.is_warm()
         )
-        may_help = (is_stalled | is_infeasible & is_local) & (it.iterations > 0)
-        has_failed = (status != int(Status.SOLVED)) & (status != int(Status.NEARLY_SOLVED))
+        is_lost = (status == RUNNING) & (it.iterations >= _PATIENCE) & (problem.nvar <= _SMALL)
+        may_help = (is_stalled | is_infeasible & is_local | is_lost) & (it.iterations > 0)
+        has_failed = status > int(Status.NEARLY_SOLVED)
         return fn.where(self._first.status == RUNNING, may_help, has_failed & (self._first.status > 0))
 
     def go(self, status: Expr) -> None:
@@ -47,7 +48,7 @@ class Restart:
         it.verdict = fn.where(
             is_second, RUNNING, fn.where(path.history.was_feasible, int(Status.STALLED), first.status)
         )
-        first.w, first.status = ended, fn.where(is_second, status, 0)
+        first.w, first.status = ended, fn.where(is_second, fn.relu(status), 0)
         path.history.set_where(True, **dict.fromkeys(History.__annotations__, 0))
         path.history.set_where(True, setbacks=np.inf)
         path.filter.clear(True)
