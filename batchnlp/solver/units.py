@@ -174,6 +174,13 @@ def _variable_units(problem: Problem, guess: Expr) -> tuple[Expr, Expr]:
     likeliest = fn.minimum(by_steepest_row, by_objective)
     likeliest = fn.where((nearest < 1) & (likeliest > 0), clip(likeliest, magnitude, nearest), nearest)
     unit = clip(fn.where(is_unusual, likeliest, 1), 1 / _EXTREME, _EXTREME)
+
+    # In 10⁷ (a − b), a is not small if b is not.
+    terms = fn.segment_sum(slopes * unit[columns], rows, problem.ncon)
+    beside_others = 1 / fn.segment_sum(slopes * (1 / _or_one(terms))[rows], columns, n)
+    is_tied = (unit < 1) & (magnitude == 0) & (fn.minimum(beside_others, reach) > 1 / _ORDINARY)
+    unit = fn.where(is_tied & (beside_others < np.inf) & (by_objective > 1 / _ORDINARY), 1, unit)
+
     is_free = bounds.lower != bounds.upper
     scaled = abs(hessian) * (is_free * unit)[problem.hessian_structure()[0]]
     return unit, largest(scaled * (is_free * unit)[problem.hessian_structure()[1]])

@@ -4,7 +4,7 @@ from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.extremes import clip, largest
 from batchnlp.solver.interior_point.iterate import History, Path
-from batchnlp.solver.interior_point.newton import NewtonSystem
+from batchnlp.solver.interior_point.newton import WEAK_ROWS, NewtonSystem
 from batchnlp.solver.interior_point.progress import Measures
 from batchnlp.solver.optimality import ROUNDING
 
@@ -13,7 +13,7 @@ _CLEARLY_INFEASIBLE, _SHARE_WHEN_CLOSE = 0.1, 0.25  # of a short step, that coun
 _BLOCKED_STEP, _RISE, _RISING_STEPS, _NOTABLE_VIOLATION = 0.15, 1.4, 4, 1e-4
 _HUGE_MULTIPLIER = 1e8
 _INCONSISTENT, _INCONSISTENT_STEPS = 1e-2, 3
-_HIDDEN, _WEAK_ROWS = 0.5, 3
+_HIDDEN = 0.5
 _MOST_SHIFT_CUTS, _MOST_ROW_SHIFT_CUTS = 10, 8
 
 
@@ -35,7 +35,7 @@ def note_length(path: Path, now: Measures, alpha: Expr) -> None:
     history.short_steps = fn.where(is_huge, _SHORT_STEPS, (history.short_steps + counted) * is_short)
 
     is_rising = (now.mean_multiplier > _RISE * history.last_multiplier) & (alpha < _BLOCKED_STEP)
-    is_rising &= history.row_shift_cuts < _WEAK_ROWS  # whose multipliers are large by right
+    is_rising &= history.row_shift_cuts < WEAK_ROWS - 1  # whose multipliers are large by right
     history.rising_steps = (history.rising_steps + 1) * (is_rising & (now.errors.primal > _NOTABLE_VIOLATION))
     history.last_multiplier = now.mean_multiplier
 
