@@ -11,6 +11,8 @@ import numpy as np
 
 from batchnlp.compiler.pipeline import BUILDING
 from batchnlp.evaluation.call import Slot, strides_of
+from batchnlp.graph import build
+from batchnlp.graph.nodes import Constant, Node
 from batchnlp.kernels.devices import open_device
 from batchnlp.kernels.ir.commands import Batch
 from batchnlp.kernels.loops import open_loop
@@ -49,8 +51,11 @@ class Method:
                 own_expression(value, "a result") for value in (returned if self._make else [returned])
             ]
             self._results = [Slot("", "", result.size, not result.shape) for result in results]
+            # Zeros, such as the multipliers of a square system, are not delivered instance by instance.
+            self._is_zero = [_is_zero(result.node) for result in results]
+            nodes = [build.filled(0, 0) if _is_zero(result.node) else result.node for result in results]
             with self._device.scope():
-                routine = lower(trace, inputs, [result.node for result in results], self._device.name)
+                routine = lower(trace, inputs, nodes, self._device.name)
                 self._loop = open_loop(routine, self._device)
         self._addresses = self._device.readers()[1]
         self._result_bytes = _REAL.itemsize * sum(slot.rows for slot in self._results)
@@ -114,9 +119,13 @@ class Method:
         return results, started
 
     def _allocate(self, device: Device, columns: int | None) -> list[Array]:
-        if columns is None:
-            return [device.xp.empty(shape) for shape in self._result_shapes]
-        return [device.empty((columns, *shape), _REAL).T for shape in self._result_shapes]
+        batch = () if columns is None else (columns,)
+        return [
+            (device.xp.zeros if is_zero else device.empty if batch else device.xp.empty)(
+                (*batch, *shape), _REAL
+            ).T
+            for shape, is_zero in zip(self._result_shapes, self._is_zero, strict=True)
+        ]
 
     def _launch(self, arrays: list[Array], results: list[Array], batch: Batch) -> int:
         batch.addresses = self._addresses(*arrays, *results)
@@ -127,11 +136,12 @@ class Method:
         device, slots = self._device, self._arguments.slots
         column_bytes = self._result_bytes + _REAL.itemsize * sum(slot.rows for slot in slots)
         size, started = max(1, _CARD_BYTES // max(1, column_bytes)), 0
+        is_batched = results[0].ndim > len(self._result_shapes[0])
         for first in range(0, batch.count, size):
             span = slice(first, first + size)
             given = [device.adopt(a, _REAL, "an argument") for a in _cut(slots, arrays, span)]
             targets = _cut(self._results, results, span)
-            found = [device.empty(target.T.shape, _REAL).T for target in targets]
+            found = self._allocate(device, targets[0].shape[-1] if is_batched else None)
             strides = (*map(strides_of, slots, given), *self._result_strides)
             part = replace(batch, count=min(size, batch.count - first), strides=strides)
             started += self._launch(given, found, part)
@@ -151,6 +161,10 @@ def deadline_after(time_limit: float | None) -> float:
 def check_lanes(lanes: int | None) -> None:
     if not (lanes is None or (isinstance(lanes, numbers.Integral) and lanes >= 1)):
         raise ValueError(f"lanes must be a positive whole number, got {lanes!r}")
+
+
+def _is_zero(node: Node) -> bool:
+    return isinstance(node, Constant) and not node.values.any()
 
 
 def _traced(function: Callable[..., Any], arguments: list[Any]) -> Any:

@@ -50,12 +50,13 @@ def newton(instance: Instance, square: Square, lu: LU, chord: Chord | None) -> A
     if chord is None:
         found = iterate(start, 0)
     else:
-        # As inner loops these keep their lanes in step, so that the dear test runs on full vectors.
+        # As inner loops these keep their lanes in step, so that the test runs on full vectors.
         @repeat(most=1)
         def approached() -> _Outcome:
             x, steps = chord.approach(problem, square, start, goal, max_iter)
-            rows = rows_at(x)
-            s = State(**_Outcome(x, steps, rows.violation, rows.is_root)._asdict())
+            along = square.spread(chord.probe * clip(x, -_FURTHEST, _FURTHEST)[square.free], problem.nvar)
+            violation, is_root = _test(problem, goal, x, abs(problem.constraints_jprod(x, v=along)))
+            s = State(x=x, iterations=steps, violation=violation, is_root=is_root)
             when(~s.is_root)(lambda: s.set_where(True, **iterate(s.x, s.iterations)._asdict()))
             return _Outcome(s.x, s.iterations, s.violation, s.is_root)
 
@@ -74,11 +75,18 @@ def _rows_at(problem: Problem, square: Square, start: Expr, tol: Expr, x: Expr) 
     beside_others = _VANISHING * fn.minimum(1, largest(abs(x)))
     least = fn.where(start == 0, beside_others, fn.minimum(abs(start), _VANISHING))
     sizes = clip(abs(x), least, _FURTHEST * fn.maximum(abs(start), 1))
-    values, jacobian = problem.constraints(x), problem.constraints_jacobian(x)
-    lower, upper = model_bounds(problem)[1]
-    violations, terms = fn.maximum(lower - values, values - upper), square.row_terms(jacobian, sizes)
-    error = primal_error(violations, abs(values) + terms, tol, 1.0, _SMALLEST_ROW)
-    return _Rows(values - lower, jacobian, largest(violations), error <= tol)
+    residual, jacobian = (
+        problem.constraints(x) - model_bounds(problem)[1].lower,
+        problem.constraints_jacobian(x),
+    )
+    return _Rows(residual, jacobian, *_test(problem, tol, x, square.row_terms(jacobian, sizes)))
+
+
+def _test(problem: Problem, tol: Expr, x: Expr, terms: Expr) -> tuple[Expr, Expr]:
+    """The largest violation, and whether the rows hold. Smaller `terms` only make that stricter."""
+    values, (lower, upper) = problem.constraints(x), model_bounds(problem)[1]
+    violations = fn.maximum(lower - values, values - upper)
+    return largest(violations), primal_error(violations, abs(values) + terms, tol, 1.0, _SMALLEST_ROW) <= tol
 
 
 def _iterate(
