@@ -57,7 +57,7 @@ def newton(instance: Instance, square: Square, lu: LU, chord: Chord | None) -> A
             along = square.spread(chord.probe * clip(x, -_FURTHEST, _FURTHEST)[square.free], problem.nvar)
             violation, is_root = _test(problem, goal, x, abs(problem.constraints_jprod(x, v=along)))
             s = State(x=x, iterations=steps, violation=violation, is_root=is_root)
-            when(~s.is_root)(lambda: s.set_where(True, **iterate(s.x, s.iterations)._asdict()))
+            when(~s.is_root, rarely=True)(lambda: s.set_where(True, **iterate(s.x, s.iterations)._asdict()))
             return _Outcome(s.x, s.iterations, s.violation, s.is_root)
 
         found = approached
