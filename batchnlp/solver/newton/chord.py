@@ -1,5 +1,6 @@
 """Steps with the nominal Jacobian, which cost only a residual and a substitution."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,12 @@ from batchnlp.loops import LUFactors, Problem, State, repeat, stop_if
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.extremes import clip, largest
+from batchnlp.solver.instance import Stopping
 from batchnlp.solver.newton.system import Square
 from batchnlp.solver.units import model_bounds
 
 _SLOWEST = 0.4  # the share of the error that a step may leave
+_SLOWING = 2.0  # the first step contracts about twice as fast as the later ones
 _MARGIN = 0.5  # as an instance's rows are not quite of the nominal sizes
 _KEPT_SHARE, _AMPLE, _DRAWS = 0.1, 2.0, 100  # the test does not tell sizes above 1 apart
 _NO_SIZE = 1e-8  # beside another
@@ -24,7 +27,7 @@ class Chord(NamedTuple):
 
     Attributes:
         factors: Of the Jacobian.
-        probe: A number from −1 to 1 for each free variable. |J·(probe·x)| is at most |J|·|x|, and far cheaper.
+        probe: A number from −1 to 1 for each free variable. |J·(probe·x)| is at most |J|·|x|, and cheaper.
         sizes: That product's value for each row.
     """
 
@@ -49,22 +52,38 @@ class Chord(NamedTuple):
         return cls(square.lu(jacobian).typical, probe, np.maximum(sizes, _NO_SIZE * (sizes.max() or 1)))
 
     def approach(
-        self, problem: Problem, square: Square, start: Expr, tol: Expr, max_iter: Expr
-    ) -> tuple[Expr, Expr]:
-        """A point near a root and the steps to it, or the start if they do not contract quickly."""
-        bounds, rows = model_bounds(problem)
-        s = State(x=start, steps=0, error=np.inf, is_slow=False)
+        self,
+        problem: Problem,
+        square: Square,
+        start: Expr,
+        stopping: Stopping,
+        test: Callable[[Expr], tuple[Expr, Expr]],
+    ) -> tuple[Expr, ...]:
+        """A point, the steps to it, and its `test`: the violation and whether it is a root.
+
+        It is the start if the steps do not contract quickly.
+        """
+        (bounds, rows), goal = model_bounds(problem), fn.maximum(_MARGIN * stopping.tol, _FINEST)
+        s = State(x=start, steps=0, error=np.inf, is_slow=False, is_hopeful=False)
         weights = 1 / np.maximum(np.minimum(1, self.sizes), _NO_SIZE * self.sizes)
 
         @repeat
-        def _() -> None:
-            residual = problem.constraints(s.x) - rows.lower
-            error = largest(abs(residual) * weights)
-            is_near = error <= fn.maximum(_MARGIN * tol, _FINEST)
-            s.is_slow, s.error = ~is_near & ~(error < _SLOWEST * s.error), error
-            stop_if(is_near | s.is_slow | (s.steps >= max_iter))
-            s.x = clip(s.x - square.spread(self.factors.solve(residual), problem.nvar), *bounds)
-            s.steps += 1
+        def verdict() -> tuple[Expr, Expr]:
+            @repeat
+            def _() -> None:
+                residual = problem.constraints(s.x) - rows.lower
+                error = largest(abs(residual) * weights)
+                rate, is_near = error / s.error, error <= goal
+                s.is_slow, s.error, s.is_hopeful = ~is_near & ~(rate < _SLOWEST), error, False
+                stop_if(is_near | s.is_slow | (s.steps >= stopping.max_iter))
+                s.x = clip(s.x - square.spread(self.factors.solve(residual), problem.nvar), *bounds)
+                # The test computes the residual anyway, so go there if this step should have been enough.
+                s.steps, s.is_hopeful = s.steps + 1, (s.steps > 0) & (_SLOWING * rate * error <= goal)
+                stop_if(s.is_hopeful)
 
-        s.set_where(s.is_slow, x=start, steps=0)
-        return s.x, s.steps
+            s.set_where(s.is_slow, x=start, steps=0)
+            violation, is_root = test(s.x)
+            stop_if(is_root | ~s.is_hopeful)
+            return violation, is_root
+
+        return s.x, s.steps, *verdict

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchnlp.loops import LU, Problem, State, repeat, stop_if, when
+from batchnlp.loops import LU, Problem, State, choose, repeat, stop_if
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr, as_expr
 from batchnlp.solver.extremes import clip, largest
-from batchnlp.solver.instance import Answer, Instance, final_status
+from batchnlp.solver.instance import Answer, Instance, Stopping, final_status
 from batchnlp.solver.newton.chord import Chord
 from batchnlp.solver.newton.system import Square
 from batchnlp.solver.optimality import Point, errors_at, primal_error
@@ -50,17 +50,13 @@ def newton(instance: Instance, square: Square, lu: LU, chord: Chord | None) -> A
     if chord is None:
         found = iterate(start, 0)
     else:
-        # As inner loops these keep their lanes in step, so that the test runs on full vectors.
-        @repeat(most=1)
-        def approached() -> _Outcome:
-            x, steps = chord.approach(problem, square, start, goal, max_iter)
-            along = square.spread(chord.probe * clip(x, -_FURTHEST, _FURTHEST)[square.free], problem.nvar)
-            violation, is_root = _test(problem, goal, x, abs(problem.constraints_jprod(x, v=along)))
-            s = State(x=x, iterations=steps, violation=violation, is_root=is_root)
-            when(~s.is_root, rarely=True)(lambda: s.set_where(True, **iterate(s.x, s.iterations)._asdict()))
-            return _Outcome(s.x, s.iterations, s.violation, s.is_root)
 
-        found = approached
+        def test(x: Expr) -> tuple[Expr, Expr]:
+            along = square.spread(chord.probe * clip(x, -_FURTHEST, _FURTHEST)[square.free], problem.nvar)
+            return _test(problem, goal, x, abs(problem.constraints_jprod(x, v=along)))
+
+        near = _Outcome(*chord.approach(problem, square, start, Stopping(goal, max_iter), test))
+        found = choose(~near.is_root, lambda: iterate(near.x, near.iterations), lambda: near, rarely=True)
     if square.has_objective:
         return _with_multipliers(instance, square, lu, found)
     # With no objective the multipliers are zero, and the test of optimality is that of the rows alone.
