@@ -1,6 +1,6 @@
-"""A model's optimum as three operations: one solves, one finds the active set, and one has the derivatives.
+"""A model's optimum as two operations: one solves, and one has the derivatives.
 
-Only the last sees θ's tangents. So no derivative solves again, and a call without one skips the other two.
+Only the second sees θ's tangents. So no derivative solves again, and a call without one only solves.
 """
 
 import inspect
@@ -21,7 +21,8 @@ from batchnlp.kernels.runtime.device import Array
 from batchnlp.modelling.model import Model
 from batchnlp.modelling.symbolic import Shape
 from batchnlp.solver import Solution, Start, solve
-from batchnlp.solver.sensitivity.optimum import VECTORS, field_shapes, find_points, optimum, trace_function
+from batchnlp.solver.sensitivity.derivative import Derivative
+from batchnlp.solver.sensitivity.optimum import VECTORS, field_shapes, optimum
 from batchnlp.solver.starts import start_vectors
 from batchnlp.solver.tracing import traced_for
 
@@ -34,21 +35,13 @@ class UnsolvedError(RuntimeError):
     solution: Solution
 
 
-class Locating(Operation):
-    """From θ and the first two results of `Solving` to the point at which to differentiate.
-
-    It counts as constant, since `Solving.smooth` knows how that point moves.
-    """
-
-
 class Solving(Operation):
     """From θ and the parts of a start to `solved`, the whole solution, and the outputs.
 
     Attributes:
-        smooth: From θ and the point of `locating` to the outputs, less the solver's tolerance.
+        smooth: From θ and the first two results to zeros that have the outputs' derivatives.
     """
 
-    locating: Locating
     smooth: Operation
 
 
@@ -66,9 +59,9 @@ class Optimum:
             raise ValueError(f"outputs must be one or a tuple of {', '.join(self._shapes)}; got {outputs!r}")
         self._models: dict[str, BatchModel] = {}
         self._solving: dict[tuple[Any, ...], Solving] = {}
-        self._ends = np.cumsum([self._shapes[name][0] for name in VECTORS]).tolist()
         with BUILDING:
-            self._smooth = Operation(optimum(self._on("cpu"), self._names), self._derivative)
+            self._function = optimum(self._on("cpu"), self._names)
+            self._smooth = Operation(self._function, self._derivative)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Optimum, (self.model, self.outputs, self.mask, self.options)
@@ -94,15 +87,12 @@ class Optimum:
     def solving(self, parts: tuple[str, ...], dtype: np.dtype) -> Solving:
         """For a start that has these `parts`."""
         if (parts, dtype) not in self._solving:
-            theta, size = {"theta": (self.model.npar,)}, self._ends[-1]
+            theta, size = {"theta": (self.model.npar,)}, self._smooth.inputs["solution"][0]
             inputs = theta | {name: self._shapes[name] for name in parts}
             function = Function(inputs, [], [(), precise_shape(size, dtype), *self._smooth.shapes])
             solving = Solving(
                 function, partial(self._on_arrays, partial(self._solve, parts), [len(inputs) + 1])
             )
-            point = precise_shape(self._smooth.inputs["point"][0], dtype)
-            function = Function(theta | {"solved": (), "solution": (size,)}, [], [point])
-            solving.locating = Locating(function, partial(self._on_arrays, self._locate, [2, 3]))
             solving.smooth = self._smooth
             self._solving.setdefault((parts, dtype), solving)
         return self._solving[parts, dtype]
@@ -130,11 +120,11 @@ class Optimum:
         whole = xp.concatenate([getattr(solution, name) for name in VECTORS])
         return [solution.solved, whole, *(xp.where(xp.isfinite(value), value, 0) for value in values)]
 
-    def _locate(self, bm: BatchModel, theta: Array, solved: Array, whole: Array) -> list[Array]:
-        return [find_points(bm, solved, theta, *device_of(whole).xp.split(whole, self._ends[:-1]))]
-
     def _derivative(self, function: Function, device: str, dtype: np.dtype) -> OnArrays:
-        return OnArrays(trace_function(self._on(device), function, 0.0), function, device, dtype, [1])
+        bm, zeros = self._on(device), [0.0] * len(function.shapes)
+        if function is self._function:
+            return OnArrays(lambda *_: zeros, function, device, dtype, [2])
+        return OnArrays(partial(Derivative(bm, function, 0.0), bm), function, device, dtype, [2])
 
 
 def _refuse_unsolved(solution: Solution) -> None:

@@ -108,9 +108,7 @@ class ChunkJob:
         if "objective_sensitivity" in self._names:
             columns["objective_sensitivity"] = sensitivity.objective_gradient()
         if "solution_sensitivity" in self._names:
-            columns["solution_sensitivity"] = np.stack(
-                [sensitivity.jprod(v) for v in np.eye(bm.npar)], axis=1
-            )
+            columns["solution_sensitivity"] = sensitivity.jacobian()
         if self._methods:
             columns |= bm.evaluate(solution.x, theta, outputs=self._methods)
         return columns

@@ -24,12 +24,14 @@ class Function:
             reads no later unknown, and all have the same symmetric ∂R/∂u = K. By the implicit function
             theorem, a derivative adds one unknown for each: a tangent with Ṙ = 0, or an adjoint ū that
             makes the weighted outputs plus Σ ūᵀR stationary in u. Those residuals are K u − b.
+        stationary: The outputs whose slope in the unknowns is zero, and which therefore add none.
     """
 
     inputs: Mapping[str, Shape]
     nodes: Sequence[Node]
     shapes: Sequence[Shape]
     unknowns: Mapping[str, Node] = field(default_factory=dict)
+    stationary: Positions = ()
 
     def pushforward(self, moving: Positions) -> "Function":
         """From the inputs and the tangents of the `moving` ones to the tangent of each output."""
@@ -37,27 +39,32 @@ class Function:
         inputs, given = self._extended(shapes)
         tangents, unknowns = dict(zip(names, given, strict=True)), dict(self.unknowns)
 
-        def tangent(root: Node) -> Node:
-            terms = [forward(root, *pair) for pair in tangents.items()]
+        def tangent(root: Node, is_stationary: bool = False) -> Node:
+            terms = [forward(root, name, tangents[name]) for name in (names if is_stationary else tangents)]
             return build.scatter(root.size, [(term, np.arange(root.size)) for term in terms])
 
         for name, residual in self._moved_by(names).items():
             added = f"unknown{len(unknowns)}"
             tangents[name] = build.read(added, 0, residual.size)
             unknowns[added] = tangent(residual)
-        return Function(inputs, [tangent(root) for root in fuse(list(self.nodes))], self.shapes, unknowns)
+        nodes = [tangent(root, i in self.stationary) for i, root in enumerate(fuse(list(self.nodes)))]
+        return Function(inputs, nodes, self.shapes, unknowns)
 
     def pullback(self, wanted: Positions, weighted: Positions) -> "Function":
         """From the inputs and the weights of the `weighted` outputs to the `wanted` inputs' gradients."""
         names, shapes = self._chosen(wanted)
         inputs, weights = self._extended([self.shapes[i] for i in weighted])
-        pairs = list(zip(fuse([self.nodes[i] for i in weighted]), weights, strict=True))
+        terms = dict(
+            zip(weighted, zip(fuse([self.nodes[i] for i in weighted]), weights, strict=True), strict=True)
+        )
+        pairs = [pair for i, pair in terms.items() if i not in self.stationary]
         unknowns = dict(self.unknowns)
         for name, residual in reversed(self._moved_by(names).items()):
             if any(name in root.slopes for root, _ in pairs):
                 added = f"unknown{len(unknowns)}"
                 pairs.append((residual, build.read(added, 0, residual.size)))
                 unknowns[added] = reverse(pairs, name, residual.size)
+        pairs += [pair for i, pair in terms.items() if i in self.stationary]
         nodes = [reverse(pairs, name, math.prod(self.inputs[name])) for name in names]
         return Function(inputs, nodes, shapes, unknowns)
 

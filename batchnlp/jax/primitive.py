@@ -16,7 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from batchnlp.bridges.operation import Operation
-from batchnlp.bridges.optimum import Locating, Solving
+from batchnlp.bridges.optimum import Solving
 from batchnlp.bridges.streams import on_stream
 
 _primitive = Primitive("batchnlp")
@@ -69,12 +69,11 @@ def _jvp(inputs: Sequence[Any], tangents: Sequence[Any], *, operation: Operation
     """The optimum's rule cannot be a `custom_jvp`, which JAX drops within a differentiated `scan`."""
     moving = tuple(i for i, tangent in enumerate(tangents) if type(tangent) is not ad.Zero)
     outputs = apply(operation, *inputs)
-    if not isinstance(operation, Solving | Locating):
+    if not isinstance(operation, Solving):
         return outputs, apply(operation.pushforward(moving), *inputs, *(tangents[i] for i in moving))
     changes: list[Any] = [ad.Zero(shape) for shape in _shapes(*inputs, operation=operation)]
-    if isinstance(operation, Solving) and 0 in moving:
-        (point,) = apply(operation.locating, inputs[0], *outputs[:2])
-        changes[2:] = apply(operation.smooth.pushforward((0,)), inputs[0], point, tangents[0])
+    if 0 in moving:
+        changes[2:] = apply(operation.smooth.pushforward((0,)), inputs[0], *outputs[:2], tangents[0])
     return outputs, changes
 
 

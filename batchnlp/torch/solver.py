@@ -67,9 +67,8 @@ class Solver(torch.nn.Module):
         solving = optimum.solving(tuple(start), _REAL)
         solved, solution, *values = apply(solving.key, *still)
         if may_be_differentiated(rows[0]):
-            (point,) = apply(solving.locating.key, still[0], solved, solution)
-            smooth = apply(solving.smooth.key, rows[0], point)
-            values = [value + (s - s.detach()) for value, s in zip(values, smooth, strict=True)]
+            smooth = apply(solving.smooth.key, rows[0], solved, solution)
+            values = [value + zero for value, zero in zip(values, smooth, strict=True)]
         return optimum.arranged(batch, [value.to(dtype) for value in values], solved)
 
     def extra_repr(self) -> str:

@@ -48,7 +48,7 @@ def test_derivatives_match_the_closed_form_and_solve_once(double_precision, monk
 
 
 def test_a_call_without_derivatives_only_solves(double_precision, monkeypatch):
-    monkeypatch.delattr(optimum, "find_points")
+    monkeypatch.delattr(optimum, "Derivative")
     assert_close(OURS(INSTANCES.reshape(2, 2, 5)), EXACT(jnp.asarray(INSTANCES).reshape(2, 2, 5)))
     assert OURS(INSTANCES.astype(np.float32))[0].dtype == np.float32
 

@@ -180,8 +180,9 @@ def test_derivatives_on_the_shared_factors_are_the_general_ones(rank, monkeypatc
             sensitivity.jtprod(w, of="z_lower"),
         ]
 
-    shared = products(sensitivity := bn.Sensitivity(bm, found))
-    assert sensitivity._points[1].all()  # all are plain
-    monkeypatch.setattr("batchnlp.solver.sensitivity.optimum.shared_factors", lambda bm: None)
+    with monkeypatch.context() as patch:
+        patch.delattr("batchnlp.solver.sensitivity.derivative.Regular")  # as all are plain
+        shared = products(bn.Sensitivity(bm, found))
+    monkeypatch.setattr("batchnlp.solver.sensitivity.derivative.shared_factors", lambda bm: None)
     for ours, general in zip(shared, products(bn.Sensitivity(other, found)), strict=True):
         np.testing.assert_allclose(ours, general, atol=1e-8)

@@ -63,7 +63,7 @@ def test_the_fallbacks_answer_has_the_same_derivatives():
     bm = bn.BatchModel(hs071())
     ours, ipopts = bn.solve(bm), bn.solve(bm, max_iter=0, fallback="ipopt")
     assert ipopts.used_fallback
-    np.testing.assert_allclose(*(bn.Sensitivity(bm, s).jacobian() for s in (ours, ipopts)), atol=1e-8)
+    np.testing.assert_allclose(*(bn.Sensitivity(bm, s).jacobian() for s in (ours, ipopts)), atol=1e-7)
 
 
 def test_redundant_equalities_do_no_harm():

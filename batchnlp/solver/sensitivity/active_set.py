@@ -25,40 +25,36 @@ class Point(NamedTuple):
     """Where derivatives are taken. Methods pass it on as one vector.
 
     Attributes:
-        is_plain: Whether the factors of `shared_factors` serve, which need no `scale`.
-        side: For each row, −1 if its lower bound is active, 1 if its upper bound is, and else 0.
         scale: The units of w.
+        side: For each row, −1 if its lower bound is active, 1 if its upper bound is, and else 0.
+        barrier: Zero, or the product of multiplier and gap that the row keeps as θ moves.
     """
 
-    is_solved: Expr
-    is_plain: Expr
     w: Expr
-    side: Expr
     scale: Expr
+    side: Expr
+    barrier: Expr
 
     @staticmethod
     def size(nvar: int, ncon: int) -> int:
-        return 2 + 5 * nvar + 3 * ncon
+        return 6 * nvar + 4 * ncon
 
     @classmethod
     def of(cls, vector: Expr, nvar: int, ncon: int) -> "Point":
-        size = 2 * nvar + ncon
-        return cls(vector[0], vector[1], vector[2 : 2 + size], vector[2 + size : -size], vector[-size:])
-
-    def vector(self) -> Expr:
-        return fn.concatenate([fn.stack(self[:2]), *self[2:]])
+        size, rows = 2 * nvar + ncon, nvar + ncon
+        return cls(vector[:size], vector[size : 2 * size], vector[2 * size : -rows], vector[-rows:])
 
 
-def locate(bm: BatchModel, theta: Expr, w: Expr) -> tuple[Expr, Expr, Expr]:
-    """The `Point`'s w, side and scale, from the solver's w.
+def locate(bm: BatchModel, theta: Expr, given: Expr) -> Point:
+    """From the solver's w.
 
     Newton's method on the active rows removes the solver's tolerance from w, and corrects the set on the way.
     At the edge of the feasible θ, the set is that of a θ just inside. If the iteration does not converge, the
-    solver's x stays.
+    solver's x stays. If the set never settles, the point is that of the barrier problem which `given` solves.
     """
-    n, pattern, rows = bm.nvar, Pattern(bm), Rows(Problem(bm, theta), w[: bm.nvar])
-    side = _first_sides(pattern, rows, w)
-    w = fn.concatenate([w[:n], fn.where(side == 0, 0, w[n:])])
+    n, pattern, rows = bm.nvar, Pattern(bm), Rows(Problem(bm, theta), given[: bm.nvar])
+    side, pressed = _first_sides(pattern, rows, given)
+    w = fn.concatenate([given[:n], fn.where(side == 0, 0, given[n:])])
     scale = pattern.scale(rows.problem, w, side != 0)
     size = _typical_size(rows, side, scale)
     violation = fn.max(fn.maximum(rows.lower - rows.values, rows.values - rows.upper) * scale[n:])
@@ -89,7 +85,10 @@ def locate(bm: BatchModel, theta: Expr, w: Expr) -> tuple[Expr, Expr, Expr]:
         now.w, now.side = moved, side
         now.set_where(has_converged, nudge=0, is_final=1)
 
-    return best.w, best.side, scale
+    pressed = fn.where(is_pinned, 0, pressed)
+    products = fn.where(rows.is_equality, 0, fn.relu(given[n:] * rows.to_bound(pressed)))
+    best.set_where(~best.is_checked, w=given, side=pressed)
+    return Point(best.w, scale, best.side, fn.where(best.is_checked, 0, products))
 
 
 def _typical_size(rows: Rows, side: Expr, scale: Expr) -> Expr:
@@ -100,8 +99,11 @@ def _typical_size(rows: Rows, side: Expr, scale: Expr) -> Expr:
     return fn.where(size > 0, size, 1)
 
 
-def _first_sides(pattern: Pattern, rows: Rows, w: Expr) -> Expr:
-    """Tapia's indicator: a Newton step on λ·gap = 0 takes an active row's gap to 0, and another row's λ."""
+def _first_sides(pattern: Pattern, rows: Rows, w: Expr) -> tuple[Expr, Expr]:
+    """The sides that seem active, and those of all rows whose multipliers count.
+
+    By Tapia's indicator, a Newton step on λ·gap = 0 takes an active row's gap to 0, and another row's λ.
+    """
     n = rows.x.size
     multipliers, side = w[n:], side_of(w[n:])
     scale = pattern.scale(rows.problem, w, rows.is_equality | (multipliers != 0))
@@ -113,7 +115,8 @@ def _first_sides(pattern: Pattern, rows: Rows, w: Expr) -> Expr:
     system = System(pattern, entries, scale, is_candidate, rows.is_equality, diagonal)
     slope = rows.stationarity(fn.where(is_candidate, multipliers, 0))
     step = scale * system.solve_shifted(scale * fn.concatenate([-slope, fn.where(is_candidate, to_bound, 0)]))
-    return fn.where(is_candidate & ((gap == 0) | (step[n:] / multipliers > -0.5)), side, 0)
+    pressed = fn.where(is_candidate, side, 0)
+    return fn.where((gap == 0) | (step[n:] / multipliers > -0.5), pressed, 0), pressed
 
 
 class _Step(NamedTuple):

@@ -1,24 +1,15 @@
 """`Sensitivity`: the first derivatives of a `Solution` in θ."""
 
 import functools
-from collections.abc import Callable
 
 import numpy as np
 
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.evaluation.call import Slot, batch_size
-from batchnlp.evaluation.functions import Function
-from batchnlp.kernels.devices import home_of, open_device
+from batchnlp.kernels.devices import device_of, home_of, open_device
 from batchnlp.kernels.runtime.device import Array
-from batchnlp.loops import Method
-from batchnlp.solver.sensitivity.optimum import (
-    VECTORS,
-    field_shapes,
-    find_points,
-    optimum,
-    trace_columns,
-    trace_function,
-)
+from batchnlp.solver.sensitivity.derivative import Derivative
+from batchnlp.solver.sensitivity.optimum import VECTORS, field_shapes, optimum
 from batchnlp.solver.solution import Solution
 from batchnlp.solver.tracing import traced_for
 
@@ -28,9 +19,9 @@ _COLUMNS = 16  # of a Jacobian, from one factorisation
 class Sensitivity:
     """How the optimum of each instance moves with θ, bounds that depend on θ included.
 
-    The first call finds the active constraints, and each product factorises their KKT system, a few lanes at
-    a time. Columns that are not solved are NaN. A vector without a batch axis serves every column. `of` names
-    what is differentiated: "x", "y", "z_lower" or "z_upper".
+    Each product factorises the KKT system of the active constraints, a few lanes at a time. Columns that are
+    not solved are NaN. A vector without a batch axis serves every column. `of` names what is
+    differentiated: "x", "y", "z_lower" or "z_upper".
     """
 
     def __init__(self, bm: BatchModel, solution: Solution) -> None:
@@ -38,6 +29,7 @@ class Sensitivity:
             got = f"{type(bm).__name__} and {type(solution).__name__}"
             raise TypeError(f"Sensitivity takes a BatchModel and its Solution, got {got}")
         self.bm, self.solution = bm, solution
+        self._points: dict[bytes, Array] = {}
 
     def jprod(self, v: Array, *, of: str = "x") -> Array:
         """(dx*/dθ) v: `v` is (npar, B) and the result (nvar, B)."""
@@ -50,15 +42,13 @@ class Sensitivity:
 
     def jacobian(self, *, of: str = "x") -> Array:
         """dx*/dθ: (nvar, npar, B), by forward or reverse mode, whichever takes fewer solves."""
-        rows, columns, points = self._size(of), self.bm.npar, self._points
+        rows, columns, whole = self._size(of), self.bm.npar, self._whole
         is_forward, count = columns <= rows, min(rows, columns, _COLUMNS)
-        home = home_of([points], open_device(self.bm.resolved_device))
-        with home.scope():
-            jacobian = home.empty((rows, columns, *points.shape[1:]), points.dtype)
+        with (home := device_of(whole)).scope():
+            jacobian = home.empty((rows, columns, *whole.shape[1:]), whole.dtype)
             lines = jacobian.swapaxes(0, 1) if is_forward else jacobian
             for first in range(0, len(lines), count) if count else ():
-                method = self._method(of, is_forward, trace_columns, count)
-                (found,) = method(self.solution.theta, points, np.float64(first))
+                found = self._product(of, is_forward, np.array(float(first)), count)
                 lines[first : first + count] = found.reshape(count, *lines.shape[1:])[: len(lines) - first]
         return jacobian
 
@@ -67,9 +57,9 @@ class Sensitivity:
         return self._product("objective", False, np.ones(()))
 
     @functools.cached_property
-    def _points(self) -> Array:
-        fields = (getattr(self.solution, name) for name in VECTORS)
-        return find_points(self.bm, self.solution.solved, self.solution.theta, *fields)
+    def _whole(self) -> Array:
+        with (home := device_of(self.solution.x)).scope():
+            return home.xp.concatenate([getattr(self.solution, name) for name in VECTORS])
 
     def _size(self, of: str) -> int:
         if of not in VECTORS:
@@ -85,14 +75,13 @@ class Sensitivity:
         batch_size([Slot("", "the solution", len(theta)), Slot("", "v", rows)], [theta, v])
         return v
 
-    def _product(self, of: str, is_forward: bool, v: Array) -> Array:
-        return self._method(of, is_forward, trace_function, np.nan)(self.solution.theta, self._points, v)[0]
+    def _product(self, of: str, is_forward: bool, v: Array, columns: int = 0) -> Array:
+        bm, solution = self.bm, self.solution
 
-    def _method(self, of: str, is_forward: bool, trace: Callable[..., Method], setting: float) -> Method:
-        def derivative() -> Function:
-            function = optimum(self.bm, [of])
-            return function.pushforward((0,)) if is_forward else function.pullback((0,), (0,))
+        def trace() -> Derivative:
+            function = optimum(bm, [of])
+            function = function.pushforward((0,)) if is_forward else function.pullback((0,), (0,))
+            return Derivative(bm, function, np.nan, columns)
 
-        return traced_for(self.bm).method(
-            (trace, of, is_forward), lambda: trace(self.bm, derivative(), setting)
-        )
+        derivative = traced_for(bm).method((Derivative, of, is_forward, columns), trace)
+        return derivative(bm, solution.theta, solution.solved, self._whole, v, points=self._points)[0]

@@ -63,12 +63,25 @@ class Pattern:
         lengths = fn.sqrt(fn.segment_sum((entries * scale[self.cols]) ** 2, self.rows, self.size))
         return fn.where((counts == 0) & (lengths > 0), 1 / lengths, scale)
 
+    def scaled(self, entries: Expr, scale: Expr, is_active: Expr, diagonal: Any = 0) -> Expr:
+        """K's values in the units `scale`. An inactive row says that its multiplier is zero."""
+        n = self.nvar
+        kept = fn.concatenate([scale[:n], fn.where(is_active, scale[n:], 0)])
+        diagonal = fn.where(fn.concatenate([np.ones(n), is_active]), diagonal, -1)
+        return fn.concatenate([entries * kept[self.rows] * kept[self.cols], diagonal])
+
+    def times(self, values: Expr, v: Expr | np.ndarray) -> Expr:
+        rows, cols = self.places
+        off = np.flatnonzero(rows != cols)
+        lower = fn.segment_sum(values * v[cols], rows, self.size)
+        return lower + fn.segment_sum(values[off] * v[rows[off]], cols[off], self.size)
+
 
 class System:
     """K, factorised. Vectors are scaled: a right-hand side times `scale`, and a solution divided by it.
 
     Args:
-        is_active, is_equality: For each row. An inactive row says that its multiplier is zero.
+        is_active, is_equality: For each row.
         diagonal: What to add to the scaled matrix.
     """
 
@@ -82,19 +95,11 @@ class System:
         diagonal: Any = 0,
     ) -> None:
         self._pattern, n = pattern, pattern.nvar
-        kept = fn.concatenate([scale[:n], fn.where(is_active, scale[n:], 0)])
-        diagonal = fn.where(fn.concatenate([np.ones(n), is_active]), diagonal, -1)
-        self._values = fn.concatenate([entries * kept[pattern.rows] * kept[pattern.cols], diagonal])
+        self._values = pattern.scaled(entries, scale, is_active, diagonal)
         rows = fn.where(is_active, fn.where(is_equality, -_EQUALITY_SHIFT, -_INEQUALITY_SHIFT), 0)
         self._shift = fn.concatenate([np.full(n, _VARIABLE_SHIFT), rows])
         self._shifts = State(share=1.0)
         pattern.factor.factorise(self._values, self._shift)
-
-    def times(self, v: Expr) -> Expr:
-        (rows, cols), size = self._pattern.places, self._pattern.size
-        off = np.flatnonzero(rows != cols)
-        lower = fn.segment_sum(self._values * v[cols], rows, size)
-        return lower + fn.segment_sum(self._values[off] * v[rows[off]], cols[off], size)
 
     def solve_shifted(self, b: Expr) -> Expr:
         """(K + Δ)⁻¹ b."""
@@ -117,9 +122,9 @@ class System:
             def _() -> None:
                 # What refinement cannot correct is a null vector, or else needs a smaller shift.
                 first = self._refined(s.b, 0)[0]
-                regular = self._refined(self.times(first), _REFINEMENTS)[0]
+                regular = self._refined(self._pattern.times(self._values, first), _REFINEMENTS)[0]
                 v = first - regular
-                image = self.times(v)
+                image = self._pattern.times(self._values, v)
                 is_null = largest(image) <= _NULL * largest(v) + _ROUNDING * largest(first)
                 if is_at_solution:  # a singular value σ of ∇C shows in K only as σ²
                     noise = _ROUNDING * (largest(first[:n]) + largest(regular))
@@ -133,7 +138,9 @@ class System:
 
         # In an ill-conditioned system, large multipliers hide the rows' residual from the backward error.
         def corrected() -> Expr:
-            return solution + self._refined(s.b - self.times(solution), _REFINEMENTS)[0]
+            return (
+                solution + self._refined(s.b - self._pattern.times(self._values, solution), _REFINEMENTS)[0]
+            )
 
         return choose(shifts.share < 1, corrected, lambda: solution, rarely=True), s.null
 

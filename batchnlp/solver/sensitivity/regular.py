@@ -1,0 +1,134 @@
+"""The short ways, for an instance that is clearly not degenerate. Each says whether it applies."""
+
+import numpy as np
+
+from batchnlp.loops import Problem, State, repeat, stop_if
+from batchnlp.modelling import functions as fn
+from batchnlp.modelling.expression import Expr
+from batchnlp.solver.sensitivity.rows import Rows, side_of
+from batchnlp.solver.sensitivity.system import Pattern, largest
+from batchnlp.solver.units import diagonal
+
+_BLUR, _LEAST, _LARGEST_PRESSURE = 1e-6, 1e-8, 1e5
+_VARIABLE_SHIFT, _ROW_SHIFT, _CONTRACTION = 1e-7, 1e-9, 1e-2
+_REFINEMENTS, _ROUNDING = 10, 1e-13
+_SWEEPS, _MOST_PASSES, _LAST_STEP = 2, 5, 3e-4
+
+
+class Estimate:
+    """Sizes and sides from the solver's w alone. Poor ones send the instance the long way.
+
+    Attributes:
+        sizes: Of each row's terms.
+        energy: The mean change in the objective if one variable changes by its size.
+        gap, pressure: A row's distance from the bound that its multiplier presses on, and that multiplier,
+            in those units.
+    """
+
+    def __init__(self, problem: Problem, w: Expr) -> None:
+        n, self.w = problem.nvar, w
+        self.rows = rows = Rows(problem, w[:n])
+        width, (places, columns) = (rows.upper - rows.lower)[:n], problem.jacobian_structure()
+        size = fn.maximum(abs(rows.x), fn.where(width > 0, fn.minimum(width, 1), 1))
+        self.terms = abs(problem.constraints_jacobian(rows.x)) * size[columns]
+        self.sizes = fn.concatenate([size, _or_one(fn.segment_sum(self.terms, places, problem.ncon))])
+        hessian = problem.lagrangian_hessian(rows.x, y=np.zeros(problem.ncon))
+        curvature = abs(diagonal(hessian, problem.hessian_structure(), n))
+        self.energy = _or_one(fn.sum((abs(problem.objective_gradient(rows.x)) + curvature * size) * size) / n)
+        self.side = side_of(w[n:])
+        self.gap = self.side * rows.to_bound(self.side) / self.sizes
+        self.pressure = abs(w[n:]) * self.sizes / self.energy
+        self.is_active = rows.is_equality | (self.gap < self.pressure)
+
+    def has_clear_multipliers(self, is_pinned: np.ndarray) -> Expr:
+        """Whether the solver's will do for the envelope theorem.
+
+        Each row must be far from a kink, and an active one must have a variable that no bound holds. What is
+        dependent beyond that gives a slope between the one-sided ones.
+        """
+        rows, n = self.rows, self.rows.x.size
+        room = fn.minimum(rows.upper - rows.values, rows.values - rows.lower) / self.sizes
+        blur, margin = fn.minimum(room, self.pressure), fn.maximum(room, self.pressure)
+        is_clear = (blur <= _BLUR * fn.max(self.pressure)) & (margin > _BLUR)
+        is_clear &= ~(is_pinned & (self.pressure > _LEAST / 10 * fn.max(self.pressure)))
+        places, columns = rows.problem.jacobian_structure()
+        free = fn.segment_sum(fn.where(self.is_active[columns], 0, self.terms), places, rows.problem.ncon)
+        is_held = self.is_active & ~(fn.concatenate([self.sizes[:n], free]) > _LEAST * self.sizes)
+        return fn.min((rows.is_equality | is_clear) & ~is_held & (self.pressure < _LARGEST_PRESSURE))
+
+    def pressed_sides(self) -> Expr:
+        return fn.where(self.gap < np.inf, self.side, 0)
+
+
+class Regular:
+    """Newton's method on the estimated rows, which normally takes one pass. Its last factors serve `solve`.
+
+    Attributes:
+        holds: Whether K is regular, complementarity is strict, and every solve has converged.
+    """
+
+    def __init__(self, pattern: Pattern, estimate: Estimate) -> None:
+        n, problem, sizes = pattern.nvar, estimate.rows.problem, estimate.sizes
+        first = fn.where(estimate.is_active, estimate.side, 0)
+        w = fn.concatenate([estimate.w[:n], fn.where(first == 0, 0, estimate.w[n:])])
+        root = fn.sqrt(estimate.energy)
+        scale, entries = fn.concatenate([sizes[:n] / root, root / sizes]), abs(pattern.entries(problem, w))
+        for _sweep in range(_SWEEPS):  # of Ruiz's equilibration
+            sums = pattern.times(abs(pattern.scaled(entries, scale, first != 0)), np.ones(pattern.size))
+            scale = scale / fn.sqrt(_or_one(sums))
+        self._factor, self._scale = pattern.factor, scale
+        self._state = s = State(w=w, side=first, holds=0.0)
+
+        @repeat(most=_MOST_PASSES)
+        def _() -> None:
+            rows, is_active = Rows(problem, s.w[:n]), s.side != 0
+            entries = pattern.entries(problem, s.w)
+            values = pattern.scaled(entries, scale, is_active)
+            pattern.factor.factorise(
+                values, fn.concatenate([np.full(n, _VARIABLE_SHIFT), -_ROW_SHIFT * is_active])
+            )
+            is_regular = _is_regular(pattern, values)
+            residual = fn.concatenate([-rows.stationarity(s.w[n:]), rows.to_bound(s.side)])
+            step, error = pattern.factor.solve(scale * residual, refine=_REFINEMENTS, tol=_LEAST / 10)
+            is_regular &= error <= _LEAST
+            step = scale * step
+            dx, multipliers = step[:n], (s.w + step)[n:]
+
+            reached = rows.values + rows.change(dx)
+            below, above = (reached - rows.lower) / sizes, (rows.upper - reached) / sizes
+            pressure = multipliers * sizes / estimate.energy
+            margin = fn.where(is_active, s.side * pressure, fn.minimum(below, above))
+            swapped = fn.where(is_active, 0, side_of(below - above))
+            side = fn.where(rows.is_equality, side_of(multipliers), fn.where(margin < 0, swapped, s.side))
+            # What Newton's method leaves is of the order of the step's square, and nothing in a QP.
+            force = estimate.energy * fn.maximum(largest(pressure), 1)
+            length = fn.maximum(largest(dx / sizes[:n]), largest(step[n:] * sizes) / force)
+            length = length if entries.node.reads & s.w.node.reads else 0
+            is_strict = fn.min(rows.is_equality | (margin > _LEAST + length**2))
+            s.w = fn.concatenate([rows.inside(rows.x + dx), fn.where(side == 0, 0, multipliers)])
+            s.side, s.holds = side, is_regular & is_strict & (length <= _LAST_STEP)
+            stop_if(s.holds | ~is_regular)
+
+        self.w, self.side = s.w, s.side
+
+    @property
+    def holds(self) -> Expr:
+        return self._state.holds
+
+    def solve(self, b: Expr) -> Expr:
+        """K⁻¹b, in the model's units."""
+        found, error = self._factor.solve(self._scale * b, refine=_REFINEMENTS, tol=_ROUNDING)
+        self._state.holds &= error <= 10 * _ROUNDING
+        return self._scale * found
+
+
+def _is_regular(pattern: Pattern, values: Expr) -> Expr:
+    """A step of refinement leaves a null vector as it is, and the shifted solve makes it the largest part."""
+    random = np.random.default_rng(0).normal(size=pattern.size)
+    first = pattern.factor.solve(random)[0]
+    correction = pattern.factor.solve(random - pattern.times(values, first))[0]
+    return largest(correction) < _CONTRACTION * largest(first)
+
+
+def _or_one(size: Expr) -> Expr:
+    return fn.where((size > 0) & (size < np.inf), size, 1)
