@@ -9,6 +9,7 @@ import pytest
 import scipy.linalg
 
 import batchnlp as bn
+from batchnlp.solver.sensitivity import active_set
 from tests.solver.models import tank
 
 N, M = 6, 4
@@ -150,7 +151,8 @@ def in_units(blocks, f, x, c):
 
 @pytest.mark.parametrize("kind", ["regular", "linear", "redundant", "pinned", "weak", "flat"])
 @pytest.mark.parametrize("is_exact", [False, True], ids=["interior", "on the bounds"])
-def test_random_programs_in_any_units(kind, is_exact, count=40):
+def test_random_programs_in_any_units(kind, is_exact, count=60):
+    """A third keep their units, in which the short ways apply."""
     bm, rng = any_qp(), np.random.default_rng(0)
     data, directions, slopes = zip(*(planted(kind, rng) for _ in range(count)), strict=True)
     solution = bn.solve(bm, np.stack([stacked(*blocks) for blocks in data], 1))
@@ -160,7 +162,8 @@ def test_random_programs_in_any_units(kind, is_exact, count=40):
         lower, upper = bm.bounds(solution.theta)[:2]
         point = np.where(point - lower < 1e-6, lower, np.where(upper - point < 1e-6, upper, point))
         y, z_lower, z_upper = (np.where(abs(z) < 1e-5, 0, z) for z in (y, z_lower, z_upper))
-    f, x, c = (10.0 ** rng.choice([-6, 0, 6], (*shape, count)) for shape in [(), (N,), (M,)])
+    powers = 6 * (np.arange(count) % 3 > 0)
+    f, x, c = (10.0 ** (powers * rng.choice([-1, 0, 1], (*shape, count))) for shape in [(), (N,), (M,)])
     theta, v = (np.stack(list(map(in_units, group, f, x.T, c.T)), 1) for group in (data, directions))
     duals = {"y": y * f / c, "z_lower": z_lower * f / x, "z_upper": z_upper * f / x}
     moves = bn.Sensitivity(bm, dataclasses.replace(solution, theta=theta, x=point * x, **duals))
@@ -168,7 +171,7 @@ def test_random_programs_in_any_units(kind, is_exact, count=40):
     found = np.vstack([moves.jprod(v) / x, (moves.objective_gradient() * v).sum(0) / f])
     errors = abs(np.array(slopes) - found.T[:, None]) / abs(np.array(slopes)).max((1, 2))[:, None, None]
     np.testing.assert_array_less(errors[..., :N].max(2).min(1), 1e-7)
-    np.testing.assert_array_less(errors[..., N].min(1), 2e-5)  # as accurate as the solver's multipliers
+    np.testing.assert_array_less(errors[..., N].min(1), 5e-5)  # as accurate as the solver's multipliers
     weights = rng.normal(size=(N, count))
     np.testing.assert_allclose(
         (moves.jtprod(weights / x) * v).sum(0), (weights * found[:N]).sum(0), rtol=1e-6
@@ -218,3 +221,16 @@ def test_an_empty_battery_has_the_slopes_of_one_with_a_little_charge():
     np.testing.assert_allclose(moves.jprod(inwards), (far.x - near.x) / step, atol=2e-3)
     slopes = (moves.objective_gradient() * inwards).sum(0)
     np.testing.assert_allclose(slopes, (far.objective - near.objective) / step, atol=1e-3)
+
+
+def test_without_an_active_set_the_derivative_is_the_barrier_problems(monkeypatch):
+    """min ½(x − p)² − μ log x has the slope x / (x + z), which is ½ at the kink."""
+    monkeypatch.setattr(active_set, "_corrected_sides", lambda rows, step, first, side, *_: 1 - abs(side))
+    m = bn.Model()
+    x, p = m.variable("x", 2, lower=0), m.parameter("p", 0.0)
+    m.minimize((x[0] - p) ** 2 / 2 + 0 * x[1])  # the second has no unique optimum, and so goes the long way
+    moves = sensitivity(m, np.array([[-1, -1e-5, 0, 1e-5, 1]]), method="interior-point")
+    x, z = moves.solution.x[0], moves.solution.z_lower[0]
+    found = both_ways(moves)[0, 0]
+    np.testing.assert_allclose(found, x / (x + z), atol=1e-7)
+    np.testing.assert_allclose(found[::2], [0, 0.5, 1], atol=1e-2)

@@ -5,6 +5,7 @@ import pytest
 
 import batchnlp as bn
 from batchnlp.problems import load
+from batchnlp.solver.sensitivity import derivative
 from tests.solver.models import hs071, perturbed
 
 
@@ -34,6 +35,23 @@ def test_products_match_central_differences(build):
     np.testing.assert_allclose((sensitivity.jtprod(w) * v).sum(axis=0), (moved * w).sum(axis=0), rtol=1e-5)
     slopes = (sensitivity.objective_gradient() * v).sum(axis=0)
     np.testing.assert_allclose(slopes, (ahead.objective - behind.objective) / (2 * step), rtol=1e-4)
+
+
+def test_a_regular_instance_takes_the_short_ways_whatever_its_neighbours(monkeypatch):
+    m = bn.Model()
+    x, p = m.variable("x", 2, lower=-1), m.parameter("p", [1.0, 1.0])
+    m.minimize(bn.exp(x[0]) - p[0] * x[0] + p[1] * (x[1] - 1) ** 2)
+    bm = bn.BatchModel(m)
+    mixed = bn.solve(bm, np.array([[2, 3, 0.1], [1, 0, 1]]), method="interior-point")  # the second is flat
+    with monkeypatch.context() as patch:
+        patch.delattr(derivative, "locate")
+        sensitivity = bn.Sensitivity(bm, mixed.select([0, 2]))
+        alone = sensitivity.jtprod([1, 0])
+        patch.delattr(derivative, "Regular")
+        np.testing.assert_allclose(sensitivity.objective_gradient()[0], [-np.log(2), 1], atol=1e-6)
+    together = bn.Sensitivity(bm, mixed).jtprod([1, 0])
+    np.testing.assert_allclose(together[0], [1 / 2, 1 / 3, 0], atol=1e-6)
+    np.testing.assert_array_equal(together[:, [0, 2]], alone)
 
 
 def test_one_solution_gives_its_whole_jacobian_both_ways():

@@ -48,9 +48,10 @@ class Estimate:
         """
         rows, n = self.rows, self.rows.x.size
         room = fn.minimum(rows.upper - rows.values, rows.values - rows.lower) / self.sizes
+        force = fn.maximum(fn.max(self.pressure), 1)
         blur, margin = fn.minimum(room, self.pressure), fn.maximum(room, self.pressure)
-        is_clear = (blur <= _BLUR * fn.max(self.pressure)) & (margin > _BLUR)
-        is_clear &= ~(is_pinned & (self.pressure > _LEAST / 10 * fn.max(self.pressure)))
+        is_clear = (blur <= _BLUR * force) & (margin > _BLUR)
+        is_clear &= ~(is_pinned & (self.pressure > _LEAST / 10 * force))
         places, columns = rows.problem.jacobian_structure()
         free = fn.segment_sum(fn.where(self.is_active[columns], 0, self.terms), places, rows.problem.ncon)
         is_held = self.is_active & ~(fn.concatenate([self.sizes[:n], free]) > _LEAST * self.sizes)
@@ -81,18 +82,18 @@ class Regular:
 
         @repeat(most=_MOST_PASSES)
         def _() -> None:
-            rows, is_active = Rows(problem, s.w[:n]), s.side != 0
-            entries = pattern.entries(problem, s.w)
+            w, is_active = s.w, s.side != 0
+            rows, entries = Rows(problem, w[:n]), pattern.entries(problem, w)
             values = pattern.scaled(entries, scale, is_active)
             pattern.factor.factorise(
                 values, fn.concatenate([np.full(n, _VARIABLE_SHIFT), -_ROW_SHIFT * is_active])
             )
             is_regular = _is_regular(pattern, values)
-            residual = fn.concatenate([-rows.stationarity(s.w[n:]), rows.to_bound(s.side)])
+            residual = fn.concatenate([-rows.stationarity(w[n:]), rows.to_bound(s.side)])
             step, error = pattern.factor.solve(scale * residual, refine=_REFINEMENTS, tol=_LEAST / 10)
             is_regular &= error <= _LEAST
             step = scale * step
-            dx, multipliers = step[:n], (s.w + step)[n:]
+            dx, multipliers = step[:n], (w + step)[n:]
 
             reached = rows.values + rows.change(dx)
             below, above = (reached - rows.lower) / sizes, (rows.upper - reached) / sizes
@@ -103,7 +104,7 @@ class Regular:
             # What Newton's method leaves is of the order of the step's square, and nothing in a QP.
             force = estimate.energy * fn.maximum(largest(pressure), 1)
             length = fn.maximum(largest(dx / sizes[:n]), largest(step[n:] * sizes) / force)
-            length = length if entries.node.reads & s.w.node.reads else 0
+            length *= bool(entries.node.reads & w.node.reads)
             is_strict = fn.min(rows.is_equality | (margin > _LEAST + length**2))
             s.w = fn.concatenate([rows.inside(rows.x + dx), fn.where(side == 0, 0, multipliers)])
             s.side, s.holds = side, is_regular & is_strict & (length <= _LAST_STEP)
