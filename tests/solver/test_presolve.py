@@ -14,6 +14,7 @@ from batchnlp.solver.specialists import Unfit
 def always_presolved(monkeypatch):
     monkeypatch.setattr(methods, "METHODS", [methods.PRESOLVED, methods.GENERAL])
     monkeypatch.setattr(reduction, "_LEAST_GAIN", 0)
+    monkeypatch.setattr(reduction, "_MOST_LEFT", 0.7)
 
 
 def reduced(model):
@@ -137,7 +138,7 @@ def test_declines():
     with pytest.raises(Unfit, match="leave most"):
         reduced(lifted(lambda v: v - bn.log(v), lower=0, start=1))
     with pytest.raises(Unfit, match="start"):
-        reduced(lifted(lambda v: v**2, lower=1.5, upper=1.6))
+        reduced(lifted(lambda v: v**2, lower=1.5, upper=1.55))
 
 
 def test_polynomials():

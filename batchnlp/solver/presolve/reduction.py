@@ -14,9 +14,9 @@ from batchnlp.solver.presolve.polynomials import enters_polynomially
 from batchnlp.solver.presolve.substitution import Substitution, needs_bounds
 from batchnlp.solver.specialists import Unfit
 
-_MOST_LEFT = 0.7  # of the work of an iteration; the rest pays for the test on the whole model
+_MOST_LEFT, _MOST_ENTRIES_LEFT = 0.6, 0.85  # a smaller gain does not pay for the test on the whole model
 _LEAST_GAIN = 64  # unknowns; for fewer, it is not worth giving up part of the user's start
-_FARTHEST = 0.5  # beyond a bound, as a share of the distance between the two
+_FARTHEST = 4.0  # beyond a bound, as a multiple of the distance between the two
 
 
 class Reduction:
@@ -32,6 +32,8 @@ class Reduction:
         may_go = enters_polynomially([bm.outputs.objective, bm.outputs.constraints], bm.nvar)
         lower, upper = (nominal(bound, bm) for bound in bm.outputs.bounds[:2])
         may_go &= lower < upper
+        # Nonlinear dynamics keep their states: composing the steps gives longer code and a smaller basin.
+        may_go[entries.columns[np.isnan(entries.slopes) & ~has_slack[entries.rows]]] = False
         may_go[singles.targets[~has_slack[singles.rows]]] = False
         pivots = choose_pivots(
             entries.of_rows(kept, bm.ncon), bm.hessian_structure(), ~has_slack[kept], may_go
@@ -47,7 +49,7 @@ class Reduction:
         self.has_slack = self._substitution.form.has_slack
         self.model = BatchModel(self._substitution.form.model(bm.theta, bm.sense))
         _require_gain(_unknowns(self.model.nvar, self.has_slack), unknowns)
-        if _matrix_entries(self.model) > _matrix_entries(bm):
+        if _matrix_entries(self.model) > _MOST_ENTRIES_LEFT * _matrix_entries(bm):
             raise Unfit("substitution would fill its matrices")
 
     def reduce(self, guess: Guess) -> Guess:
@@ -80,7 +82,7 @@ def _require_near_start(bm: BatchModel, pivots: Pivots, lower: np.ndarray, upper
     """A substituted variable starts where its equality puts it, and no longer where the user did.
 
     If that is far outside its bounds, as for the flow through a transformer of very low impedance, the whole
-    model has the better start, and often takes half the iterations.
+    model has the better start, and may take half the iterations.
     """
     rows, columns, slopes = pivots
     residual = (nominal(bm.outputs.constraints, bm) - nominal(bm.outputs.bounds[2], bm))[rows]
