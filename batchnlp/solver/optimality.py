@@ -50,13 +50,13 @@ class Errors(NamedTuple):
         variation: The change in the objective if each variable changed by its size.
     """
 
-    primal: Expr
-    dual: Expr
-    gap: Expr
-    violation: Expr
-    objective_size: Expr
-    product_size: Expr
-    variation: Expr
+    primal: Any
+    dual: Any
+    gap: Any
+    violation: Any
+    objective_size: Any
+    product_size: Any
+    variation: Any
 
     @property
     def worst(self) -> Expr:

@@ -14,7 +14,7 @@ from batchnlp.solver.units import Scaled
 
 RUNNING = -1  # in place of a status
 INFEASIBILITY_MARGIN, MERIT_MARGIN = 1e-5, 1e-8
-_FILTER_ENTRIES = 32
+_FILTER_ENTRIES = 16
 
 
 class Iterate(State):

@@ -16,6 +16,7 @@ _ROUNDING = 10 * np.finfo(float).eps
 _ARMIJO = 1e-8
 _INFEASIBILITY_POWER, _DESCENT_POWER = 1.1, 2.3
 _SMALL_INFEASIBILITY, _LARGE_INFEASIBILITY, _LARGE_MERIT = 1e-4, 1e4, 1e5
+_NO_INFEASIBILITY = 1e-6
 _FORCED_RISE = 1e-4
 _STEP_MARGIN, _SHORTEST_STEP = 0.05, 1e-16
 _CORRECTIONS, _CORRECTION_GAIN = 4, 0.99
@@ -59,6 +60,8 @@ class LineSearch:
         ) + at.barrier_gradient(Aim.at(it.mu))
         self._descent, self._value = fn.sum(fn.where(at.is_free, slope * step.dw, 0)), now.merit.value(it.mu)
         history.flat_steps = (history.flat_steps + 1) * (abs(self._descent) <= it.mu)
+        # While μ changes in each iteration, the filter holds the objective without the barrier.
+        self._filter_mu = fn.where(is_probing(path, now), 0, it.mu)
         # A corrector looks ahead, and may raise this μ's merit by about the products that it lowers.
         self._leeway = fn.where(is_probing(path, now), now.largest_product * now.bound_count, 0)
         # A longer step must lower the merit; a shorter one may lower the infeasibility (equation 19).
@@ -91,7 +94,11 @@ class LineSearch:
 
         @when(~step.is_armijo & ~self._is_forced)
         def _() -> None:
-            self._path.filter.add(self._now.merit, self._path.iterate.mu)
+            merit = self._now.merit
+            least = fn.where(self._filter_mu == 0, _NO_INFEASIBILITY, 0)
+            self._path.filter.add(
+                merit._replace(infeasibility=fn.maximum(merit.infeasibility, least)), self._filter_mu
+            )
 
     def _search(self) -> None:
         step, before = self.step, self._now.merit.infeasibility
@@ -122,7 +129,8 @@ class LineSearch:
 
         step.is_armijo = is_long & (rise <= _ARMIJO * tested_alpha * self._descent)
         is_closer = (infeasibility <= (1 - INFEASIBILITY_MARGIN + _ROUNDING) * before) & (before > 0)
-        improves = is_closer | (rise <= self._leeway - MERIT_MARGIN * before)
+        leeway = fn.where(infeasibility <= fn.maximum(before, _NO_INFEASIBILITY), self._leeway, 0)
+        improves = is_closer | (rise <= leeway - MERIT_MARGIN * before)
         is_sane = (abs(value) < np.inf) & (
             infeasibility <= _LARGE_INFEASIBILITY * path.history.first_infeasibility
         )
@@ -130,7 +138,7 @@ class LineSearch:
             10, abs(self._value)
         )
         is_better = is_sane & fn.where(self._is_nearly_feasible & is_long, step.is_armijo, improves)
-        is_accepted = is_better & path.filter.accepts(infeasibility, value)
+        is_accepted = is_better & path.filter.accepts(infeasibility, merit.value(self._filter_mu))
         step.set_where(~is_accepted, was_filtered=is_better)
         step.is_found = is_accepted | self._is_forced & is_sane
         return residual, infeasibility

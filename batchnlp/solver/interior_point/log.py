@@ -3,6 +3,7 @@
 from batchnlp.loops import on_host, when
 from batchnlp.solver.interior_point.iterate import Path
 from batchnlp.solver.interior_point.progress import Measures
+from batchnlp.solver.optimality import errors_at
 
 HEADING = f"{'iter':>5} {'objective':>15} {'primal':>9} {'dual':>9} {'mu':>9} {'delta':>9} {'alpha':>9}"
 
@@ -22,5 +23,6 @@ def log_iteration(path: Path, now: Measures) -> None:
 
     @when(path.setup.is_logged, rarely=True)
     def _() -> None:
-        figures = now.errors.violation, now.errors.dual, it.mu, history.delta, history.alpha
+        errors = errors_at(path.setup.problem, now.point, path.setup.stopping.tol)
+        figures = errors.violation, errors.dual, it.mu, history.delta, history.alpha
         on_host(show, it.iterations, path.setup.problem.model_objective(now.point.objective), *figures)

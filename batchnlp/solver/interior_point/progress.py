@@ -1,10 +1,10 @@
 """How far an iterate is from optimal, and what follows for the status (section 2.1)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchnlp.loops import is_late
+from batchnlp.loops import choose, is_late
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.extremes import clip, largest
@@ -19,6 +19,8 @@ _TYPICAL_MULTIPLIER = 100.0  # larger ones make the barrier problem's dual error
 BARRIER_TOLERANCE = 10.0  # times μ
 _GAP_SHARE = 0.3  # of the tolerance, that the last barrier problem leaves
 _ELASTIC_SHARE, _LEAST_ELASTIC_MU = 1e-6, 1e-18  # √μ pulls against a penalty that may be slight
+_FAR, _SMALL_SIZE = 100.0, 1e-4
+MOST_SETBACKS = 3.0  # of probing for μ
 _DIVERGED = 1e20
 _NEAR_STEPS = 20
 
@@ -52,14 +54,35 @@ def measure(path: Path) -> Measures:
     sides = [(at.has_lower, it.z_lower * at.below), (at.has_upper, it.z_upper * at.above)]
     count = fn.sum(fn.where(at.has_lower, 1, 0) + fn.where(at.has_upper, 1, 0))
     multipliers = fn.sum(abs(it.y)) + fn.sum(it.z_lower + it.z_upper)
+    primal_error = largest(abs(residual))
+    largest_product = largest(fn.maximum(*(fn.where(has, product, 0) for has, product in sides)))
+
+    # The test of optimality costs a fifth of an iteration, and most iterates are plainly far from passing.
+    tol, max_iter = path.setup.stopping
+    is_far = (largest_product > _FAR * tol * fn.maximum(abs(point.objective), 1)) | (
+        primal_error > _FAR**2 * tol
+    )
+    may_end = (it.iterations >= max_iter) | is_late() | (it.verdict != RUNNING)
+    is_far &= (path.history.setbacks < MOST_SETBACKS) & (count > 0) & ~may_end
+    violation = largest(abs(residual) * fn.maximum(problem.units.rows, 1))
+    rough: Any = Errors(
+        fn.maximum(violation, 2 * tol),
+        1.0,
+        1.0,
+        violation,
+        objective_size=_SMALL_SIZE,
+        product_size=1.0,
+        variation=1.0,
+    )
+    errors = choose(is_far, lambda: rough, lambda: errors_at(problem, point, tol))
     return Measures(
         point,
-        errors_at(problem, point, path.setup.stopping.tol),
+        errors,
         residual,
         at.merit(point.objective, residual),
-        primal_error=largest(abs(residual)),
+        primal_error=primal_error,
         dual_error=largest(fn.where(at.is_free, abs(dual), 0)),
-        largest_product=largest(fn.maximum(*(fn.where(has, product, 0) for has, product in sides))),
+        largest_product=largest_product,
         smallest_product=fn.min(fn.minimum(*(fn.where(has, product, np.inf) for has, product in sides))),
         mean_multiplier=multipliers / fn.maximum(path.form.ncon + count, 1),
         bound_count=count,

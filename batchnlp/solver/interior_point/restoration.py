@@ -10,6 +10,7 @@ from batchnlp.solver.interior_point.formulation import PENALTY, Aim, Formulation
 from batchnlp.solver.interior_point.iterate import RUNNING, Filter, History, Iterate, Path
 from batchnlp.solver.interior_point.log import log_iteration
 from batchnlp.solver.interior_point.newton import dual_reach, multiplier_steps
+from batchnlp.solver.interior_point.probing import is_probing
 from batchnlp.solver.interior_point.progress import (
     MOST_FAILED_RESTORATIONS,
     MOST_TINY_STEPS,
@@ -31,6 +32,7 @@ _LARGEST_KEPT_MULTIPLIER, _STUMBLE = 1e3, 0.2
 
 def restore(outer: Path, before: Measures) -> None:
     """Move the iterate to a less infeasible point that its filter accepts, or say why not."""
+    outer.filter.clear(is_probing(outer, before))  # its entries lack the barrier
     outer.filter.add(before.merit, outer.iterate.mu)
     elastic, max_iter = _stretch(outer, before), outer.setup.stopping.max_iter
 
