@@ -44,10 +44,12 @@ class Pivoted(NamedTuple):
 def pivot(tables: Tables, given: Operands) -> Pivoted:
     sizes, operands = tables.sizes, [*given[:5], fn.stack(given[5:])]
     counts = {"multipliers": sizes.rows, "primal": sizes.primal, "dual": sizes.dual, "figures": 3}
+    results = [Variable(name, (count,), is_result=True) for name, count in counts.items()]
     operation = Operation(
         lambda *spans: Pivot(tables, spans),
         [own_expression(operand, "an operand").node for operand in operands],
-        [Variable(name, (count,), is_result=True) for name, count in counts.items()],
+        results,
+        optional=results[1],
     )
     multipliers, primal, dual, figures = current_trace("pivot").perform(operation)
     return Pivoted(multipliers, primal, dual, figures[0], figures[1], figures[2])

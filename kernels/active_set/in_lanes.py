@@ -1,5 +1,6 @@
 """Carry out a `Pivot` on the lanes of a state: in turn on the CPU, and a thread for each on CUDA."""
 
+import functools
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -7,13 +8,13 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from batchnlp.kernels.active_set.pivoting import make_pivoting
+from batchnlp.kernels.active_set.pivoting import Columns, make_pivoting
 from batchnlp.kernels.active_set.tables import Job, Rows
 from batchnlp.kernels.active_set.vectors import Line
 from batchnlp.kernels.cpu.native import lane_count, native
-from batchnlp.kernels.cpu.scalars import Scalar, Word, chosen, word
+from batchnlp.kernels.cpu.scalars import Scalar, Word, chosen, smaller, word
 from batchnlp.kernels.cpu.traced_task import traced_task
-from batchnlp.kernels.cpu.vector import Vector, splat
+from batchnlp.kernels.cpu.vector import Vector, splat, transposed
 from batchnlp.kernels.cpu.words import WORD
 from batchnlp.kernels.ir.commands import ACTIVE, Pivot
 from batchnlp.kernels.runtime.device import Array, Device
@@ -39,12 +40,19 @@ def pivot_job(
     command: Pivot, device: Device, tables: tuple[Array, Array], state: Array, workers: int
 ) -> tuple[Job, Any]:
     """The job for so many instances at a time, and the scratch that must outlive it."""
-    reals, numbers = command.tables.scratch_sizes
-    scratch = _aligned(device, reals * workers), device.xp.zeros(numbers * workers, np.int64)
-    rows, address = Rows(*(span.start for span in command.spans)), device.address
-    shared = address(tables[0]), address(tables[1]), command.tables.sizes
+    (reals, numbers), address = command.tables.scratch_sizes, device.address
+    rows, counts = Rows(*(span.start for span in command.spans)), Rows(*map(len, command.spans))
+    sizes = command.tables.sizes._replace(primal=counts.primal)  # none, if nothing reads them
+    columns = _aligned(device, lane_count(_REAL) * sizes.column_room)
+    scratch = _aligned(device, reals * workers), device.xp.zeros(numbers * workers, np.int64), columns
     return Job(
-        *shared, address(state), state.shape[1], rows, address(scratch[0]), address(scratch[1])
+        address(tables[0]),
+        address(tables[1]),
+        sizes,
+        address(state),
+        state.shape[1],
+        rows,
+        *map(address, scratch),
     ), scratch
 
 
@@ -60,23 +68,67 @@ def cpu_pivot_task(group: int) -> int:
 
 
 def _make_task(group: int) -> ir.Function:
-    def make(ops: SimpleNamespace) -> Callable[..., None]:
-        run, load_splat, holds = make_pivoting(_with_single_numbers(ops)), ops.load_splat, ops.any_lane
+    return traced_task(functools.partial(_make_group, group), Job, _REAL, lane_count(_REAL))
 
-        @ops.function
-        def task(job: Job, phase: int, number: int, thread: int) -> None:
-            for lane in range(number * group, (number + 1) * group):
-                if holds(load_splat(job.state, ACTIVE * job.width + lane) != 0.0):
+
+def _make_group(group: int, ops: SimpleNamespace) -> Callable[..., None]:
+    """The long operands and results of a vector of lanes pass through a line of scratch for each lane."""
+    run, width = make_pivoting(_with_single_numbers(ops)), ops.width
+
+    def lanes_at(job: Job, row: Any, first: Any) -> Vector:
+        return ops.load_first(job.state, row * job.width + first, job.width - first)
+
+    def unpack_block(job: Job, first: Any, row: Any, last: Any, at: Any) -> None:
+        rows = [lanes_at(job, smaller(row + i, last), first) for i in range(width)]
+        for lane, line in enumerate(transposed(rows)):
+            ops.store(job.columns, lane * job.sizes.column_room + at, line)
+
+    def packed_block(job: Job, at: Any) -> list[Vector]:
+        return transposed([ops.load(job.columns, lane * job.sizes.column_room + at) for lane in range(width)])
+
+    @ops.function
+    def unpack(job: Job, first: int, row: int, count: int, at: int) -> None:
+        for i in range(0, count, width):
+            unpack_block(job, first, row + i, row + count - 1, at + i)
+
+    @ops.function
+    def pack(job: Job, first: int, row: int, count: int, at: int) -> None:
+        is_active = lanes_at(job, ACTIVE, first) != 0.0
+        for i in range(0, count, width):
+            rows = packed_block(job, at + i)
+            for k in range(width):
+                if i + k < count:
+                    merged = ops.where(is_active, rows[k], lanes_at(job, row + i + k, first))
+                    ops.store_first(job.state, (row + i + k) * job.width + first, merged, job.width - first)
+
+    @ops.function
+    def task(job: Job, phase: int, number: int, thread: int) -> None:
+        sizes, rows, span = job.sizes, job.rows, job.sizes.flat_at
+        for first in range(number * group, (number + 1) * group, width):
+            unpack(job, first, rows.lower, sizes.rows, 0)
+            unpack(job, first, rows.upper, sizes.rows, span)
+            for lane in range(first, min(first + width, job.width)):
+                if ops.any_lane(ops.load_splat(job.state, ACTIVE * job.width + lane) != 0.0):
+                    columns = _columns(job, lane - first)
                     run(
                         job,
                         Line(job.state, lane, job.width),
+                        columns,
                         Line(job.scratch, 0, 1),
                         Line(job.numbers, 0, 1),
                     )
+            pack(job, first, rows.multipliers, sizes.rows, 0)
+            pack(job, first, rows.primal, sizes.primal, span + sizes.primal_at)
+            pack(job, first, rows.dual, sizes.dual, span + sizes.dual_at)
 
-        return task
+    return task
 
-    return traced_task(make, Job, _REAL, lane_count(_REAL))
+
+def _columns(job: Job, lane: Any) -> Columns:
+    """The multipliers replace the lower bounds."""
+    sizes = job.sizes
+    places = 0, sizes.flat_at, 0, sizes.flat_at + sizes.primal_at, sizes.flat_at + sizes.dual_at
+    return Columns(*(Line(job.columns, lane * sizes.column_room + at, 1) for at in places))
 
 
 def _with_single_numbers(ops: SimpleNamespace) -> SimpleNamespace:
@@ -153,11 +205,18 @@ def _make_kernel(ops: SimpleNamespace) -> Callable[..., None]:
     run = make_pivoting(SimpleNamespace(**vars(ops) | single | {"function": ops.subroutine}))
 
     def kernel(job: Job) -> None:
-        lane, lanes = cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x, job.width
+        lane, lanes, at = cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x, job.width, job.rows
         if lane < lanes and job.state[ACTIVE * lanes + lane] != 0:
             run(
                 job,
                 Line(job.state, lane, lanes),
+                Columns(
+                    Line(job.state, at.lower * lanes + lane, lanes),
+                    Line(job.state, at.upper * lanes + lane, lanes),
+                    Line(job.state, at.multipliers * lanes + lane, lanes),
+                    Line(job.state, at.primal * lanes + lane, lanes),
+                    Line(job.state, at.dual * lanes + lane, lanes),
+                ),
                 Line(job.scratch, lane, lanes),
                 Line(job.numbers, lane, lanes),
             )

@@ -27,6 +27,16 @@ _ROWS_OF_A_PASS = 12  # after these, the order of the violations is out of date
 _MOST_CORRECTIONS, _MOST_CENTRES = 3, 60
 
 
+class Columns(NamedTuple):
+    """One lane's long operands and results, which can be read and written in vectors."""
+
+    lower: Line
+    upper: Line
+    multipliers: Line
+    primal: Line
+    dual: Line
+
+
 class Work(NamedTuple):
     """One instance's arrays. `base` and `values` have the rows and then the flat coordinates.
 
@@ -51,18 +61,13 @@ class Work(NamedTuple):
 
 
 def make_pivoting(ops: SimpleNamespace) -> Callable[..., None]:
-    """The function of the job, the lane's column of the state, and its scratch of reals and of integers."""
+    """The function of the job, and of one lane's state, `Columns` and scratch of reals and of integers."""
     vectors = make_vectors(ops)
     linear = make_working_set(ops, vectors)
     width, splat, where, holds, one_if = ops.width, ops.splat, ops.where, ops.any_lane, ops.one_if
     tail, get, put, read, write = vectors.tail, vectors.get, vectors.put, vectors.read, vectors.write
     number, put_number, read_below = vectors.number, vectors.put_number, vectors.read_below
-    copy, copy_singly, clear, add_multiple = (
-        vectors.copy,
-        vectors.copy_singly,
-        vectors.clear,
-        vectors.add_multiple,
-    )
+    copy, clear, add_multiple = vectors.copy, vectors.clear, vectors.add_multiple
     dot, norm, highest, larger = vectors.dot, vectors.norm, vectors.highest, vectors.larger
     subtract_range, subtract_listed = vectors.subtract_range, vectors.subtract_listed
     tile, real_of = TILE * width, ops.real_of
@@ -270,9 +275,13 @@ def make_pivoting(ops: SimpleNamespace) -> Callable[..., None]:
         outcome, corrections, centres, row, reach, left = _RUNNING, 0, 0, 0, splat(1.0), 200 + 8 * sizes.rows
         allowed = splat(0.0)  # the first multipliers are always computed
         set_base(work)
+        copy(work.base, work.values, sizes.primal_at)
+        is_stale = 0
         while outcome == _RUNNING:
-            copy(work.base, work.values, sizes.primal_at)
-            subtract_held(work, count, 0, sizes.primal_at, held.multipliers)
+            if is_stale != 0:
+                copy(work.base, work.values, sizes.primal_at)
+                subtract_held(work, count, 0, sizes.primal_at, held.multipliers)
+            is_stale = 1
             force = norm(held.multipliers, count)
             size, left = given_size + force + norm(work.pull, sizes.flat), left - 1
             if (left < 0) | (centres > _MOST_CENTRES):
@@ -291,8 +300,10 @@ def make_pivoting(ops: SimpleNamespace) -> Callable[..., None]:
                     # Along an edge the steps are all alike, and ever longer ones get to its end sooner.
                     reach = where(abs(step - last_step) < 1e-3 * step, 4.0 * reach, splat(1.0))
                     add_multiple(work.pull, -reach, steps, sizes.flat)
+                    add_multiple(work.values, splat(-1.0), work.base, sizes.rows)
                     set_base(work)
-                    last_step, centres = step, centres + 1
+                    add_multiple(work.values, splat(1.0), work.base, sizes.rows)
+                    last_step, centres, is_stale = step, centres + 1, 0
                     if holds(reach * step > _FARTHEST * (given_size + force + norm(work.slope, sizes.flat))):
                         outcome = ADRIFT
                 elif holds(passes >= most_passes):
@@ -310,13 +321,12 @@ def make_pivoting(ops: SimpleNamespace) -> Callable[..., None]:
         return count, outcome, passes, row, blocked
 
     @ops.function
-    def run(job: Job, state: Line, reals: Line, numbers: Line) -> None:
+    def run(job: Job, state: Line, columns: Columns, reals: Line, numbers: Line) -> None:
         work, at, sizes = laid_out(job, reals, numbers), job.rows, job.sizes
-        held, settings, multipliers = work.held, tail(state, at.settings), tail(state, at.multipliers)
-        for row in range(sizes.rows):
-            put(work.lower, row, get(state, at.lower + row))
-            put(work.upper, row, get(state, at.upper + row))
-            put(multipliers, row, splat(0.0))
+        held, settings, multipliers = work.held, tail(state, at.settings), columns.multipliers
+        copy(columns.lower, work.lower, sizes.rows)
+        copy(columns.upper, work.upper, sizes.rows)
+        clear(multipliers, sizes.rows)
         for i in range(sizes.flat):
             put(work.slope, i, get(state, at.slope + i))
             put(work.pull, i, get(state, at.slope + i) - get(state, at.centre + i))
@@ -331,7 +341,7 @@ def make_pivoting(ops: SimpleNamespace) -> Callable[..., None]:
         subtract_held(work, count, sizes.primal_at, sizes.primal, held.multipliers)
         outputs = tail(work.table, sizes.primal_at)
         subtract_range(work.values, sizes.primal, outputs, sizes.pitch, sizes.rows, work.pull, sizes.flat)
-        copy_singly(work.values, tail(state, at.primal), sizes.primal)
+        copy(work.values, columns.primal, sizes.primal)
         if outcome == INFEASIBLE:  # the multipliers become the ray along which they would grow for ever
             for j in range(count):
                 put(held.multipliers, j, -blocked * get(held.solved, j))
@@ -340,7 +350,7 @@ def make_pivoting(ops: SimpleNamespace) -> Callable[..., None]:
             count += 1
         clear(work.values, sizes.dual)
         subtract_held(work, count, sizes.dual_at, sizes.dual, held.multipliers)
-        copy_singly(work.values, tail(state, at.dual), sizes.dual)
+        copy(work.values, columns.dual, sizes.dual)
         for j in range(count):
             put(multipliers, number(held.rows, j), get(held.multipliers, j))
         put(state, at.figures, real_of(outcome))

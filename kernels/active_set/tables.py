@@ -37,6 +37,7 @@ class Sizes(NamedTuple):
     primal_at: int
     dual_at: int
     pitch: int
+    column_room: int
     rank: int  # the most rows that are independent
     room: int  # that, padded and staggered
     first_count: int  # of the rows in the first working set
@@ -67,6 +68,7 @@ class Job(NamedTuple):
     rows: Rows
     scratch: Elements
     numbers: Int64s  # scratch too
+    columns: Elements  # and more on the CPU: `column_room` for each lane of a vector
 
 
 class Tables:
@@ -89,7 +91,18 @@ class Tables:
         rank, first_at = min(count, size), len(normals) * pitch
         room = padded(rank + 1) + _STAGGER
         counts = count, flat, len(primal), len(dual)
-        self.sizes = Sizes(*counts, starts[1], starts[2], starts[3], pitch, rank, room, len(first), first_at)
+        self.sizes = Sizes(
+            *counts,
+            starts[1],
+            starts[2],
+            starts[3],
+            pitch,
+            pitch + starts[1],
+            rank,
+            room,
+            len(first),
+            first_at,
+        )
         self.first_rows = np.append(first, 0).astype(np.int32)
         self.reals = np.zeros(first_at + (1 + len(first)) * room)
         lines, start = (

@@ -71,11 +71,6 @@ def make_vectors(ops: SimpleNamespace) -> SimpleNamespace:
             write(target, i, read(source, i))
 
     @ops.function
-    def copy_singly(source: Line, target: Line, count: int) -> None:
-        for i in range(count):
-            put(target, i, get(source, i))
-
-    @ops.function
     def clear(line: Line, count: int) -> None:
         for i in range(0, count, width):
             write(line, i, splat(0.0))
@@ -148,7 +143,6 @@ def make_vectors(ops: SimpleNamespace) -> SimpleNamespace:
         write=write,
         larger=larger,
         copy=copy,
-        copy_singly=copy_singly,
         clear=clear,
         add_multiple=add_multiple,
         dot=dot,

@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.native import helper, lane_count, native
 from batchnlp.kernels.cpu.records import step_at, tile_at, view_of
-from batchnlp.kernels.cpu.vector import Vector
+from batchnlp.kernels.cpu.vector import Vector, transposed
 from batchnlp.kernels.cpu.words import WORD, pointer
 from batchnlp.kernels.runtime.device import Strides
 
@@ -21,22 +21,6 @@ def copy_kernel(dtype: np.dtype, rows: int, strides: Strides, is_output: bool) -
     if strides == (dtype.itemsize, rows * dtype.itemsize) and 2 * rows <= lane_count(dtype):
         return native(_make_dealer, dtype, rows, is_output), 0
     return native(_make_transposer, dtype), rows
-
-
-def _transposed(lines: list[Vector]) -> list[Vector]:
-    builder, width = lines[0].builder, len(lines)
-    picks = ir.VectorType(ir.IntType(32), width)
-    span = 1
-    while span < width:  # swap the off-diagonal blocks of size `span`
-        low = picks([width + i - span if i & span else i for i in range(width)])
-        high = picks([width + i if i & span else i + span for i in range(width)])
-        pairs = [(lines[i & ~span].value, lines[i | span].value) for i in range(width)]
-        lines = [
-            Vector(builder, builder.shuffle_vector(*pairs[i], high if i & span else low))
-            for i in range(width)
-        ]
-        span *= 2
-    return lines
 
 
 def _block_transposer(dtype: np.dtype, is_partial: bool) -> Any:
@@ -58,7 +42,7 @@ def _block_transposer(dtype: np.dtype, is_partial: bool) -> Any:
                 return builder.add(start, builder.mul(gap, builder.select(exists, WORD(i), WORD(0)))), mask
 
             loaded = [memory.load(builder, kind, *access(i, *args[:2], *args[4:])) for i in range(width)]
-            for i, line in enumerate(_transposed(loaded)):
+            for i, line in enumerate(transposed(loaded)):
                 memory.store(line, *access(i, args[2], args[3], args[5], args[4]))
 
         return types.void(*[types.int64] * 6), emit

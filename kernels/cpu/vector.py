@@ -245,3 +245,20 @@ class StrictVector(Vector):
     def muladd(self, factor: Vector | float, addend: Vector | float) -> Self:
         """Return `self * factor + addend`, fused only where the processor can."""
         return self.intrinsic("fmuladd", factor, addend)
+
+
+def transposed(lines: list[Vector]) -> list[Vector]:
+    """As many vectors as each has elements, with those rows as columns."""
+    builder, width = lines[0].builder, len(lines)
+    picks = ir.VectorType(ir.IntType(32), width)
+    span = 1
+    while span < width:  # swap the off-diagonal blocks of size `span`
+        low = picks([width + i - span if i & span else i for i in range(width)])
+        high = picks([width + i if i & span else i + span for i in range(width)])
+        pairs = [(lines[i & ~span].value, lines[i | span].value) for i in range(width)]
+        lines = [
+            Vector(builder, builder.shuffle_vector(*pairs[i], high if i & span else low))
+            for i in range(width)
+        ]
+        span *= 2
+    return lines

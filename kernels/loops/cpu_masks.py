@@ -9,7 +9,7 @@ from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.native import lane_count
 from batchnlp.kernels.cpu.scalars import Word, Words, chosen
 from batchnlp.kernels.cpu.statements import traced
-from batchnlp.kernels.cpu.vector import Mask, Vector
+from batchnlp.kernels.cpu.vector import Mask, Vector, transposed
 from batchnlp.kernels.cpu.words import WORD
 
 _REAL = np.dtype(np.float64)
@@ -36,6 +36,13 @@ def _mask(lanes: Word) -> Mask:
 def _lanes(mask: Mask) -> Any:
     builder = mask.builder
     return Word(builder, builder.zext(builder.bitcast(mask.value, ir.IntType(mask.width)), WORD))
+
+
+def transpose_out(source: Word, pitch: Word, targets: list[Word], offset: Word) -> None:
+    """Copy a square block of the state, each lane to `offset` bytes past its own target."""
+    rows = [_load(source + row * pitch) for row in range(len(targets))]
+    for target, column in zip(targets, transposed(rows), strict=True):
+        memory.store(column, (target + offset).value)
 
 
 @traced

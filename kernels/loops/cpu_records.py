@@ -49,6 +49,7 @@ WORKER = _record(
     "cursor",  # the command that is next in this round
     "budget",  # cycles until the next pause
     "finished",  # instances
+    "seated",  # the lanes that hold the inputs which all instances share
     "commands",  # with one more at the end, where finished lanes wait
     "count",
     "state",  # (rows, width)
@@ -69,7 +70,7 @@ WORKER = _record(
     "inputs",  # how many of them are inputs
     "transfer_count",
 )
-CALL_FIELDS = 6
+CALL_FIELDS = 7
 
 TRANSFER = _record(
     "row_stride", "column_stride", "first_row", "rows"

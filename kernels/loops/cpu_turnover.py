@@ -2,8 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
+from batchnlp.kernels.cpu.native import lane_count
 from batchnlp.kernels.cpu.scalars import Record, Words, chosen
 from batchnlp.kernels.cpu.statements import traced
+from batchnlp.kernels.loops.cpu_masks import transpose_out
 from batchnlp.kernels.loops.cpu_records import TRANSFER, command_of
 
 
@@ -24,6 +28,25 @@ def _copy_column(source: Any, source_stride: Any, target: Any, target_stride: An
 
 
 @traced
+def _deliver_in_blocks(worker: Any, lanes: Any, start: Any, array: Any, column_stride: Any, rows: Any) -> Any:
+    """Transpose a result for each vector of lanes that have all finished. Returns the other lanes."""
+    width, pitch, instances = lane_count(np.dtype(np.float64)), 8 * worker.width, Words(worker.instances)
+    whole = (1 << width) - 1
+    for first in range(0, worker.width, width):
+        if (lanes >> first & whole == whole) & (rows >= width):
+            lanes &= ~(whole << first)
+            targets = _addresses(array, column_stride, instances, first, width)
+            for row in range(0, rows, width):
+                top = min(row, rows - width)
+                transpose_out(start + top * pitch + 8 * first, pitch, targets, 8 * top)
+    return lanes
+
+
+def _addresses(array: Any, column_stride: Any, instances: Words, first: Any, count: int) -> list[Any]:
+    return [array + instances[first + lane] * column_stride for lane in range(count)]
+
+
+@traced
 def _transfer(worker: Any, lanes: Any, is_result: bool) -> None:
     """Copy the inputs of these lanes' instances into the state, or their results out of it."""
     state, pitch, instances = worker.state, 8 * worker.width, Words(worker.instances)
@@ -37,6 +60,10 @@ def _transfer(worker: Any, lanes: Any, is_result: bool) -> None:
             )
             row_stride, column_stride, rows = transfer.row_stride, transfer.column_stride, transfer.rows
             start = state + transfer.first_row * pitch
+            if not is_result:
+                left = chosen(column_stride == 0, lanes & ~worker.seated, lanes)
+            elif row_stride == 8:
+                left = _deliver_in_blocks(worker, lanes, start, array, column_stride, rows)
             while left:
                 lane, left = left.lowest_bit(), left & left - 1
                 outer, inner = array + instances[lane] * column_stride, start + 8 * lane
@@ -137,5 +164,5 @@ def turn_over(worker: Any) -> Any:
             Words(worker.instances)[offered.lowest_bit()] = instance
             started, offered, instance = started | offered & -offered, offered & offered - 1, instance + 1
         _transfer(worker, started, False)
-        command_of(worker, 0).lanes = started
+        command_of(worker, 0).lanes, worker.seated = started, worker.seated | started
     return live | started

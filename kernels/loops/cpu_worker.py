@@ -122,7 +122,7 @@ class Worker:
     def begin(self, batch: Batch, queue: int, lanes: int, budget: int) -> None:
         """Get ready to take instances into so many lanes. `queue` is the address of the next one's number."""
         end = len(self._granted)
-        _CALL.pack_into(self._call_bytes, 0, queue, batch.count, (1 << lanes) - 1, end, budget, 0)
+        _CALL.pack_into(self._call_bytes, 0, queue, batch.count, (1 << lanes) - 1, end, budget, 0, 0)
         self._addresses.pack_into(self._address_bytes, 0, *batch.addresses)
         if batch.strides != self._strides:
             self._transfers[["row_stride", "column_stride"]] = list(batch.strides)

@@ -14,7 +14,7 @@ from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.active_set.certificate import proves_infeasible
 from batchnlp.solver.active_set.held import Factors, solve_held
-from batchnlp.solver.active_set.products import Varying, product
+from batchnlp.solver.active_set.products import SPARSE_COST, Varying, product
 from batchnlp.solver.active_set.program import check_class, read_program
 from batchnlp.solver.active_set.reduction import reduce
 from batchnlp.solver.extremes import largest
@@ -73,7 +73,11 @@ def _share(bm: BatchModel, has_slack: np.ndarray) -> Shared:
 def _operands(shared: Shared, problem: Problem, centre: Any, most_passes: Any) -> tuple[Operands, Any]:
     """With the factor by which the objective was divided."""
     (program, reduction, _), varying = shared.factors, shared.varying
-    values, slope = varying.times(reduction.start_values, problem), varying.times(reduction.slope, problem)
+    if SPARSE_COST * np.count_nonzero(reduction.gradients) < len(reduction.rows) * varying.size:
+        values = product(reduction.gradients, varying.times(reduction.start, problem))
+    else:
+        values = varying.times(reduction.start_values, problem)
+    slope = varying.times(reduction.slope, problem)
     bounds = program.bounds(problem)
     lower, upper = (bound[reduction.rows] * (1 / reduction.lengths) - values for bound in bounds)
     size = largest(abs(values))

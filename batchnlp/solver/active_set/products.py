@@ -12,7 +12,7 @@ from batchnlp.modelling.expression import Expr
 from batchnlp.solver.active_set.degrees import degrees
 from batchnlp.solver.active_set.program import Program, any_instance, values_of
 
-_SPARSE = 5  # a sparse product takes about so many times as long for an entry
+SPARSE_COST = 5  # a sparse product takes about so many times as long for an entry
 
 
 class Varying:
@@ -32,6 +32,10 @@ class Varying:
             )
             self._offset = values_of(program.vector(Problem(bm, np.zeros(bm.npar))))
 
+    @property
+    def size(self) -> int:
+        return self._matrix.shape[1]
+
     def times(self, matrix: np.ndarray, problem: Problem) -> Expr:
         p = problem.theta if self._entries is None else self._program.vector(problem)[self._entries]
         return matrix @ self._offset + product(matrix @ self._matrix, p)
@@ -42,7 +46,7 @@ def product(matrix: np.ndarray, vector: Expr) -> Expr:
     block: Any = matrix[np.ix_(rows, columns)]
     if not block.size:
         return Expr.lift(np.zeros(len(matrix)), "zeros")
-    if _SPARSE * np.count_nonzero(block) < block.size:
+    if SPARSE_COST * np.count_nonzero(block) < block.size:
         import scipy.sparse  # slow to import
 
         block = scipy.sparse.csr_array(block)

@@ -21,7 +21,7 @@ class Reduction(NamedTuple):
 
     Attributes:
         start, start_multipliers: d₀, and the equalities' multipliers there.
-        start_values: Those of the rows G.
+        start_values: Those of the rows G, which are `gradients` @ d₀.
         rows, lengths: The program's rows that w moves, and what they were divided by to give G.
         widths: About how much each of those rows changes if the variables do by their sizes.
         flat_coordinates: The matrix that takes d to w₂.
@@ -35,6 +35,7 @@ class Reduction(NamedTuple):
     rows: np.ndarray
     lengths: np.ndarray
     widths: np.ndarray
+    gradients: np.ndarray
     normals: np.ndarray
     basis: np.ndarray
     flat_coordinates: np.ndarray
@@ -80,6 +81,7 @@ def reduce(program: Program, gradient: np.ndarray) -> Reduction:
         rows,
         lengths,
         widths,
+        gradients / unit,
         normals,
         unit[:, None] * basis,
         weight * flat.T / unit,

@@ -1,6 +1,7 @@
 """Derivatives on the factors of the active-set method, at the solutions that need no care.
 
-A solution is *plain* if its multipliers tell its active set beyond doubt, and K is regular there.
+A solution is *plain* if its multipliers tell its active set beyond doubt, and the optimum is unique.
+The method that finds such multipliers holds only independent rows.
 """
 
 from collections.abc import Sequence
@@ -40,16 +41,13 @@ def plain_sides(factors: Factors, rows: Rows, multipliers: Expr) -> tuple[Expr, 
     force = largest(slopes, abs(held) * widths) + (np.diag(program.hessian) * program.sizes**2).max()
     is_held = (abs(fn.where(held > 0, below, above)) <= _ON * size) & (abs(held) * widths > _CLEAR * force)
     is_clear = fn.where(held == 0, fn.minimum(above, below) > _CLEAR * size, is_held)
-    count = fn.sum(held != 0)
     is_plain = ~largest(~is_clear, ~rows.is_equality[equalities])
     if reduction.flat:  # only at a vertex is it known to be unique
-        is_plain &= count == reduction.basis.shape[1]
+        is_plain &= count_independent(factors, held) == reduction.basis.shape[1]
     is_always_held = np.isin(np.arange(multipliers.size), [*equalities, *_fixed(factors)])
     is_active = is_always_held | (np.isin(np.arange(multipliers.size), moved) & (multipliers != 0))
     is_plain &= ~largest(~is_active & (multipliers != 0))
-    return is_plain & (count_independent(factors, held) == count), fn.where(
-        is_active, side_of(multipliers), 0
-    )
+    return is_plain, fn.where(is_active, side_of(multipliers), 0)
 
 
 def solve_plain(factors: Factors, rows: Rows, side: Expr, b: Expr) -> Expr:
