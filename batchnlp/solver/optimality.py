@@ -7,6 +7,7 @@ import numpy as np
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.extremes import clip, largest
+from batchnlp.solver.matrix_products import sparse_product
 from batchnlp.solver.units import Scaled, diagonal
 
 ROUNDING = 1e-14  # of a sum, relative to its terms
@@ -122,7 +123,7 @@ class _Sizes:
         (rows, columns), units, (lower, upper) = problem.jacobian_structure, problem.units, problem.x_bounds
         self.is_free, self.x = lower != upper, fn.maximum(abs(point.x), 1)
         self._free_x = size = fn.where(self.is_free, self.x, 0)
-        terms = fn.segment_sum(abs(point.jacobian) * size[columns], rows, problem.ncon)
+        terms = sparse_product(abs(point.jacobian), rows, columns, size, problem.ncon)
         self.rows = abs(point.constraints) + terms
 
         # A variable that a bound holds, such as a dear slack, sets no scale for the others.
@@ -152,5 +153,6 @@ class _Sizes:
         """|H|·size, which bounds what rounding x does to the gradient."""
         (rows, columns), n, size = self._problem.hessian_structure, self._problem.nvar, self._free_x
         entries = fn.where(self.is_free[rows] & self.is_free[columns], abs(self._point.hessian), 0)
-        below, above = entries * size[columns], entries * size[rows]
-        return fn.segment_sum(below, rows, n) + fn.segment_sum(above, columns, n)
+        return sparse_product(entries, rows, columns, size, n) + sparse_product(
+            entries, columns, rows, size, n
+        )

@@ -38,11 +38,16 @@ def _lanes(mask: Mask) -> Any:
     return Word(builder, builder.zext(builder.bitcast(mask.value, ir.IntType(mask.width)), WORD))
 
 
-def transpose_out(source: Word, pitch: Word, targets: list[Word], offset: Word) -> None:
-    """Copy a square block of the state, each lane to `offset` bytes past its own target."""
-    rows = [_load(source + row * pitch) for row in range(len(targets))]
-    for target, column in zip(targets, transposed(rows), strict=True):
-        memory.store(column, (target + offset).value)
+def copy_vector(source: Word, target: Word) -> None:
+    memory.store(_load(source), target.value)
+
+
+def transpose_block(block: Word, pitch: Word, columns: list[Word], offset: Any, is_outward: bool) -> None:
+    """Copy between a square block of the state and `offset` bytes into each lane's own column."""
+    inner, outer = [block + row * pitch for row in range(len(columns))], [at + offset for at in columns]
+    sources, targets = (inner, outer) if is_outward else (outer, inner)
+    for target, vector in zip(targets, transposed([*map(_load, sources)]), strict=True):
+        memory.store(vector, target.value)
 
 
 @traced

@@ -7,7 +7,7 @@ import numpy as np
 from batchnlp.kernels.cpu.native import lane_count
 from batchnlp.kernels.cpu.scalars import Record, Words, chosen
 from batchnlp.kernels.cpu.statements import traced
-from batchnlp.kernels.loops.cpu_masks import transpose_out
+from batchnlp.kernels.loops.cpu_masks import copy_vector, transpose_block
 from batchnlp.kernels.loops.cpu_records import TRANSFER, command_of
 
 
@@ -28,17 +28,24 @@ def _copy_column(source: Any, source_stride: Any, target: Any, target_stride: An
 
 
 @traced
-def _deliver_in_blocks(worker: Any, lanes: Any, start: Any, array: Any, column_stride: Any, rows: Any) -> Any:
-    """Transpose a result for each vector of lanes that have all finished. Returns the other lanes."""
+def _transfer_vectors(worker: Any, lanes: Any, transfer: Any, array: Any, is_result: bool) -> Any:
+    """Copy for the vectors that are wholly among the lanes, if the array's layout suits. Returns the rest."""
     width, pitch, instances = lane_count(np.dtype(np.float64)), 8 * worker.width, Words(worker.instances)
-    whole = (1 << width) - 1
+    whole, start, rows = (1 << width) - 1, worker.state + transfer.first_row * pitch, transfer.rows
+    row_stride, column_stride = transfer.row_stride, transfer.column_stride
     for first in range(0, worker.width, width):
-        if (lanes >> first & whole == whole) & (rows >= width):
-            lanes &= ~(whole << first)
-            targets = _addresses(array, column_stride, instances, first, width)
-            for row in range(0, rows, width):
-                top = min(row, rows - width)
-                transpose_out(start + top * pitch + 8 * first, pitch, targets, 8 * top)
+        if lanes >> first & whole == whole:
+            if (row_stride == 8) & (rows >= width):
+                lanes &= ~(whole << first)
+                columns = _addresses(array, column_stride, instances, first, width)
+                for row in range(0, rows, width):
+                    top = min(row, rows - width)
+                    transpose_block(start + top * pitch + 8 * first, pitch, columns, 8 * top, is_result)
+            elif not is_result and column_stride == 8:  # lanes that start together take adjacent instances
+                lanes &= ~(whole << first)
+                source = array + 8 * instances[first]
+                for row in range(rows):
+                    copy_vector(source + row * row_stride, start + row * pitch + 8 * first)
     return lanes
 
 
@@ -62,8 +69,7 @@ def _transfer(worker: Any, lanes: Any, is_result: bool) -> None:
             start = state + transfer.first_row * pitch
             if not is_result:
                 left = chosen(column_stride == 0, lanes & ~worker.seated, lanes)
-            elif row_stride == 8:
-                left = _deliver_in_blocks(worker, lanes, start, array, column_stride, rows)
+            left = _transfer_vectors(worker, left, transfer, array, is_result)
             while left:
                 lane, left = left.lowest_bit(), left & left - 1
                 outer, inner = array + instances[lane] * column_stride, start + 8 * lane

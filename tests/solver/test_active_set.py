@@ -6,6 +6,7 @@ from hypothesis import Phase, given, settings, strategies as st
 from scipy.optimize import linprog
 
 import batchnlp as bn
+from batchnlp.solver.matrix_products import product
 from tests.solver.models import assert_optimal, small
 
 INF = np.inf
@@ -186,3 +187,16 @@ def test_derivatives_on_the_shared_factors_are_the_general_ones(rank, monkeypatc
     monkeypatch.setattr("batchnlp.solver.sensitivity.derivative.shared_factors", lambda bm: None)
     for ours, general in zip(shared, products(bn.Sensitivity(other, found)), strict=True):
         np.testing.assert_allclose(ours, general, atol=1e-8)
+
+
+@pytest.mark.parametrize("density", [0.02, 0.15, 0.9])
+def test_a_constant_product_is_numpys_in_every_form(density):
+    random = np.random.default_rng(0)
+    matrix, vectors = (
+        random.normal(size=(40, 90)) * (random.random((40, 90)) < density),
+        random.random((90, 19)),
+    )
+    matrix[3], matrix[:, 5] = 0, 0
+    method = bn.loops.Method(lambda vector: product(matrix, vector), {"vector": 90})
+    for layout in (vectors, np.asfortranarray(vectors), np.broadcast_to(vectors[:, :1], (90, 200))):
+        np.testing.assert_allclose(method(layout), matrix @ layout, atol=1e-13)

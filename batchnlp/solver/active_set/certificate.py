@@ -5,9 +5,9 @@ import numpy as np
 from batchnlp.loops import Problem
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
-from batchnlp.solver.active_set.products import product
 from batchnlp.solver.active_set.program import Program
 from batchnlp.solver.extremes import largest
+from batchnlp.solver.matrix_products import product
 
 _ROUNDING = 1e-10  # of the largest term: an entry of Jᵀy that counts as zero
 

@@ -8,10 +8,10 @@ from batchnlp.kernels.active_set.tables import Tables
 from batchnlp.loops.pivots import Operands, pivot
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
-from batchnlp.solver.active_set.products import product
 from batchnlp.solver.active_set.program import Program
 from batchnlp.solver.active_set.reduction import Reduction
 from batchnlp.solver.extremes import largest
+from batchnlp.solver.matrix_products import product
 
 _ANY_SIZE = 1e200  # beside which all is rounding
 

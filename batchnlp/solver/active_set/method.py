@@ -14,11 +14,12 @@ from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.active_set.certificate import proves_infeasible
 from batchnlp.solver.active_set.held import Factors, solve_held
-from batchnlp.solver.active_set.products import SPARSE_COST, Varying, product
 from batchnlp.solver.active_set.program import check_class, read_program
 from batchnlp.solver.active_set.reduction import reduce
+from batchnlp.solver.active_set.varying import Varying
 from batchnlp.solver.extremes import largest
 from batchnlp.solver.instance import STATUS, Answer, Guess, Instance, judge, trace
+from batchnlp.solver.matrix_products import SPARSE_COST, product
 from batchnlp.solver.solution import Status
 from batchnlp.solver.specialists import Request, Runner, Unfit
 from batchnlp.solver.tracing import traced_for

@@ -1,18 +1,14 @@
 """Constant matrices times a vector of which only a part, or only a few combinations, depend on θ."""
 
-from typing import Any
-
 import numpy as np
 
 from batchnlp.derivatives.sparse import jacobian
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.loops import Problem
-from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.active_set.degrees import degrees
 from batchnlp.solver.active_set.program import Program, any_instance, values_of
-
-SPARSE_COST = 5  # a sparse product takes about so many times as long for an entry
+from batchnlp.solver.matrix_products import product
 
 
 class Varying:
@@ -39,15 +35,3 @@ class Varying:
     def times(self, matrix: np.ndarray, problem: Problem) -> Expr:
         p = problem.theta if self._entries is None else self._program.vector(problem)[self._entries]
         return matrix @ self._offset + product(matrix @ self._matrix, p)
-
-
-def product(matrix: np.ndarray, vector: Expr) -> Expr:
-    rows, columns = np.flatnonzero(matrix.any(axis=1)), np.flatnonzero(matrix.any(axis=0))
-    block: Any = matrix[np.ix_(rows, columns)]
-    if not block.size:
-        return Expr.lift(np.zeros(len(matrix)), "zeros")
-    if SPARSE_COST * np.count_nonzero(block) < block.size:
-        import scipy.sparse  # slow to import
-
-        block = scipy.sparse.csr_array(block)
-    return fn.segment_sum(block @ vector[columns], rows, len(matrix))
