@@ -52,10 +52,6 @@ def _maximum(a: Any, b: Any) -> Any:
     return cuda.selp((a > b) | (a != a), a, b)
 
 
-def _unchanged(function: Any) -> Any:
-    return function
-
-
 def _load(values: Any, position: int) -> Any:
     return values[position]
 
@@ -76,7 +72,7 @@ def thread_operations(dtype: np.dtype) -> SimpleNamespace:
     names: dict[str, Any]
     if IS_SIMULATED:  # with NumPy's functions, as Python's `math` raises instead of giving NaN
         names = numpy_namespace(dtype.type) | {"where": lambda test, a, b: a if test else b}
-        names |= {"cuda": _RunningKernel(), "function": _unchanged, "subroutine": _unchanged}
+        names |= {"cuda": _RunningKernel(), "function": lambda function: function}
         names |= pointers.simulated_operations() | {"uint32": lambda number: int(number) & 0xFFFFFFFF}
     else:
         from numba.cuda.extending import intrinsic
@@ -86,7 +82,6 @@ def thread_operations(dtype: np.dtype) -> SimpleNamespace:
         names |= {"absolute": math.fabs, "power": math.pow, "real": numba.from_dtype(dtype)}
         names |= {"where": inline(_where), "minimum": inline(_minimum), "maximum": inline(_maximum)}
         names |= {"cuda": cuda, "function": inline, "intrinsic": intrinsic, "uint32": numba.uint32}
-        names["subroutine"] = cuda.jit(device=True)  # typed once and inlined by NVVM, for deep nests of calls
         names |= pointers.compiled_operations(intrinsic)
     access = {"load": names["function"](_load), "store": names["function"](_store), "splat": names["real"]}
     return SimpleNamespace(width=1, **names, **access)
