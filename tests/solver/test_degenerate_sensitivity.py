@@ -93,7 +93,7 @@ def test_an_ill_conditioned_system_is_not_taken_for_a_singular_one():
     m.constraint("straight", points[2:] - 2 * x + points[:-2], lower=0, upper=0)
     m.minimize(bn.sum(x**2))
     line = np.arange(1, count + 1) / (count + 1)
-    moves = sensitivity(m)
+    moves = sensitivity(m, method="interior-point")
     np.testing.assert_allclose(moves.jprod([1.0]), line, atol=1e-6)
     np.testing.assert_allclose(moves.jtprod(np.ones(count)), line.sum(), rtol=1e-6)
 
@@ -221,6 +221,20 @@ def test_an_empty_battery_has_the_slopes_of_one_with_a_little_charge():
     np.testing.assert_allclose(moves.jprod(inwards), (far.x - near.x) / step, atol=2e-3)
     slopes = (moves.objective_gradient() * inwards).sum(0)
     np.testing.assert_allclose(slopes, (far.objective - near.objective) / step, atol=1e-3)
+
+
+def test_an_assignment_whose_many_dependent_rows_make_the_search_cycle():
+    m, k, count, step = bn.Model(), 10, 16, 1e-5
+    cost, x = m.parameter("cost", np.ones((k, k))), m.variable("x", (k, k), lower=0, upper=1)
+    m.constraint("jobs", x.sum(0), lower=1, upper=1)
+    m.constraint("workers", x.sum(1), upper=1)
+    m.minimize(bn.sum(cost * x + 0.02 * x**2))
+    theta, v = np.random.default_rng(0).uniform(size=(2, k * k, count))
+    moves = sensitivity(m, theta, method="interior-point")
+    ahead, behind = (
+        bn.solve(moves.bm, theta + h * v, tol=1e-13, method="interior-point").x for h in (step, -step)
+    )
+    np.testing.assert_allclose(moves.jprod(v), (ahead - behind) / (2 * step), atol=1e-5)
 
 
 def test_without_an_active_set_the_derivative_is_the_barrier_problems(monkeypatch):

@@ -1,5 +1,7 @@
 """Derivatives of solutions, against differences of solutions."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -23,9 +25,15 @@ def moving_bounds():
     return m
 
 
-@pytest.mark.parametrize("build", [hs071, moving_bounds, lambda: load("ac-opf:8"), lambda: load("dc-opf:8")])
-def test_products_match_central_differences(build):
-    bm, rng, step = bn.BatchModel(build()), np.random.default_rng(0), 1e-5
+@functools.cache
+def shared(source):
+    """So that tests share what is traced for a model."""
+    return bn.BatchModel(source() if callable(source) else load(source))
+
+
+@pytest.mark.parametrize("source", [hs071, moving_bounds, "ac-opf:8", "dc-opf:8"])
+def test_products_match_central_differences(source):
+    bm, rng, step = shared(source), np.random.default_rng(0), 1e-5
     theta = perturbed(bm, 5, 0.05)
     v, w = rng.normal(size=theta.shape), rng.normal(size=(bm.nvar, 5))
     ahead, behind = (bn.solve(bm, theta + h * v, tol=1e-11) for h in (step, -step))
@@ -55,7 +63,7 @@ def test_a_regular_instance_takes_the_short_ways_whatever_its_neighbours(monkeyp
 
 
 def test_one_solution_gives_its_whole_jacobian_both_ways():
-    bm = bn.BatchModel(moving_bounds())
+    bm = shared(moving_bounds)
     sensitivity = bn.Sensitivity(bm, bn.solve(bm))
     jacobian = sensitivity.jprod(np.eye(5))
     np.testing.assert_allclose(jacobian, sensitivity.jtprod(np.eye(6)).T, atol=1e-8)
@@ -67,7 +75,7 @@ def test_one_solution_gives_its_whole_jacobian_both_ways():
     ("name", "of"), [("dc3:40", "x"), ("portfolio:20", "x"), ("portfolio:20", "z_lower")]
 )
 def test_the_jacobian_by_either_mode_and_in_several_parts(name, of):
-    bm, rng, step = bn.BatchModel(load(name)), np.random.default_rng(0), 1e-6
+    bm, rng, step = shared(name), np.random.default_rng(0), 1e-6
     theta = perturbed(bm, 3, 0.05)
     v = theta * rng.normal(size=theta.shape)
     ahead, behind = (getattr(bn.solve(bm, theta + h * v, tol=1e-12), of) for h in (step, -step))
@@ -78,7 +86,7 @@ def test_the_jacobian_by_either_mode_and_in_several_parts(name, of):
 
 def test_the_fallbacks_answer_has_the_same_derivatives():
     pytest.importorskip("ipyopt")
-    bm = bn.BatchModel(hs071())
+    bm = shared(hs071)
     ours, ipopts = bn.solve(bm), bn.solve(bm, max_iter=0, fallback="ipopt")
     assert ipopts.used_fallback
     np.testing.assert_allclose(*(bn.Sensitivity(bm, s).jacobian() for s in (ours, ipopts)), atol=1e-7)
@@ -96,7 +104,7 @@ def test_redundant_equalities_do_no_harm():
 
 
 def test_unsolved_columns_are_nan():
-    bm = bn.BatchModel(hs071())
+    bm = shared(hs071)
     sensitivity = bn.Sensitivity(bm, bn.solve(bm, np.array([[25, 25], [2, 40]])))
     for result in (
         sensitivity.jprod(np.ones(2)),

@@ -16,7 +16,7 @@ from batchnlp.solver.sensitivity.rows import Rows, side_of
 from batchnlp.solver.sensitivity.system import Pattern, System, largest
 
 _LARGEST_GAP, _LARGEST_COMPLIANCE = 1e18, 1e8
-_MOST_PASSES = 32
+_FIRST_PASSES, _MOST_PASSES = 24, 32
 _LEAST_RAY, _RAY_STRETCH, _RAY_ROUNDING = 1e-3, 1e9, 1e-6
 _ROUNDING, _LEAST_NUDGE, _LAST_STEP = 1e-13, 1e-8, 1e-5  # relative to the scaled w
 
@@ -61,13 +61,14 @@ def locate(bm: BatchModel, theta: Expr, given: Expr) -> Point:
     tolerances = _Tolerances.of(size, violation)
     is_pinned, nudge = pinned_rows(pattern, rows, w, scale, tolerances.reach)
     first = fn.where(is_pinned, 0, side)
-    now, best = State(w=w, side=first, nudge=nudge, is_final=0.0), State(w=w, side=first, is_checked=0.0)
+    now = State(w=w, side=first, nudge=nudge, is_final=0.0, passes=0, is_second_try=0.0)
+    best = State(w=w, side=first, is_checked=0.0)
 
     @repeat(most=_MOST_PASSES)
     def _() -> None:
         x = now.w[:n]
         rows = Rows(Problem(bm, theta + now.nudge), x)
-        step = _newton_step(pattern, rows, now.w, now.side, scale, size)
+        step = _newton_step(pattern, rows, now.w, now.side, scale, size, now.is_second_try)
         is_open = ~(now.is_final | is_pinned | rows.is_equality)
         side = _corrected_sides(rows, step, first, now.side, is_open, scale[n:], tolerances)
         is_settled = ~fn.max(side != now.side) & (largest(step.dx) < np.inf)
@@ -84,6 +85,9 @@ def locate(bm: BatchModel, theta: Expr, given: Expr) -> Point:
         stop_if(has_converged & (fn.sum(abs(now.nudge)) == 0))
         now.w, now.side = moved, side
         now.set_where(has_converged, nudge=0, is_final=1)
+        # The least multipliers of dependent rows may have wrong signs in every set. The solver's have not.
+        now.passes += 1
+        now.set_where((now.passes == _FIRST_PASSES) & ~best.is_checked, w=w, side=first, is_second_try=1)
 
     pressed = fn.where(is_pinned, 0, pressed)
     products = fn.where(rows.is_equality, 0, fn.relu(given[n:] * rows.to_bound(pressed)))
@@ -145,11 +149,16 @@ class _Tolerances(NamedTuple):
         return cls(_ROUNDING * size, allowed, fn.maximum(30 * allowed, _LEAST_NUDGE * size))
 
 
-def _newton_step(pattern: Pattern, rows: Rows, w: Expr, side: Expr, scale: Expr, size: Expr) -> _Step:
-    """Where active rows are dependent, it gives the inequalities the least multipliers."""
+def _newton_step(
+    pattern: Pattern, rows: Rows, w: Expr, side: Expr, scale: Expr, size: Expr, keeps: Expr
+) -> _Step:
+    """Where active rows are dependent, it gives the inequalities the least multipliers.
+
+    If it `keeps` them, it changes them least instead.
+    """
     n = rows.x.size
     system = System(pattern, pattern.entries(rows.problem, w), scale, side != 0, rows.is_equality)
-    kept = fn.where(rows.is_equality, w[n:], 0)
+    kept = fn.where(rows.is_equality | keeps, w[n:], 0)
     residual = fn.concatenate([-rows.stationarity(kept), rows.to_bound(side)])
     step, null = system.solve(scale * residual, is_at_solution=False)
     ray = fn.where(largest(null[:n]) > _LEAST_RAY * size, _RAY_STRETCH * null[:n], 0)  # less is rounding

@@ -9,10 +9,10 @@ from batchnlp.solver.sensitivity.rows import Rows, side_of
 from batchnlp.solver.sensitivity.system import Pattern, largest
 from batchnlp.solver.units import diagonal
 
-_BLUR, _LEAST, _LARGEST_PRESSURE = 1e-6, 1e-8, 1e5
-_VARIABLE_SHIFT, _ROW_SHIFT, _CONTRACTION = 1e-7, 1e-9, 1e-2
-_REFINEMENTS, _ROUNDING = 10, 1e-13
-_SWEEPS, _MOST_PASSES, _LAST_STEP = 2, 5, 3e-4
+_BLUR, _LEAST, _LARGEST_PRESSURE = 3e-6, 1e-8, 1e5
+_VARIABLE_SHIFT, _ROW_SHIFT, _CONTRACTION = 1e-7, 1e-9, 0.1
+_REFINEMENTS, _ROUNDING = 15, 1e-13
+_SWEEPS, _MOST_PASSES, _LAST_STEP = 2, 5, 1e-3
 
 
 class Estimate:
