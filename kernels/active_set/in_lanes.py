@@ -202,7 +202,7 @@ def _make_kernel(ops: SimpleNamespace) -> Callable[..., None]:
         "one_if": whole,
         "real_of": real,
     }
-    run = make_pivoting(SimpleNamespace(**vars(ops), **single))
+    run = make_pivoting(SimpleNamespace(**vars(ops) | single | {"function": ops.subroutine}))
 
     def kernel(job: Job) -> None:
         lane, lanes, at = cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x, job.width, job.rows

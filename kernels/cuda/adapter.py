@@ -12,6 +12,7 @@ import numpy as np
 from numba import cuda
 
 from batchnlp.kernels.cuda import pointers
+from batchnlp.kernels.cuda.subroutines import subroutine
 from batchnlp.kernels.ir.operators import NUMPY_FUNCTIONS, numpy_namespace
 from batchnlp.kernels.runtime.cache import cached, content_key, maker_key
 from batchnlp.kernels.runtime.launch import Kind, numba_type
@@ -73,6 +74,7 @@ def thread_operations(dtype: np.dtype) -> SimpleNamespace:
     if IS_SIMULATED:  # with NumPy's functions, as Python's `math` raises instead of giving NaN
         names = numpy_namespace(dtype.type) | {"where": lambda test, a, b: a if test else b}
         names |= {"cuda": _RunningKernel(), "function": lambda function: function}
+        names["subroutine"] = names["function"]
         names |= pointers.simulated_operations() | {"uint32": lambda number: int(number) & 0xFFFFFFFF}
     else:
         from numba.cuda.extending import intrinsic
@@ -82,6 +84,7 @@ def thread_operations(dtype: np.dtype) -> SimpleNamespace:
         names |= {"absolute": math.fabs, "power": math.pow, "real": numba.from_dtype(dtype)}
         names |= {"where": inline(_where), "minimum": inline(_minimum), "maximum": inline(_maximum)}
         names |= {"cuda": cuda, "function": inline, "intrinsic": intrinsic, "uint32": numba.uint32}
+        names["subroutine"] = functools.partial(subroutine, intrinsic)
         names |= pointers.compiled_operations(intrinsic)
     access = {"load": names["function"](_load), "store": names["function"](_store), "splat": names["real"]}
     return SimpleNamespace(width=1, **names, **access)
