@@ -4,7 +4,7 @@ import pytest
 import batchnlp as bn
 from batchnlp.problems import load
 from batchnlp.solver import methods
-from batchnlp.solver.presolve import reduction
+from batchnlp.solver.presolve import method, reduction
 from batchnlp.solver.presolve.intervals import implied_box
 from batchnlp.solver.presolve.polynomials import degrees, enters_polynomially
 from batchnlp.solver.specialists import Unfit
@@ -107,6 +107,12 @@ def test_failures_keep_their_status(capsys):
     short = bn.solve(bm, theta[:, :1], max_iter=2, log=0)
     assert short.status == bn.Status.ITERATION_LIMIT and short.iterations == 2
     assert_optimal(bm, bn.solve(bm, theta[:, :1], x0=short, log=0))
+
+
+def test_a_slow_instance_goes_on_to_the_whole_model(monkeypatch):
+    monkeypatch.setattr(method, "_MOST_ITERATIONS", 1)
+    found = bn.solve(bn.BatchModel(lifted(lambda v: v**2)))
+    assert found.solved and found.handed_over
 
 
 def test_a_grid_loses_its_flows_and_their_bounds():

@@ -18,6 +18,7 @@ from batchnlp.solver.units import Scaled, Units, model_bounds, scale
 # The reduced model's other failures may be the reduction's fault.
 _FINAL = Status.INFEASIBLE, Status.ITERATION_LIMIT, Status.TIME_LIMIT
 _MOST_REFUSALS = 8
+_MOST_ITERATIONS = 200  # after which the whole model gets its turn
 _PUSH = 1e-2  # of the start, away from its bounds
 
 
@@ -26,6 +27,7 @@ def prepare(request: Request) -> Runner:
 
     def method(instance: Instance) -> Answer:
         whole, guess, stopping, is_logged = instance
+        limit = fn.minimum(stopping.max_iter, _MOST_ITERATIONS)
         units = _nominal_units(request.bm)
         sizes = whole.nvar, whole.ncon, whole.nvar, whole.nvar, 6
         last = State(refusals=0, **dict(zip(Answer._fields, map(np.zeros, sizes), strict=True)))
@@ -36,14 +38,16 @@ def prepare(request: Request) -> Runner:
             answer = judge(Scaled(whole, units), found, stopping.tol, iterations)
             figures, ended = list(answer.figures), inner.figures[STATUS]
             is_short = (ended == int(Status.SOLVED)) & (figures[STATUS] != int(Status.SOLVED))
-            ended = fn.where(is_short & (iterations >= stopping.max_iter), int(Status.ITERATION_LIMIT), ended)
+            is_cut = (ended == int(Status.ITERATION_LIMIT)) | is_short & (iterations >= limit)
+            cut = fn.where(limit < stopping.max_iter, int(Status.STALLED), int(Status.ITERATION_LIMIT))
+            ended = fn.where(is_cut, cut, ended)
             figures[STATUS] = _status(whole, ended, figures[STATUS])
             last.set_where(True, **answer._replace(figures=fn.stack(figures))._asdict())
             last.refusals += 1
-            return ~is_short | (iterations >= stopping.max_iter) | (last.refusals > _MOST_REFUSALS)
+            return ~is_short | is_cut | (last.refusals > _MOST_REFUSALS)
 
         problem = Problem(reduction.model, whole.theta)
-        reduced = Instance(problem, reduction.reduce(guess), stopping, is_logged)
+        reduced = Instance(problem, reduction.reduce(guess), stopping._replace(max_iter=limit), is_logged)
         interior_point(reduced, reduction.has_slack, request.has_log, accepts)
         return Answer(*(getattr(last, name) for name in Answer._fields))
 

@@ -16,6 +16,7 @@ from batchnlp.solver.specialists import Unfit
 
 _MOST_LEFT, _MOST_ENTRIES_LEFT = 0.6, 0.85  # a smaller gain does not pay for the test on the whole model
 _LEAST_GAIN = 64  # unknowns; for fewer, it is not worth giving up part of the user's start
+_MOST_OUTSIDE = 10  # substituted variables that may start beyond a bound
 _FARTHEST = 4.0  # beyond a bound, as a multiple of the distance between the two
 
 
@@ -81,11 +82,12 @@ def _require_gain(left: float, whole: float) -> None:
 def _require_near_start(bm: BatchModel, pivots: Pivots, lower: np.ndarray, upper: np.ndarray) -> None:
     """A substituted variable starts where its equality puts it, and no longer where the user did.
 
-    If that is far outside its bounds, as for the flow through a transformer of very low impedance, the whole
-    model has the better start, and may take half the iterations.
+    If that is far outside its bounds, or many are outside, as for the flows through transformers of very low
+    impedance, the whole model has the better start.
     """
     rows, columns, slopes = pivots
     residual = (nominal(bm.outputs.constraints, bm) - nominal(bm.outputs.bounds[2], bm))[rows]
     value, low, high = bm.start[columns] - residual / slopes, lower[columns], upper[columns]
-    if (np.maximum(low - value, value - high) > _FARTHEST * (high - low)).any():
+    excess = np.maximum(low - value, value - high) / (high - low)
+    if (excess > _FARTHEST).any() or (excess > 0).sum() > _MOST_OUTSIDE:
         raise Unfit("substitution would move its start far outside the bounds")
