@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchnlp.loops import Problem
+from batchnlp.loops import Problem, State, when
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.extremes import clip, largest, segment_maxima
@@ -73,6 +73,7 @@ class Scaled:
         )
         self._limits, rows = model_bounds(problem)
         self.x_bounds, self.c_bounds = self._limits.over(units.x), rows.over(units.rows)
+        self._has_x_units, self._has_row_units = largest(units.x != 1) > 0, largest(units.rows != 1) > 0
         self.start = problem.start / units.x
         self._weight, self._per_row = problem.sense / units.objective, 1 / units.rows
 
@@ -108,6 +109,24 @@ class Scaled:
     def lagrangian_hessian(self, x: Expr, y: Expr, weight: float) -> Expr:
         rows, columns = (self.units.x[index] for index in self.hessian_structure)
         return self._problem.lagrangian_hessian(self.model_x(x), **self._duals(y, weight)) * rows * columns
+
+    def matrices(self, x: Expr, y: Expr, weight: float) -> tuple[Expr, Expr]:
+        """The Jacobian and the Hessian. Scaling is a pass over each, which a branch saves where units are 1."""
+        at, units = self.model_x(x), self.units
+        hessian = self._problem.lagrangian_hessian(at, **self._duals(y, weight))
+        values = State(jacobian=self._problem.constraints_jacobian(at), hessian=hessian)
+
+        @when(self._has_x_units | self._has_row_units)
+        def _() -> None:
+            rows, columns = self.jacobian_structure
+            values.jacobian *= self._per_row[rows] * units.x[columns]
+
+        @when(self._has_x_units)
+        def _() -> None:
+            rows, columns = self.hessian_structure
+            values.hessian *= units.x[rows] * units.x[columns]
+
+        return values.jacobian, values.hessian
 
     def _duals(self, y: Expr, weight: float) -> dict[str, Any]:
         return {"y": self._per_row * y, "obj_weight": weight * self._weight}

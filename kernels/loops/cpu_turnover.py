@@ -10,6 +10,9 @@ from batchnlp.kernels.cpu.statements import traced
 from batchnlp.kernels.loops.cpu_masks import copy_vector, transpose_block
 from batchnlp.kernels.loops.cpu_records import TRANSFER, command_of
 
+# A late starter costs more than its entry, since it then takes other branches than its neighbours.
+_OUT_OF_STEP = 3
+
 
 @traced
 def whole_groups(lanes: Any, group: Any) -> Any:
@@ -152,7 +155,7 @@ def turn_over(worker: Any) -> Any:
         live, rare, pinned = _census(worker)
         offered = worker.usable & ~live & ~whole_groups(rare, group)
         loss = worker.waste + offered.bit_count() * worker.round_cost
-        pays = loss >= whole_groups(offered, group).bit_count() * worker.entry_cost
+        pays = loss >= whole_groups(offered, group).bit_count() * worker.entry_cost * _OUT_OF_STEP
         if pays & ((has_more & (rare == 0)) | (attempt == 2)):
             worker.waste = 0
             break

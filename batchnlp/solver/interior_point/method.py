@@ -68,16 +68,18 @@ def _reconsider(path: Path, now: Measures, status: Expr, restart: Restart) -> tu
     end = State(is_final=status != RUNNING, may_step=status == RUNNING)
     is_stationary = (status == int(Status.SOLVED)) | (status == int(Status.NEARLY_SOLVED))
 
-    @when(is_stationary & may_be_saddle(path, now), rarely=True)
-    def _() -> None:
+    def leave() -> None:
         end.is_final = ~leave_saddle(path, now)
 
     def shrink() -> None:
         shrink_multipliers(path, now)
         end.is_final = False
 
-    if path.form.ncon:
-        when(end.is_final & is_stationary & has_large_multipliers(path, now), rarely=True)(shrink)
+    @when(is_stationary)
+    def _() -> None:
+        when(may_be_saddle(path, now), rarely=True)(leave)
+        if path.form.ncon:
+            when(end.is_final & has_large_multipliers(path, now), rarely=True)(shrink)
 
     @when((end.is_final | end.may_step) & restart.is_due(status), rarely=True)
     def _() -> None:
