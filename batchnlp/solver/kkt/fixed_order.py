@@ -7,7 +7,7 @@ from batchnlp.modelling.expression import Expr
 from batchnlp.solver.kkt.system import Curvature, KktMatrix, KktPattern
 
 STATIC_SHIFT = 1e-8  # makes every order of pivots possible
-_REFINEMENTS, _REFINED_ERROR = 5, 1e-11
+_REFINEMENTS, _REFINED_ERROR = 5, 1e-9
 
 
 class FixedOrder:
