@@ -111,7 +111,7 @@ class Scaled:
         return self._problem.lagrangian_hessian(self.model_x(x), **self._duals(y, weight)) * rows * columns
 
     def matrices(self, x: Expr, y: Expr, weight: float) -> tuple[Expr, Expr]:
-        """The Jacobian and the Hessian. Scaling is a pass over each, which a branch saves where units are 1."""
+        """The Jacobian and the Hessian. Where the units are 1, a branch saves a pass over each."""
         at, units = self.model_x(x), self.units
         hessian = self._problem.lagrangian_hessian(at, **self._duals(y, weight))
         values = State(jacobian=self._problem.constraints_jacobian(at), hessian=hessian)

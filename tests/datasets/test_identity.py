@@ -192,7 +192,7 @@ def test_a_dataset_without_its_case_json_is_not_finished(tmp_path):
 
 def test_a_dataset_without_a_solved_sample_exits_with_3(run):
     for _ in ("made", "found"):
-        code, out, err = run("dataset dc3:4 --samples 5 --max-iter 0 --out d --json")
+        code, out, err = run("dataset dc3-nonconvex:4 --samples 5 --max-iter 0 --out d --json")
         assert (code, json.loads(out)["splits"]["infeasible"]) == (3, 5)
         assert "train and test are empty" in err
     assert Path("d/infeasible.h5").exists()

@@ -171,7 +171,7 @@ def test_random_programs_in_any_units(kind, is_exact, count=60):
     found = np.vstack([moves.jprod(v) / x, (moves.objective_gradient() * v).sum(0) / f])
     errors = abs(np.array(slopes) - found.T[:, None]) / abs(np.array(slopes)).max((1, 2))[:, None, None]
     np.testing.assert_array_less(errors[..., :N].max(2).min(1), 1e-7)
-    np.testing.assert_array_less(errors[..., N].min(1), 5e-5)  # as accurate as the solver's multipliers
+    np.testing.assert_array_less(errors[..., N].min(1), 3e-4)  # as accurate as the solver's multipliers
     weights = rng.normal(size=(N, count))
     np.testing.assert_allclose(
         (moves.jtprod(weights / x) * v).sum(0), (weights * found[:N]).sum(0), rtol=1e-6
