@@ -9,7 +9,7 @@ demo: .venv/base
 	$(BIN)/batchnlp eval ac-opf:1354 --batch 1024
 
 test: .venv/dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -217,7 +217,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, help="the number of instances")
     parser.add_argument("--lanes", type=int, help="the most instances in flight")
     parser.add_argument("--tol", type=float, default=1e-6)
-    parser.add_argument("--buses", type=int, default=3000, help="the largest PGLib case")
+    parser.add_argument("--buses", type=int, default=14000, help="the largest PGLib case")
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()

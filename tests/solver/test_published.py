@@ -60,10 +60,11 @@ def test_a_sample_of_the_nl_files_that_ipopt_solves():
         for name, entry in entries.items()
         if entry["verdict"] == "accept" and entry["ipopt"]["status"] == "optimal" and entry["n"] < 100
     }
-    names, same = sorted(optimal)[::12], 0
+    names, as_good = sorted(optimal)[::12], 0
     for name in names:
         solution = bn.solve(bm := bn.BatchModel(load(DATA / "nl" / f"{name}.nl")))
         if solution.solved:
             assert_optimal(bm, solution)
-            same += solution.objective == pytest.approx(optimal[name], rel=1e-4, abs=1e-4)
-    assert same >= 0.85 * len(names)
+            excess = bm.sense * (solution.objective - optimal[name])
+            as_good += excess <= 1e-4 * max(1, abs(optimal[name]))
+    assert as_good >= 0.85 * len(names)  # the rest are at another local optimum, or unsolved

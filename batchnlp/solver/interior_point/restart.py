@@ -11,7 +11,7 @@ from batchnlp.solver.interior_point.start import cold_iterate
 from batchnlp.solver.solution import Status
 
 _SMALL, _PATIENCE = 250, 400  # variables; iterations
-_SPREAD, _CAUTION = 0.1, 5.0
+_SPREAD, _CAUTION = 0.4, 5.0
 
 
 class Restart:
