@@ -48,6 +48,9 @@ def run(
     fallback: Annotated[
         Fallback | None, Option(case_sensitive=False, help="Hand unsolved instances to this solver.")
     ] = None,
+    method: Annotated[
+        str, Option(metavar="NAME", help="auto, interior-point, active-set, newton or least-squares.")
+    ] = "auto",
     option: arguments.Options = None,
     device: arguments.Device = "cpu",
     workers: arguments.Workers = None,
@@ -82,12 +85,14 @@ def run(
             workers=workers,
             scheduler=scheduler,
             progress=True,
+            method=method,
         )
         seconds = time.perf_counter() - began
         if out:
             append({name: getattr(solution, name).T for name in _WRITTEN})
 
     summary = {"problem": problem, "tol": tol, **_summary(solution), "seconds": seconds}
+    summary["method"] = solution.method
     summary["notes"] = inputs.notes + ([f"Wrote the solutions to {out}."] if out else [])
     if as_json:
         show_json(summary)

@@ -96,3 +96,11 @@ def test_a_split_gives_its_multipliers(capsys, tmp_path, layout, file):
         assert all(np.array_equal(found[name], split.read(name)) for name in FIELDS) and "test split" in notes
     assert "name one split" in run(capsys, "ac-opf:5", "--x", data)[2]
     assert "another problem" in run(capsys, "dc3:4", "--x", data / "test")[2]
+
+
+def test_the_method_is_chosen_named_or_refused(capsys):
+    for option, method in [("", "active-set"), ("--method interior-point", "interior-point")]:
+        code, out, _ = run(capsys, "dc3:4", "--json", *option.split())
+        assert (code, json.loads(out)["method"]) == (0, method)
+    code, _, err = run(capsys, "dc3:4", "--method", "newton")
+    assert code and "does not fit" in " ".join(err.split())

@@ -17,13 +17,15 @@ STATIONARY_STARTS = {
     "a ridge that leads to a saddle": (
         lambda: small(lambda x: x[0] ** 2 + (x[1] ** 2 - 1) ** 2, start=np.array([1.0, 0])), 0),
     "no curvature either": (lambda: small(lambda x: x[0] * x[1] * x[2], size=3, lower=-1, upper=1), -1),
+    "an inflection on the way": (
+        lambda: small(lambda x: x[0] ** 3, size=1, lower=-1, upper=1, start=0.5), -1),
     "the most violation": (lambda: small(lambda x: bn.sum(x**2), (lambda x: bn.sum(x**2), 1, 1)), 1),
 }
 # fmt: on
 
 
 @pytest.mark.parametrize("name", STATIONARY_STARTS)
-def test_leaves_a_start_where_the_gradients_vanish(name):
+def test_leaves_a_point_where_the_gradients_vanish(name):
     build, optimum = STATIONARY_STARTS[name]
     solution = bn.solve(build())
     assert solution.solved and solution.objective == pytest.approx(optimum, abs=1e-5)
@@ -96,3 +98,9 @@ def test_a_warm_start_is_quicker_on_average(grid, spread):
     cold, warm = bn.solve(grid, theta), bn.solve(grid, theta, bn.solve(grid, theta.mean(axis=1)))
     assert warm.solved.all() and warm.iterations.mean() < cold.iterations.mean()
     np.testing.assert_allclose(warm.objective, cold.objective, rtol=2e-6)
+
+
+def test_a_fit_does_not_end_at_an_inflection():
+    solution = bn.solve(small(lambda x: (1 + x[0] ** 3) ** 2, size=1), x0=np.linspace(-3, 3, 13)[None])
+    assert solution.method == "least-squares" and solution.solved.all()
+    np.testing.assert_allclose(solution.x, -1, atol=1e-4)

@@ -18,6 +18,7 @@ _FLAT, _GROWTH, _LARGEST_DELTA = 1e-8, 4.0, 1e20
 _INVERSE_ITERATIONS, _TRIALS = 15, 12
 _LONGEST, _SHORTER = 0.5, -0.5  # the trials alternate between the two ways
 _MOST_SADDLES = 10
+_SLIGHT = 1e-2
 
 
 def may_be_saddle(path: Path, now: Measures) -> Expr:
@@ -74,10 +75,13 @@ def _signs(size: int) -> np.ndarray:
 
 
 def _has_flat_variable(path: Path, now: Measures) -> Expr:
-    """A variable that enters nonlinearly but has neither slope nor curvature, as x³ at 0."""
-    structure, n = path.setup.problem.hessian_structure, path.form.nvar
-    is_flat = (diagonal(now.point.hessian, structure, n) == 0) & (now.point.lagrangian_gradient == 0)
-    return largest((is_flat & path.position().is_free[:n])[np.union1d(*structure)])
+    """One that enters nonlinearly, and has neither slope nor curvature, or is nearing that as x³ nears 0."""
+    problem, at, n = path.setup.problem, path.position(), path.form.nvar
+    curvature = diagonal(now.point.hessian, problem.hessian_structure, n)
+    is_flat = (curvature == 0) & (now.point.lagrangian_gradient == 0)
+    is_in_no_row = ~np.isin(np.arange(n), problem.jacobian_structure[1])
+    is_flat |= is_in_no_row & (curvature + barrier_curvature(at, path.iterate)[:n] < _SLIGHT * at.metric[:n])
+    return largest((is_flat & at.is_free[:n])[np.union1d(*problem.hessian_structure)])
 
 
 def _lagrangian(path: Path, w: Expr) -> Expr:

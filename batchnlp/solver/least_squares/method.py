@@ -29,6 +29,7 @@ _NEAR = 1e-3  # the relative size of the last Gauss-Newton step
 _FIRST_STEPS, _NEWTON_STEPS, _FINER = 20, 10, 1e-3
 _LEAST_TURNS = 3  # a further one is only for a fit that has used up its steps
 _FURTHEST = 1e10  # times the start: at a point that has run away, rounding would excuse any slope
+_SLIGHT = 1e-2
 _DEFINITE = 1e-13  # the share of its diagonal that a positive definite matrix can lose
 
 
@@ -63,7 +64,7 @@ def levenberg_marquardt(instance: Instance, equations: NormalEquations) -> Answe
         is_zero = fit.value / scaled.units.objective <= tol * errors.objective_size
         is_solved = (errors.worst <= tol) & (abs(point.objective) < np.inf)
         # In a narrow valley the slope passes the test long before the steps end.
-        is_solved &= _is_convex(scaled, point) & has_settled | is_zero
+        is_solved &= _is_convex(scaled, point, fit.value / scaled.units.objective) & has_settled | is_zero
         is_solved &= fn.max(abs(fit.x) / fn.maximum(abs(start), 1)) < _FURTHEST
         status = final_status(instance, is_solved, fit.iterations)
         found = Answer.at(scaled, point, errors, status, fit.iterations)
@@ -97,8 +98,11 @@ def _with_multipliers(problem: Scaled, x: Expr) -> Point:
     )
 
 
-def _is_convex(problem: Scaled, point: Point) -> Expr:
-    """Whether the true Hessian is positive definite in the variables that no bound holds."""
+def _is_convex(problem: Scaled, point: Point, squares: Expr) -> Expr:
+    """Whether the true Hessian is positive definite in the variables that no bound holds.
+
+    Near an inflection or on a plateau it is so only just, beside the sum of `squares`.
+    """
     (rows, columns), n = problem.hessian_structure, problem.nvar
     curvatures = abs(diagonal(point.hessian, problem.hessian_structure, n))
     # A multiplier of the size of rounding holds nothing.
@@ -108,4 +112,5 @@ def _is_convex(problem: Scaled, point: Point) -> Expr:
         fn.where(is_free[rows] & is_free[columns], point.hessian, 0),
         fn.where(is_free, -_DEFINITE * curvatures, 1),
     )
-    return inertia.positive == n
+    is_slight = is_free & (curvatures * fn.maximum(point.x**2, 1) < _SLIGHT * squares)
+    return (inertia.positive == n) & (fn.sum(is_slight) == 0)
