@@ -1,8 +1,9 @@
-"""`bn.solve` beside Ipopt: python -m benchmarks.solving [speed | pglib | loads | nl | matpower]
+"""`bn.solve` beside Ipopt: python -m benchmarks.solving [speed | pglib | loads | warm | nl | matpower]
 
 speed     solved instances a second, beside one Ipopt process for each core, and the time of one instance
 pglib     PGLib's published optima
 loads     batches of perturbed and of excessive loads, beside Ipopt, at two tolerances
+warm      iterations from the optimum for the mean load, beside those of a cold start
 nl        the .nl files in --data that Ipopt solves
 matpower  the MATPOWER files in --data that have a known objective
 """
@@ -39,6 +40,7 @@ SPEED = {
     "optimal-control": (1024, 64),
 }
 LOADS = ("case14_ieee", "case30_ieee", "case89_pegase", "case118_ieee", "case118_ieee__api", "case300_ieee")
+WARM = (*LOADS, "case162_ieee_dtc", "case588_sdet", "case1354_pegase", "case2383wp_k")
 OVERLOAD = 5
 SAME = 1e-4
 _WARM_UP_SECONDS = 5
@@ -139,6 +141,23 @@ def loads(options: argparse.Namespace) -> Iterator[str]:
     yield table(rows)
 
 
+def warm(options: argparse.Namespace) -> Iterator[str]:
+    rows, count = [], options.batch or 16
+    for case in (case for case in WARM if re.search(options.only, case)):
+        bm, random = bn.BatchModel(load(f"pglib:{case}"), device=options.device), np.random.default_rng(0)
+        row = {"case": case}
+        for label, level, spread in (("near", 0.9, 0.01), ("far", random.uniform(0.8, 1, count), 0.1)):
+            theta = bm.theta[:, None] * level * random.uniform(1 - spread, 1 + spread, (bm.npar, count))
+            cold = bn.solve(bm, theta, tol=options.tol)
+            cold = cold.select(cold.solved)
+            again = bn.solve(bm, cold.theta, bn.solve(bm, theta.mean(axis=1)), tol=options.tol)
+            same = (again.solved & agree(again.objective, cold.objective)).sum()
+            iterations = f"{cold.iterations.mean():.1f}; {again.iterations.mean():.1f}"
+            row |= {f"{label}: cold; warm": iterations, f"{label}: the same": f"{same} of {cold.solved.size}"}
+        rows.append(row)
+    yield table(rows)
+
+
 def _counts(solution: bn.Solution) -> str:
     return ", ".join(f"{count} {status.label}" for status, count in solution.counts().items())
 
@@ -210,7 +229,7 @@ def matpower(options: argparse.Namespace) -> Iterator[str]:
 
 
 def main() -> None:
-    modes = {mode.__name__: mode for mode in (speed, pglib, loads, nl, matpower)}
+    modes = {mode.__name__: mode for mode in (speed, pglib, loads, warm, nl, matpower)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("mode", nargs="?", choices=modes, default="speed")
     parser.add_argument("--only", default="", help="a regular expression for the problems' names")

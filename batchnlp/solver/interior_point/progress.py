@@ -68,7 +68,7 @@ def measure(path: Path) -> Measures:
     is_far &= (path.history.setbacks < MOST_SETBACKS) & (count > 0) & ~may_end
     violation = largest(abs(residual) * fn.maximum(problem.units.rows, 1))
     rough: Any = Errors(
-        fn.maximum(violation, 2 * tol),
+        violation,
         1.0,
         1.0,
         violation,
