@@ -19,7 +19,7 @@ COLD_MU = 0.1
 _LEAST_MU, _LARGEST_MU = 1e-13, 10.0  # of a warm start
 _WIDEST = 0.1  # share of a variable's size or range by which centring may move it
 _COLD_PUSH, _WARM_PUSH = 1e-2, 1e-14
-_MU_BY_PRIMAL, _MU_BY_DUAL = 0.1, 1e-4
+_MU_BY_DUAL = 1e-4
 
 
 def start(setup: Setup, form: Formulation, guess: Guess) -> Path:
@@ -61,13 +61,14 @@ def cold_iterate(
     return at.w, at.has_lower, at.has_upper, COLD_MU
 
 
-def centre(path: Path, mu: Expr) -> None:
+def centre(path: Path, mu: Expr, furthest: Any = np.inf) -> None:
     """Go on with this μ, with no product of a multiplier and its distance below it.
 
     Of the two, the smaller is raised, so that an active bound stays active and an inactive one inactive.
+    No entry of w moves by more than `furthest`.
     """
     it, at = path.iterate, path.position()
-    widest = fn.minimum(fn.sqrt(mu), _WIDEST * fn.minimum(1, at.upper - at.lower))
+    widest = fn.minimum(fn.minimum(fn.sqrt(mu), furthest), _WIDEST * fn.minimum(1, at.upper - at.lower))
     low, high = (fn.minimum(mu / z, widest) for z in (it.z_lower, it.z_upper))
     there = path.position(clip(it.w, at.lower + low, at.upper - high))
     it.w, it.mu = there.w, mu
@@ -107,6 +108,11 @@ def _take_multipliers(path: Path, guess: Guess) -> None:
     count = fn.sum(fn.where(z_lower > 0, 1, 0) + fn.where(z_upper > 0, 1, 0))
     primal = largest(abs(at.residual(problem.constraints(x))))
     dual = largest(fn.where(at.is_free, abs(at.lagrangian_slope(y, slope) - z_lower + z_upper), 0))
-    mu = fn.maximum(fn.sum(products) / fn.maximum(count, 1), _MU_BY_PRIMAL * primal + _MU_BY_DUAL * dual)
+    mu = fn.maximum(fn.sum(products) / fn.maximum(count, 1), primal + _MU_BY_DUAL * dual)
     it.y, it.z_lower, it.z_upper = y, z_lower, z_upper
-    centre(path, fn.where(mu < _LARGEST_MU, fn.maximum(mu, _LEAST_MU), _LARGEST_MU))
+    mu = fn.where(mu < _LARGEST_MU, fn.maximum(mu, _LEAST_MU), _LARGEST_MU)
+    # A variable in steep rows, such as a voltage, must not add much to their violation.
+    steepness = fn.segment_sum(
+        abs(problem.constraints_jacobian(x)), problem.jacobian_structure[1], path.form.size
+    )
+    centre(path, mu, fn.maximum(primal, fn.sqrt(mu)) / steepness)
