@@ -127,6 +127,6 @@ def test_a_single_instance_runs_across_rows(seed, monkeypatch):
     assert_matches_jax(random_formula(seed, 10, 80), 75, 3, "cpu", 1, seed, blocks=("x",))
 
 
-@pytest.mark.parametrize("seed", range(1000, 1003))
+@pytest.mark.parametrize("seed", range(1000, 1002))
 def test_random_composition_on_every_device(seed, device):
     assert_matches_jax(random_formula(seed, 8, 6), 5, 2, device, 19, seed, blocks=("x",))

@@ -34,7 +34,7 @@ def problem(name, **more):
 
 def assert_optimal(report):
     assert report.feasible == report.instances > 0
-    assert report.gap.mean_absolute < 1e-8
+    assert report.gap.mean_absolute < 1e-6  # the tolerance of both solves
 
 
 @pytest.mark.parametrize("name", PROBLEMS)

@@ -83,7 +83,7 @@ def test_hs071_has_its_published_optimum():
 
 def test_solves_on_every_device(device):
     bm = small(lambda x: bn.sum((x - 2) ** 2), (bn.sum, -INF, 2), device=device)
-    solution = bn.solve(bm, tol=1e-3, method="interior-point")
+    solution = bn.solve(bm, tol=1e-3)
     assert_optimal(bm, solution, 1e-3)
     np.testing.assert_allclose(solution.x, 1, atol=1e-3)
 

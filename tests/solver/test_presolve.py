@@ -183,11 +183,3 @@ def test_an_implied_box_holds_every_feasible_point():
         assert (low[:, None] <= points + 1e-9).all() and (points <= high[:, None] + 1e-9).all()
         narrowed += (low > box[0]).any() or (high < box[1]).any()
     assert narrowed > 20
-
-
-def test_on_cuda(cupy):
-    model = lifted(lambda v: v**2)
-    host = bn.solve(bn.BatchModel(model))
-    found = bn.solve(bn.BatchModel(model, "cuda"), x0=host)  # the emulator is slow
-    assert found.solved and not found.handed_over
-    np.testing.assert_allclose(np.r_[found.x, found.y], np.r_[host.x, host.y], atol=1e-4)

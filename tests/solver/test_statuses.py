@@ -104,3 +104,17 @@ def test_a_fit_does_not_end_at_an_inflection():
     solution = bn.solve(small(lambda x: (1 + x[0] ** 3) ** 2, size=1), x0=np.linspace(-3, 3, 13)[None])
     assert solution.method == "least-squares" and solution.solved.all()
     np.testing.assert_allclose(solution.x, -1, atol=1e-4)
+
+
+def test_a_state_that_starts_on_its_bound_keeps_its_multipliers_bounded():
+    m, hours = bn.Model(), 8
+    price, wear = m.parameter("price", np.ones(hours)), m.parameter("wear", 0.0)
+    level = m.variable("level", hours + 1, lower=0, upper=1)
+    bought, sold = m.variable("trade", (2, hours), lower=0, upper=0.7)
+    m.constraint("first", level[0], lower=0, upper=0)
+    m.constraint("steps", level[1:] - level[:-1] - 0.9 * bought + sold, lower=0, upper=0)
+    m.maximize(price @ (sold - bought) - wear * bn.sum(bought**2 + sold**2))
+    random = np.random.default_rng(0)
+    theta = np.vstack([random.uniform(1, 2, (hours, 500)), random.choice([0, 0.3], 500)])
+    assert_optimal(bm := bn.BatchModel(m), solution := bn.solve(bm, theta))
+    assert abs(solution.y).max() < 1e6 and np.median(abs(solution.y).max(axis=0)) < 100

@@ -13,7 +13,7 @@ _CLEARLY_INFEASIBLE, _SHARE_WHEN_CLOSE = 0.1, 0.25  # of a short step, that coun
 _BLOCKED_STEP, _RISE, _RISING_STEPS, _NOTABLE_VIOLATION = 0.15, 1.4, 4, 1e-4
 _HUGE_MULTIPLIER = 1e8
 _INCONSISTENT, _INCONSISTENT_STEPS = 1e-2, 3
-_HIDDEN = 0.5
+_HIDDEN, _SPARE = 0.5, 0.1
 _MOST_SHIFT_CUTS, _MOST_ROW_SHIFT_CUTS = 10, 8
 
 
@@ -51,12 +51,15 @@ def adapt_shifts(path: Path, now: Measures, newton: NewtonSystem) -> None:
     answered, was_corrected = abs(newton.shift * newton.solution), history.delta > 0
 
     unit = fn.maximum(path.setup.problem.units.rows, 1)  # the test of feasibility is in the model's units
-    worth = path.form.weight * fn.sum(abs(path.iterate.y * now.residual)) / now.errors.objective_size
+    # A row that pins a variable to its bound is worth about μ, and only a lower μ can mend that.
+    beyond_barrier = fn.sum(abs(path.iterate.y * now.residual)) - now.largest_product * now.bound_count
+    worth = path.form.weight * beyond_barrier / now.errors.objective_size
     hides_rows = largest(answered[n:] * unit) > _HIDDEN * largest(abs(now.residual) * unit)
     hides_rows &= (fn.maximum(now.errors.primal, worth) > tol) & (now.primal_error > ROUNDING)
     is_inconsistent = hides_rows & (largest(answered[n:]) > _INCONSISTENT)
     history.inconsistent_steps = (history.inconsistent_steps + 1) * is_inconsistent
     cuts = history.row_shift_cuts + 2 * (hides_rows & ~is_inconsistent) - was_corrected
+    cuts -= fn.maximum(now.errors.primal, worth) <= _SPARE * tol
     history.row_shift_cuts = clip(cuts, 0, _MOST_ROW_SHIFT_CUTS)
 
     hides_slopes = largest(answered[:n]) > _HIDDEN * now.dual_error
