@@ -19,7 +19,7 @@ COLD_MU = 0.1
 _LEAST_MU, _LARGEST_MU = 1e-13, 10.0  # of a warm start
 _WIDEST = 0.1  # share of a variable's size or range by which centring may move it
 _COLD_PUSH, _WARM_PUSH = 1e-2, 1e-14
-_MU_BY_DUAL = 1e-4
+_LEAST_SHARE, _MU_BY_DUAL = 0.03, 1e-4
 
 
 def start(setup: Setup, form: Formulation, guess: Guess) -> Path:
@@ -108,7 +108,9 @@ def _take_multipliers(path: Path, guess: Guess) -> None:
     count = fn.sum(fn.where(z_lower > 0, 1, 0) + fn.where(z_upper > 0, 1, 0))
     primal = largest(abs(at.residual(problem.constraints(x))))
     dual = largest(fn.where(at.is_free, abs(at.lagrangian_slope(y, slope) - z_lower + z_upper), 0))
-    mu = fn.maximum(fn.sum(products) / fn.maximum(count, 1), primal + _MU_BY_DUAL * dual)
+    mu = fn.maximum(
+        fn.sum(products) / fn.maximum(count, 1), primal * clip(primal, _LEAST_SHARE, 1) + _MU_BY_DUAL * dual
+    )
     it.y, it.z_lower, it.z_upper = y, z_lower, z_upper
     mu = fn.where(mu < _LARGEST_MU, fn.maximum(mu, _LEAST_MU), _LARGEST_MU)
     # A variable in steep rows, such as a voltage, must not add much to their violation.
