@@ -16,7 +16,7 @@ from batchnlp.solver.specialists import Unfit
 from batchnlp.solver.units import Bounds, Units, model_bounds, scale
 
 MOST_VARIABLES, MOST_ROWS, MOST_INEQUALITIES, MOST_HELD = 2000, 4000, 3000, 500
-_HELD_CUBED_PER_ENTRY = 20_000  # beyond this, a sparse interior-point method takes less time
+_HELD_CUBED_PER_ENTRY = 3000  # beyond this, a sparse interior-point method takes less time
 
 
 class Program(NamedTuple):
