@@ -43,7 +43,7 @@ def working_bytes(name: str, count: int) -> int:
     theta = np.tile(sample := draw(name, bm, 256), count // 256)
     bn.solve(bm, sample)
     before, solution = peak_bytes(), bn.solve(bm, theta)
-    return peak_bytes() - before - sum(array.nbytes for array in vars(solution).values())
+    return peak_bytes() - before - sum(np.asarray(field).nbytes for field in vars(solution).values())
 
 
 def first_solve_seconds(name: str) -> float:

@@ -15,7 +15,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -76,6 +75,13 @@ def timed(action: Callable[[], Any], repeats: int) -> tuple[float, Any]:
     return float(np.median(seconds)), result
 
 
+def warm_up(action: Callable[[], Any]) -> None:
+    """Kernels are compiled only once they have been used for a while."""
+    began = time.perf_counter()
+    while time.perf_counter() - began < _WARM_UP_SECONDS:
+        action()
+
+
 def agree(ours: Any, theirs: Any) -> Any:
     return abs(ours - theirs) <= SAME * np.maximum(1, abs(theirs))
 
@@ -88,16 +94,15 @@ def race(name: str, options: argparse.Namespace) -> Row:
     with processes(ipopt, bm.theta, CORES) as solve_all:
         peer_seconds, objectives = timed(lambda: solve_all(sample), 1)
     peer_single = timed(lambda: ipopt(bm.theta), 9 if bm.nvar < 5000 else 3)[0]
-    timed(lambda: bn.solve(bm, theta, tol=options.tol, lanes=options.lanes), 2)  # compiles
+    warm_up(lambda: bn.solve(bm, theta, tol=options.tol, lanes=options.lanes))
     seconds, solution = timed(lambda: bn.solve(bm, theta, tol=options.tol, lanes=options.lanes), 3)
-    began = time.perf_counter()
-    while time.perf_counter() - began < _WARM_UP_SECONDS:  # compiles
-        bn.solve(bm, tol=options.tol)
+    warm_up(lambda: bn.solve(bm, tol=options.tol))
     single = timed(lambda: bn.solve(bm, tol=options.tol), 9)[0]
     rate, peer_rate = solution.solved.sum() / seconds, np.isfinite(objectives).sum() / peer_seconds
     same = agree(solution.objective[: len(objectives)], objectives) & solution.solved[: len(objectives)]
     return {
         "problem": name,
+        "method": solution.method,
         "solved": f"{solution.solved.sum()} of {solution.solved.size}",
         "same as Ipopt": f"{same.sum()} of {np.isfinite(objectives).sum()}",
         "iterations": f"{solution.iterations.mean():.1f}",
@@ -113,8 +118,6 @@ def speed(options: argparse.Namespace) -> Iterator[str]:
     rows = [race(name, options) for name in SPEED if re.search(options.only, name)]
     yield f"{Cpu().describe()}, {options.device}, tolerance {options.tol:g}. {versions('casadi')}."
     yield table(rows)
-    if ratios := [float(row["ratio"]) for row in rows if row["problem"] != SMALL]:
-        yield f"Geometric mean, without the smallest problem: {geometric_mean(ratios):.1f}×."
 
 
 def loads(options: argparse.Namespace) -> Iterator[str]:
