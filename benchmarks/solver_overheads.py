@@ -16,7 +16,7 @@ import numpy as np
 
 import batchnlp as bn
 from benchmarks.report import table
-from benchmarks.solving import SMALL, draw, problem
+from benchmarks.solving import SMALL, draw, problem, warm_up
 from benchmarks.timing import Cpu
 
 PROBLEMS = (SMALL, "pglib:case30_ieee", "optimal-control:20")
@@ -25,6 +25,7 @@ BATCH = 4096
 
 def python_share(bm: bn.BatchModel, theta: np.ndarray) -> tuple[int, float]:
     """Python's calls, and the part of the time outside the native loop, which alone runs without the lock."""
+    warm_up(lambda: bn.solve(bm, theta))
     with cProfile.Profile() as profile:
         bn.solve(bm, theta)
     stats = pstats.Stats(profile)
