@@ -68,8 +68,6 @@ def first_solves(name: str) -> list[float]:
 def measure(name: str) -> dict[str, str]:
     bm = bn.BatchModel(problem(name))
     theta = draw(name, bm, BATCH)
-    for _ in range(4):  # compiles
-        bn.solve(bm, theta)
     calls, share = python_share(bm, theta)
     return {
         "problem": name,

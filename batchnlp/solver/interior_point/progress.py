@@ -66,7 +66,8 @@ def measure(path: Path) -> Measures:
     )
     may_end = (it.iterations >= max_iter) | is_late() | (it.verdict != RUNNING)
     is_far &= (path.history.setbacks < MOST_SETBACKS) & (count > 0) & ~may_end
-    violation = largest(abs(residual) * fn.maximum(problem.units.rows, 1))
+    outside = at.residual(point.constraints, path.form.outer_size)  # without the elastic slacks
+    violation = largest(abs(outside) * fn.maximum(problem.units.rows, 1))
     rough: Any = Errors(
         violation,
         1.0,
