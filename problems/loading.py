@@ -1,17 +1,18 @@
-"""From what a user types to a model: a file, a PGLib case or a built-in name."""
+"""From what a user types to a model: a file, a PGLib case, a built-in name or another library's object."""
 
 import difflib
 import inspect
 import os
 import re
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import batchnlp as bn
 from batchnlp.problems.importers.nl import read_nl
-from batchnlp.problems.importers.python_file import read_python
+from batchnlp.problems.importers.python_file import run_python, takes_option
 from batchnlp.problems.library.table import LIBRARY
 from batchnlp.problems.power.ac_opf import ac_opf
 from batchnlp.problems.power.dc_opf import dc_opf
@@ -25,23 +26,39 @@ _SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True)
 _SWITCHES |= dict.fromkeys(("false", "no", "off", "0", "none"), False)
 
 
-def load(spec: str | os.PathLike[str], **options: Any) -> bn.Model:
+class _Importer(NamedTuple):
+    """For a kind of object: what messages call it, the test for it, and `read(object, **options)`."""
+
+    name: str
+    accepts: Callable[[Any], bool]
+    read: Callable[..., bn.Model]
+
+
+def _instance_of(module: str, name: str) -> Callable[[Any], bool]:
+    """A test that imports nothing: if the library is not loaded, no object is of its class."""
+    return lambda value: isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+# The first that accepts an object reads it.
+_IMPORTERS = [
+    _Importer("a Model", _instance_of("batchnlp.modelling.model", "Model"), lambda model: model),
+]
+
+
+def load(spec: Any, **options: Any) -> bn.Model:
     """The model of a `.m`, `.nl` or `.py` file, of `pglib:CASE`, or of a built-in `name[:size]`.
 
     The options go to the file's reader or the problem's builder. MATPOWER and PGLib cases take
     `formulation="ac"`, `"dc"` or `"pglearn"`, and `outages=True`. An unreadable file raises `ValueError`.
     """
+    if importer := _importer(spec):
+        return _build(importer.name, partial(importer.read, spec), options)
+    if not isinstance(spec, str | os.PathLike):
+        kinds = ", ".join(importer.name for importer in _IMPORTERS)
+        raise TypeError(f"a problem is given by {kinds}, a name or a path, got {type(spec).__name__}")
     path = _file(spec)
     build = partial(_READERS[path.suffix.lower()], path) if path else _built_in(os.fspath(spec))
-    known = inspect.signature(build).parameters
-    takes_any = any(option.kind is option.VAR_KEYWORD for option in known.values())
-    if not takes_any and (unknown := [name for name in options if name not in known]):
-        valid = f"its options are {', '.join(known)}" if known else "it takes none"
-        raise TypeError(f"{os.fspath(spec)} has no option {unknown[0]!r}; {valid}")
-    for name in options.keys() & known:
-        if isinstance(known[name].default, bool):
-            options[name] = _switch(name, options[name])
-    return build(**options)
+    return _build(os.fspath(spec), build, options)
 
 
 def load_grid(spec: str | os.PathLike[str]) -> Grid:
@@ -50,6 +67,22 @@ def load_grid(spec: str | os.PathLike[str]) -> Grid:
     if path is None or path.suffix.lower() != ".m":
         raise ValueError(f"a grid comes from a .m file or from pglib:CASE, got {os.fspath(spec)!r}")
     return read_matpower(path)
+
+
+def _importer(value: Any) -> _Importer | None:
+    return next((importer for importer in _IMPORTERS if importer.accepts(value)), None)
+
+
+def _build(source: str, build: Callable[..., bn.Model], options: dict[str, Any]) -> bn.Model:
+    """Call `build` once the options are checked against its signature."""
+    known = inspect.signature(build).parameters
+    if unknown := [name for name in options if not takes_option(build, name)]:
+        valid = f"its options are {', '.join(known)}" if known else "it takes none"
+        raise TypeError(f"{source} has no option {unknown[0]!r}; {valid}")
+    for name in options.keys() & known:
+        if isinstance(known[name].default, bool):
+            options[name] = _switch(name, options[name])
+    return build(**options)
 
 
 def _switch(name: str, value: Any) -> bool:
@@ -66,7 +99,14 @@ def _read_case(path: Path, *, formulation: str = "ac", outages: bool = False) ->
     return build(read_matpower(path), outages=outages)
 
 
-_READERS: dict[str, Callable[..., bn.Model]] = {".m": _read_case, ".nl": read_nl, ".py": read_python}
+def _read_python(path: Path, **options: Any) -> bn.Model:
+    source, options = run_python(path, options, lambda value: _importer(value) is not None)
+    importer = _importer(source)
+    assert importer is not None
+    return _build(f"{path}, which gives {importer.name},", partial(importer.read, source), options)
+
+
+_READERS: dict[str, Callable[..., bn.Model]] = {".m": _read_case, ".nl": read_nl, ".py": _read_python}
 
 
 def _file(spec: str | os.PathLike[str]) -> Path | None:

@@ -1,22 +1,31 @@
 """A model from a user's own Python file."""
 
+import inspect
 import runpy
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import batchnlp as bn
 
+def run_python(
+    path: Path, options: dict[str, Any], is_model: Callable[[Any], bool]
+) -> tuple[Any, dict[str, Any]]:
+    """Run the file and take `model`, `model(**options)`, or the only model that it defines.
 
-def read_python(path: Path, **options: Any) -> bn.Model:
-    """Run the file and take `model`, `model(**options)`, or the only `Model` that it defines."""
+    It comes with the options that no function took, which are for its importer.
+    """
     folder = str(path.resolve().parent)
     sys.path.insert(0, folder)  # as when it runs as a script, the file can import its neighbours
     try:
         names = runpy.run_path(str(path))
-        if callable(names.get("model")):
-            names, options = {"model": names["model"](**options)}, {}
+        if callable(function := names.get("model")) and not is_model(function):
+            taken = {name: options[name] for name in options if takes_option(function, name)}
+            names, options = (
+                {"model": function(**taken)},
+                {k: v for k, v in options.items() if k not in taken},
+            )
     except (Exception, SystemExit) as error:
         lines = [
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
@@ -27,17 +36,20 @@ def read_python(path: Path, **options: Any) -> bn.Model:
         if folder in sys.path:
             sys.path.remove(folder)
 
-    if options:
-        raise TypeError(f"{path} defines no function `model` to take the options {', '.join(options)}")
     if "model" in names:
-        if not isinstance(names["model"], bn.Model):
+        if not is_model(names["model"]):
             raise ValueError(f"{path}: `model` must give a Model, got {type(names['model']).__name__}")
-        return names["model"]
-    found = {id(value): name for name, value in names.items() if isinstance(value, bn.Model)}
+        return names["model"], options
+    found = {id(value): name for name, value in names.items() if is_model(value)}
     if not found:
         raise ValueError(f"{path} defines no Model; give it a variable or a function called `model`")
     if len(found) > 1:
         raise ValueError(
             f"{path} defines several models ({', '.join(found.values())}); call one of them `model`"
         )
-    return names[found.popitem()[1]]
+    return names[found.popitem()[1]], options
+
+
+def takes_option(function: Callable[..., Any], name: str) -> bool:
+    known = inspect.signature(function).parameters
+    return name in known or any(option.kind is option.VAR_KEYWORD for option in known.values())
