@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from batchnlp.adapters.instance import one_instance, require_float64
+from batchnlp.adapters.instance import Vector, one_point, require_float64
 from batchnlp.evaluation.batch_model import BatchModel
 
 # Ipopt's ApplicationReturnStatus.
@@ -55,8 +55,8 @@ class IpoptResult:
 
 def solve_with_ipopt(
     bm: BatchModel,
-    theta: ArrayLike | None = None,
-    x0: ArrayLike | None = None,
+    theta: Vector | None = None,
+    x0: Vector | None = None,
     *,
     max_wall_time: float = math.inf,
     **options: int | float | str,
@@ -69,7 +69,7 @@ def solve_with_ipopt(
     except ImportError:
         raise ImportError("Ipopt is not installed; install batchnlp with its `ipopt` extra") from None
     require_float64(bm, "Ipopt")
-    theta, x = one_instance(theta, bm.theta, "theta"), one_instance(x0, bm.start, "x0")
+    x, theta = one_point(bm, x0, theta, "x0")
     x_lower, x_upper, c_lower, c_upper = bm.bounds(theta)
     sense, iterations = bm.sense, 0
 

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import optimize
 from scipy.sparse.linalg import LinearOperator
 
-from batchnlp.adapters.instance import one_instance, require_float64
+from batchnlp.adapters.instance import Vector, one_instance, one_point, require_float64
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.evaluation.outputs import Wrt, checked_wrt
 
@@ -21,10 +20,10 @@ def _operator(bm: BatchModel, shape: tuple[int, int], apply: Any, transposed: An
 
 
 def jacobian_operator(
-    bm: BatchModel, x: ArrayLike, theta: ArrayLike | None = None, *, wrt: str = "x"
+    bm: BatchModel, x: Vector, theta: Vector | None = None, *, wrt: str = "x"
 ) -> LinearOperator:
     """The constraints' Jacobian at one point, matrix-free. A block of vectors is one batched call."""
-    point = one_instance(x, bm.start, "x"), one_instance(theta, bm.theta, "theta")
+    point = one_point(bm, x, theta)
     return _operator(
         bm,
         (bm.ncon, _size(bm, str(checked_wrt("constraints_jprod", wrt)))),
@@ -35,16 +34,17 @@ def jacobian_operator(
 
 def hessian_operator(
     bm: BatchModel,
-    x: ArrayLike,
-    theta: ArrayLike | None = None,
+    x: Vector,
+    theta: Vector | None = None,
     *,
-    y: ArrayLike,
+    y: Vector,
     obj_weight: float = 1.0,
     wrt: Wrt = "x",
 ) -> LinearOperator:
     """The Hessian of obj_weight·f + y·c at one point, matrix-free."""
-    point = one_instance(x, bm.start, "x"), one_instance(theta, bm.theta, "theta")
-    duals: dict[str, Any] = {"y": one_instance(y, np.zeros(bm.ncon), "y"), "obj_weight": obj_weight}
+    point = one_point(bm, x, theta)
+    y = one_instance(bm, "constraints", y, np.zeros(bm.ncon), "y")
+    duals: dict[str, Any] = {"y": y, "obj_weight": obj_weight}
     wrt = checked_wrt("lagrangian_hprod", wrt)
     first, second = (wrt, wrt) if isinstance(wrt, str) else wrt
     return _operator(
@@ -57,8 +57,8 @@ def hessian_operator(
 
 def solve_with_scipy(
     bm: BatchModel,
-    theta: ArrayLike | None = None,
-    x0: ArrayLike | None = None,
+    theta: Vector | None = None,
+    x0: Vector | None = None,
     *,
     method: str = "trust-constr",
     **options: Any,
@@ -70,7 +70,7 @@ def solve_with_scipy(
     if method.lower() not in ("trust-constr", "slsqp"):
         raise ValueError(f"method must be 'trust-constr' or 'SLSQP', got {method!r}")
     require_float64(bm, "SciPy")
-    theta, start = one_instance(theta, bm.theta, "theta"), one_instance(x0, bm.start, "x0")
+    start, theta = one_point(bm, x0, theta, "x0")
     x_lower, x_upper, c_lower, c_upper = bm.bounds(theta)
     is_sparse = method.lower() == "trust-constr"
 

@@ -22,7 +22,8 @@ from batchnlp.modelling.model import Model
 from batchnlp.modelling.symbolic import Shape
 from batchnlp.solver import Solution, Start, solve
 from batchnlp.solver.sensitivity.derivative import Derivative
-from batchnlp.solver.sensitivity.optimum import VECTORS, field_shapes, optimum
+from batchnlp.solver.sensitivity.optimum import field_shapes, optimum
+from batchnlp.solver.solution import KIND_OF, VECTORS
 from batchnlp.solver.starts import start_vectors
 from batchnlp.solver.tracing import traced_for
 
@@ -70,18 +71,15 @@ class Optimum:
         """The fields that `x0` gives, batch first."""
         if isinstance(x0, Solution):
             bm = self._on(device_of(x0.x).name)
-            x0 = Start(*(constant(vector.T) for vector in start_vectors(bm, x0, traced_for(bm).start)))
+            x0 = Start(*(constant(vector.T) for vector in start_vectors(bm, x0, self._default)))
         start = x0 if isinstance(x0, Start) else Start(x0)
         return {name: getattr(start, name) for name in VECTORS if getattr(start, name) is not None}
 
     def rows(self, framework: Framework, theta: Any, start: Mapping[str, Any]) -> tuple[Shape, list[Any]]:
         """The batch axes, and the inputs of `solving`."""
-        traced = traced_for(self._on("cpu"))
-        given = {"theta": Argument("theta", traced.theta, theta)}
-        defaults = dict(zip(VECTORS, traced.start, strict=True))
+        given = {"theta": Argument("theta", traced_for(self._on("cpu")).theta, theta)}
         for name, value in start.items():
-            kind = "constraints" if name == "y" else "x"
-            given["x0" if name == "x" else f"x0.{name}"] = Argument(kind, defaults[name], value)
+            given["x0" if name == "x" else f"x0.{name}"] = Argument(KIND_OF[name], self._default(name), value)
         return as_rows(framework, self.model, given)
 
     def solving(self, parts: tuple[str, ...], dtype: np.dtype) -> Solving:
@@ -103,6 +101,11 @@ class Optimum:
         results = [result.reshape((*batch, *result.shape[1:])) for result in results]
         return results[0] if isinstance(self.outputs, str) and not self.mask else tuple(results)
 
+    def _default(self, field: str) -> np.ndarray:
+        """For what a start leaves out. NaN stands for a start that depends on θ, until `_solve` has θ."""
+        bm = self._on("cpu")
+        return np.full(bm.nvar, np.nan) if field == "x" and bm.start_varies else traced_for(bm).start[field]
+
     def _on(self, device: str) -> BatchModel:
         return self._models.get(device) or self._models.setdefault(device, BatchModel(self.model, device))
 
@@ -112,8 +115,10 @@ class Optimum:
         return OnArrays(partial(call, self._on(device)), function, device, dtype, precise)
 
     def _solve(self, parts: tuple[str, ...], bm: BatchModel, theta: Array, *start: Array) -> list[Array]:
-        x0 = Start(**dict(zip(parts, start, strict=True))) if parts else None
-        solution, xp = solve(bm, theta, x0, **self.options), device_of(theta).xp
+        given, xp = dict(zip(parts, start, strict=True)), device_of(theta).xp
+        if "x" in given and bm.start_varies:
+            given["x"] = xp.where(xp.isnan(given["x"]), bm.start_at(theta), given["x"])
+        solution = solve(bm, theta, Start(**given) if parts else None, **self.options)
         if not self.mask:
             _refuse_unsolved(solution)
         values = (getattr(solution, name) for name in self._names)

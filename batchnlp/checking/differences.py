@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from batchnlp.adapters.instance import one_instance
+from batchnlp.adapters.instance import Vector, one_point
 from batchnlp.checking.nan_origin import NanOrigin, trace_nan
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.evaluation.outputs import TooLargeError
@@ -67,8 +67,8 @@ class DerivativeCheck:
 
 def check_derivatives(
     bm: BatchModel,
-    x: ArrayLike | None = None,
-    theta: ArrayLike | None = None,
+    x: Vector | None = None,
+    theta: Vector | None = None,
     *,
     tol: float | None = None,
     seed: int = 0,
@@ -84,8 +84,8 @@ def check_derivatives(
             f"check_derivatives takes a BatchModel, got {type(bm).__name__}; use bn.BatchModel(model)"
         )
     rng = np.random.default_rng(seed)
-    point = {"theta": one_instance(theta, bm.theta, "theta")}
-    point["x"] = _near_start(bm, point["theta"], rng) if x is None else one_instance(x, bm.start, "x")
+    given, theta = one_point(bm, x, theta)
+    point = {"theta": theta, "x": _near_start(bm, given, theta, rng) if x is None else given}
     checker = _Checker(bm, point, rng, tol or (1e-6 if bm.dtype == np.float64 else 1e-3))
     if checker.is_finite("objective", "x") and checker.is_finite("constraints", "x"):
         for wrt in ("x", "theta"):
@@ -94,10 +94,10 @@ def check_derivatives(
     return checker.report
 
 
-def _near_start(bm: BatchModel, theta: Floats, rng: np.random.Generator) -> Floats:
+def _near_start(bm: BatchModel, start: Floats, theta: Floats, rng: np.random.Generator) -> Floats:
     """Starts often sit on a kink or a bound."""
     lower, upper, _, _ = bm.bounds(theta)
-    start = np.clip(bm.start.astype(np.float64), lower, upper)
+    start = np.clip(start, lower, upper)
     move = np.minimum(0.05 * (1 + abs(start)), (upper - lower) / 4) * rng.uniform(0.2, 1, bm.nvar)
     return np.where(start + move < upper, start + move, start - move)
 

@@ -46,6 +46,8 @@ def open_start(
 
     inputs = open_inputs(stack, bm, x or bm.start, theta)
     points, multipliers = inputs.x.read(0, inputs.x.count).T, {}
+    if not x and inputs.theta and bm.start_varies:
+        points = bm.start_at(inputs.theta.read(0, inputs.count).T)
     if x and isinstance(inputs.x, Table) and (names := multiplier_names(inputs.x, bm.model)):
         try:
             multipliers = _read_multipliers(stack, inputs.x, names, bm.model)

@@ -45,7 +45,7 @@ def solve(
         for part in pool.map(_chunk(given, span) for span in spans):
             parts.append(part)
             bar.advance(task, part.status.size)
-    names = [field.name for field in fields(Solution) if field.name != "method"]
+    names = [field.name for field in fields(Solution) if field.name not in ("method", "layouts")]
     return replace(
         parts[0], **{name: np.concatenate([getattr(p, name) for p in parts], -1) for name in names}
     )

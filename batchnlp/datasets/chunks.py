@@ -115,7 +115,7 @@ class ChunkJob:
 
     def _evaluated(self, bm: BatchModel, theta: np.ndarray, uniforms: np.ndarray) -> dict[str, np.ndarray]:
         lower, upper = bm.bounds(theta)[:2]
-        centre = np.clip(bm.start[:, None], lower, upper)
+        centre = np.clip(bm.start_at(theta) if bm.start_varies else bm.start[:, None], lower, upper)
         reach = np.maximum(1, abs(centre))
         lower = np.where(np.isfinite(lower), lower, centre - reach)
         upper = np.where(np.isfinite(upper), upper, centre + reach)

@@ -1,12 +1,14 @@
 """`BatchModel`: values and exact derivatives of a model, for one instance in each column."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from batchnlp.compiler.pipeline import BUILDING
+from batchnlp.evaluation.blocks import stacked
 from batchnlp.evaluation.call import Call, Slot
 from batchnlp.evaluation.matrices import csr_matrix
 from batchnlp.evaluation.outputs import BOUNDS, METHODS, Outputs, Request, Wrt, checked_wrt
@@ -14,6 +16,7 @@ from batchnlp.evaluation.selection import Selection, Wanted, bound_weights, four
 from batchnlp.graph.nodes import Constant, Integers
 from batchnlp.kernels.devices import open_device
 from batchnlp.kernels.runtime.device import Array, real_dtype
+from batchnlp.modelling.blocks import KINDS, Blocks, check_kind
 from batchnlp.modelling.model import Model
 
 Bounds = tuple[Array, Array, Array, Array]
@@ -26,6 +29,9 @@ class BatchModel:
     without a batch axis serves every column, and if none has one, neither has the result. Each result is a
     new array unless `out` is given. `wrt` is "x" or "theta", and for second derivatives also a pair.
     Methods are compiled at their first call, and may be called from several threads at once.
+
+    Any of these vectors may be a dict of blocks, each in its own shape and then the batch axis. `x` needs
+    every block. Those left out of `theta` are the defaults, and those left out of `y` or `v` are zero.
     """
 
     def __init__(self, model: Model, device: str = "cpu", dtype: DTypeLike = np.float64) -> None:
@@ -61,13 +67,36 @@ class BatchModel:
 
     @property
     def start(self) -> np.ndarray:
-        """The start point, (nvar,)."""
-        return self._default("start")
+        """The start point for the default parameters, (nvar,)."""
+        return self._nominal_start.copy()
+
+    @cached_property
+    def start_varies(self) -> bool:
+        """Whether the start point depends on θ."""
+        return any(part.reads for part in self._model.parts("start"))
 
     @property
     def theta(self) -> np.ndarray:
         """The default parameters, (npar,)."""
         return self._default("theta")
+
+    @cached_property
+    def blocks(self) -> dict[str, Blocks]:
+        """The layouts of "x", "theta" and "constraints"."""
+        return {kind: self._model.blocks(kind) for kind in KINDS}
+
+    def stack(self, kind: str, blocks: Mapping[str, Array]) -> Array:
+        """The array that a dict of blocks of "x", "theta" or "constraints" stands for in a call."""
+        check_kind(kind)
+        return self.stacker(kind, {"theta": self.theta, "constraints": 0.0}.get(kind))(blocks, kind)
+
+    def stacker(self, kind: str, default: Array) -> Callable[[Mapping[str, Array], str], Array]:
+        """The same as a function of the dict and its name in messages, with `default` for what it lacks."""
+        return partial(stacked, self.blocks[kind], self._device, self.dtype, default)
+
+    def start_at(self, theta: Array = None, *, out: Array = None) -> Array:
+        """The start point for these parameters: (nvar, B)."""
+        return self._call("start_at").run([theta], (out,))[0]
 
     def objective(self, x: Array, theta: Array = None, *, out: Array = None) -> Array:
         """f as written, also when maximising: (B,)."""
@@ -212,6 +241,10 @@ class BatchModel:
         """The generated source that computes `methods` together, by default the constraints."""
         return self._selected(methods or ["constraints"], wrt)[1].executor.source()
 
+    @cached_property
+    def _nominal_start(self) -> np.ndarray:
+        return self.start_at() if self.start_varies else self._default("start")
+
     def _default(self, stack: str) -> np.ndarray:
         node = self._model.graph(stack)
         assert isinstance(node, Constant)
@@ -221,7 +254,7 @@ class BatchModel:
         key = method, wrt if type(wrt) is str else checked_wrt(method, wrt)
         if key not in self._calls:
             request = Request(method, checked_wrt(method, wrt), METHODS[method].arguments)
-            self._compile(key, [request], has_x=not method.startswith("bounds"))
+            self._compile(key, [request], has_x=not method.startswith(("bounds", "start")))
         return self._calls[key]
 
     def _selected(self, outputs: Wanted, wrt: Wrt) -> tuple[Selection, Call]:
@@ -241,22 +274,28 @@ class BatchModel:
             if key in self._calls:
                 return self._calls[key]
             arguments = {
-                "x": Slot("x", "x", self.nvar),
-                "theta": Slot("theta", "theta", self.npar, default=(None, self._theta)),
+                "x": Slot("x", "x", self.nvar, stack=self.stacker("x", None)),
+                "theta": Slot(
+                    "theta", "theta", self.npar, False, (None, self._theta), self.stacker("theta", self.theta)
+                ),
             }
+            kinds: dict[str, str] = {}
             results, nodes = [], []
             for request in requests:
-                names, sizes = METHODS[request.method].arguments, self.outputs.argument_rows(request)
-                for name, argument, rows in zip(request.inputs, names, sizes, strict=True):
-                    label = f"v for {argument}" if argument in BOUNDS else argument
-                    slot = Slot(name, f"{label} of {request.method}", rows)
-                    if argument == "obj_weight":
-                        slot = slot._replace(is_scalar=True, default=(1.0, self._one))
-                    if (known := arguments.setdefault(name, slot)).rows != rows:
+                names = METHODS[request.method].arguments
+                for name, argument, kind in zip(request.inputs, names, request.argument_kinds(), strict=True):
+                    label = f"{f'v for {argument}' if argument in BOUNDS else argument} of {request.method}"
+                    if kind is None:
+                        arguments.setdefault(name, Slot(name, label, 1, True, (1.0, self._one)))
+                        continue
+                    slot = Slot(name, label, self.blocks[kind].size, stack=self.stacker(kind, 0.0))
+                    if (known := arguments.setdefault(name, slot)).rows != slot.rows:
                         raise ValueError(
-                            f"{known.label} has {known.rows} rows and {slot.label} has {rows}; "
+                            f"{known.label} has {known.rows} rows and {slot.label} has {slot.rows}; "
                             "give each its own, as outputs={key: (method, {'v': v})}"
                         )
+                    if kinds.setdefault(name, kind) != kind:  # so block names would be ambiguous
+                        arguments[name] = known._replace(stack=None)
                 own = self.outputs.nodes(request)
                 results += [
                     Slot("", request.method, node.size, request.method == "objective") for node in own

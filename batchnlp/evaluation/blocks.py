@@ -1,44 +1,44 @@
 """A dict of blocks by name, as one stacked vector."""
 
-import difflib
 import math
 from collections.abc import Mapping
 
 import numpy as np
 
-from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.evaluation.call import Slot, batch_size
-from batchnlp.kernels.devices import home_of, open_device
-from batchnlp.kernels.runtime.device import Array
+from batchnlp.kernels.devices import home_of
+from batchnlp.kernels.runtime.device import Array, Device
+from batchnlp.modelling.blocks import Blocks
 from batchnlp.modelling.symbolic import Shape
 
-_NOUNS = {"x": "variable", "theta": "parameter", "constraints": "constraint"}
-_MOST_LISTED = 8
 
+def stacked(
+    blocks: Blocks, device: Device, dtype: np.dtype, default: Array, given: Mapping[str, Array], label: str
+) -> Array:
+    """The whole vector, which has a batch axis if any part has one, and is on the GPU if any part is.
 
-def stacked(bm: BatchModel, kind: str, blocks: Mapping[str, Array], default: np.ndarray, label: str) -> Array:
-    """The vector "x", "theta" or "constraints", with `default` in the other blocks' rows.
-
-    It has a batch axis if any block has one, and is on the GPU if any block is.
+    Args:
+        default: The values of the blocks that are not `given`: a number or a whole vector, whose columns
+            stand for those of θ. With None, every block must be given.
     """
-    model = bm.model
-    spans = {"x": model.variables, "theta": model.parameters, "constraints": model.constraints}[kind]
-    shapes, home = model.shapes(kind), home_of(blocks.values(), open_device(bm.resolved_device))
-    slots, arrays = [], []
+    blocks.check_names(given, label, needs_all=default is None)
+    home = home_of([*given.values(), default], device)
+    slots = [Slot(name, f"{label}[{name!r}]", math.prod(blocks.shapes[name])) for name in given]
     with home.scope():
-        for name, values in blocks.items():
-            if name not in shapes:
-                raise ValueError(
-                    f"{label} has {name!r}, which is no {_NOUNS[kind]}: {_choices(name, shapes)}"
-                )
-            slots.append(slot := Slot(name, f"{label}[{name!r}]", math.prod(shapes[name])))
-            arrays.append(_flat(home.adopt(values, bm.dtype, slot.label), shapes[name], slot))
-        columns = batch_size(slots, arrays)
-        vector = home.empty((len(default),) if columns is None else (columns, len(default)), bm.dtype)
-        vector[...] = home.xp.asarray(default)
+        arrays = [
+            _flat(home.adopt(given[slot.name], dtype, slot.label), blocks.shapes[slot.name], slot)
+            for slot in slots
+        ]
+        if np.ndim(default) == 2:
+            columns = batch_size([Slot("", "theta", blocks.size), *slots], [default, *arrays])
+        else:
+            columns = batch_size(slots, arrays)
+        vector = home.empty((blocks.size,) if columns is None else (blocks.size, columns), dtype)
+        if len(given) < len(blocks.shapes):
+            vector.T[...] = home.xp.asarray(default).T
         for slot, array in zip(slots, arrays, strict=True):
-            vector[..., spans[slot.name]] = array.T
-    return vector.T
+            vector[blocks.spans[slot.name]].T[...] = array.T
+    return vector
 
 
 def _flat(array: Array, shape: Shape, slot: Slot) -> Array:
@@ -51,10 +51,3 @@ def _flat(array: Array, shape: Shape, slot: Slot) -> Array:
     batched = f"({', '.join(map(str, shape))}, B)" if shape else "(B,)"
     hint = "; the batch axis goes last" if array.shape[1:] in (shape, (slot.rows,)) and array.ndim else ""
     raise ValueError(f"{slot.label} must have shape {batched} or {shape}, got {array.shape}{hint}")
-
-
-def _choices(name: object, names: Mapping[str, Shape]) -> str:
-    if close := difflib.get_close_matches(str(name), names, 1):
-        return f"did you mean {close[0]!r}?"
-    listed = ", ".join(map(repr, list(names)[:_MOST_LISTED])) + ", …" * (len(names) > _MOST_LISTED)
-    return f"the model has {listed or 'none'}"

@@ -1,7 +1,7 @@
 """One compiled set of outputs: checks a call's arrays, finds its batch size, and runs the program."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ class Slot(NamedTuple):
 
     Attributes:
         default: What callers pass to mean the default (None or a float), and the array that stands for it.
+        stack: From a dict of blocks and the label to the array, if the argument may be given so.
     """
 
     name: str
@@ -26,6 +27,7 @@ class Slot(NamedTuple):
     rows: int
     is_scalar: bool = False
     default: tuple[float | None, Array] | None = None
+    stack: Callable[[Mapping[str, Array], str], Array] | None = None
 
 
 class _Layout(NamedTuple):
@@ -64,14 +66,21 @@ class Call:
 
     def run(self, values: list[Any], outs: Sequence[Any]) -> list[Array]:
         """`outs` has None or an array for each result. New results stay on a GPU if any value is there."""
-        is_resident = not self._is_host and any(map(self.device.is_resident, values))
+        is_resident = not self._is_host and any(map(self.device.is_resident, self._stack(values)))
         for i, word, array in self._defaults:
             if type(values[i]) is type(word) and values[i] == word:
                 values[i] = array
         if not self._is_host:
             return self._run_on_card(values, outs, is_resident)
         layout = self._layouts.get(self._signature(*values, *outs))
-        return self._launch(layout or self._checked(values, outs), values, outs)
+        return self._launch(layout or self._checked(self._stack(values), outs), values, outs)
+
+    def _stack(self, values: list[Any]) -> list[Any]:
+        """Replace the dicts of blocks among `values` by arrays."""
+        for i, slot in enumerate(self.arguments):
+            if slot.stack and isinstance(values[i], Mapping):
+                values[i] = slot.stack(values[i], slot.label)
+        return values
 
     def _run_on_card(self, values: list[Any], outs: Sequence[Any], is_resident: bool) -> list[Array]:
         device = self.device

@@ -29,6 +29,13 @@ class Request(NamedTuple):
     wrt: Wrt = "x"
     inputs: tuple[str, ...] = ()
 
+    def argument_kinds(self) -> list[str | None]:
+        """Whether each argument has the rows of "x", "theta" or "constraints". None stands for a scalar."""
+        kinds = {"y": "constraints"} | {name: "x" if name[0] == "x" else "constraints" for name in BOUNDS}
+        direction = {"constraints_jtprod": "constraints", "bounds_jprod": "theta"}
+        kinds["v"] = direction.get(self.method, _pair(self.wrt)[1])
+        return [kinds.get(argument) for argument in METHODS[self.method].arguments]
+
 
 class Method(NamedTuple):
     """`order` is 0 for a value, 1 for a first derivative and 2 for a second."""
@@ -41,7 +48,7 @@ class Method(NamedTuple):
 class Outputs:
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.sizes = {"x": model.nvar, "theta": model.npar}
+        self.sizes = {"x": model.nvar, "theta": model.npar, "constraints": model.ncon}
         self.variables = build.read("x", 0, model.nvar)
         self._matrices: dict[tuple[Node, str, bool], SparseMatrix] = {}
 
@@ -58,15 +65,13 @@ class Outputs:
     def bounds(self) -> list[Node]:
         return fuse([batch(self.model.graph(name)) for name in BOUNDS])
 
+    @cached_property
+    def start(self) -> Node:
+        return fuse([batch(self.model.graph("start"))])[0]
+
     def argument_rows(self, request: Request) -> list[int]:
         """The rows of each of the request's own arguments."""
-        model = self.model
-        rows = {"y": model.ncon, "obj_weight": 1} | {
-            name: model.nvar if name[0] == "x" else model.ncon for name in BOUNDS
-        }
-        direction = {"constraints_jtprod": model.ncon, "bounds_jprod": model.npar}
-        rows["v"] = direction.get(request.method, self.sizes[_pair(request.wrt)[1]])
-        return [rows[argument] for argument in METHODS[request.method].arguments]
+        return [1 if kind is None else self.sizes[kind] for kind in request.argument_kinds()]
 
     def nodes(self, request: Request) -> list[Node]:
         rows = self.argument_rows(request)
@@ -133,6 +138,7 @@ METHODS: dict[str, Method] = {
     "lagrangian_hessian": Method(2, _LAGRANGIAN, lambda o, wrt, y, w: o.hessian(wrt, y, w).values),
     "lagrangian_hprod": Method(2, (*_LAGRANGIAN, "v"), lambda o, wrt, y, w, v:
                                forward(o.lagrangian_gradient(_pair(wrt)[0], y, w), _pair(wrt)[1], v)),
+    "start_at": Method(0, (), lambda o, wrt: o.start),
     "bounds": Method(0, (), lambda o, wrt: o.bounds),
     "bounds_jprod": Method(0, ("v",), lambda o, wrt, v: [forward(bound, "theta", v) for bound in o.bounds]),
     "bounds_jtprod": Method(0, BOUNDS, lambda o, wrt, *v:

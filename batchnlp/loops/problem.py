@@ -26,8 +26,9 @@ class Problem:
         bm = model if isinstance(model, BatchModel) else BatchModel(model)
         self._outputs: Outputs = bm.outputs
         self.nvar, self.npar, self.ncon = bm.nvar, bm.npar, bm.ncon
-        self.sense, self.start = bm.sense, bm.start
+        self.sense, self._any_x = bm.sense, np.zeros(bm.nvar)
         self.theta = _vector(bm.theta if theta is None else theta, self.npar, "theta")
+        self.start: Any = self._evaluate("start_at", self._any_x)[0] if bm.start_varies else bm.start
 
     def objective(self, x: Any) -> Expr:
         return self._evaluate("objective", x)[0].reshape(())
@@ -63,13 +64,13 @@ class Problem:
         return self._evaluate("bound_violations", x)[0]
 
     def bounds(self) -> tuple[Expr, ...]:
-        return self._evaluate("bounds", self.start)
+        return self._evaluate("bounds", self._any_x)
 
     def bounds_jprod(self, *, v: Any) -> tuple[Expr, ...]:
-        return self._evaluate("bounds_jprod", self.start, v)
+        return self._evaluate("bounds_jprod", self._any_x, v)
 
     def bounds_jtprod(self, *, v: Any) -> Expr:
-        return self._evaluate("bounds_jtprod", self.start, *v)[0]
+        return self._evaluate("bounds_jtprod", self._any_x, *v)[0]
 
     def jacobian_structure(self) -> tuple[Integers, Integers]:
         matrix = self._outputs.jacobian("x")

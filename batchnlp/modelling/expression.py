@@ -48,6 +48,12 @@ class Expr(Symbolic):
     arcsinh, arccosh, arctanh = _methods(np.arcsinh, np.arccosh, np.arctanh)
     log2, log10, hypot, conjugate = _methods(np.log2, np.log10, np.hypot, np.positive)
 
+    # The graph holds `a >= b` as `b <= a`. A constraint's sign follows what was written.
+    is_at_least = False
+
+    def __ge__(self, other: Any) -> "Expr":
+        return np.greater_equal(self, no_matrix(other))
+
     @property
     def mT(self) -> "Expr":
         return self.swapaxes(-1, -2)
@@ -71,7 +77,10 @@ class Expr(Symbolic):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> "Expr":
         from batchnlp.modelling.numpy_dispatch import call_ufunc
 
-        return call_ufunc(Expr, ufunc, method, args, options)
+        result = call_ufunc(Expr, ufunc, method, args, options)
+        if ufunc is np.greater_equal:
+            result.is_at_least = True
+        return result
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         from batchnlp.modelling.numpy_dispatch import call_function
@@ -79,7 +88,8 @@ class Expr(Symbolic):
         return call_function(Expr, function, args, options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (Packed([self.node]), self.shape, self.block, self.is_condition)
+        arguments = Packed([self.node]), self.shape, self.block, self.is_condition
+        return _restore, arguments, {"is_at_least": self.is_at_least}
 
 
 class _Element(Expr):

@@ -1,18 +1,19 @@
 """`Model`: the variables, parameters, objective and constraints of one instance."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from batchnlp.graph import build
 from batchnlp.graph.build import MOST_ELEMENTS
 from batchnlp.graph.nodes import Constant, Node, Packed
 from batchnlp.modelling.arguments import as_count
-from batchnlp.modelling.blocks import Block
+from batchnlp.modelling.blocks import Block, Blocks, check_kind
+from batchnlp.modelling.comparisons import holds_comparison, rows_of
 from batchnlp.modelling.expression import Expr, as_expr
 from batchnlp.modelling.printing import describe
 from batchnlp.modelling.symbolic import Shape, real_array
@@ -100,16 +101,15 @@ class Model:
         *,
         lower: Any = -np.inf,
         upper: Any = np.inf,
-        start: ArrayLike = 0.0,
+        start: Any = 0.0,
     ) -> Expr:
-        """Declare variables. The bounds may be numbers, arrays or expressions of parameters."""
+        """Declare variables. The bounds and the start may be numbers, arrays or expressions of parameters."""
         what = f"variable {name!r}"
         lengths = shape if isinstance(shape, tuple | list) else (shape,)
         shape = tuple(as_count(length, f"the shape of {what}") for length in lengths)
         self._check_new(name, self._declared, "x", shape)
         bounds = self._bounds(lower, upper, shape, what)
-        start_point = self._fit(_finite(start, f"the start of {what}"), shape, f"the start of {what}")
-        self._push(x_lower=bounds[0], x_upper=bounds[1], start=start_point)
+        self._push(x_lower=bounds[0], x_upper=bounds[1], start=self._start(start, shape, name))
         return self._declare(name, "x", shape)
 
     def parameter(self, name: str, default: ArrayLike) -> Expr:
@@ -128,15 +128,24 @@ class Model:
         self._add_objective(objective, -1)
 
     def constraint(self, name: str, value: Any, *, lower: Any = None, upper: Any = None) -> None:
-        """Require `lower <= value <= upper`, element by element. At least one bound is needed."""
+        """Require `lower <= value <= upper`, element by element. At least one bound is needed.
+
+        Or `value` is `a == b`, `a <= b` or `a >= b`, or a list of those. Then a side without variables is the
+        bound, and if both sides have variables, a − b is compared with zero.
+        """
         what = f"constraint {name!r}"
+        value = list(value) if isinstance(value, Iterator | ValuesView) else value
+        if holds_comparison(value):
+            if lower is not None or upper is not None:
+                raise TypeError(
+                    f"{what} is a comparison, which has its own bound; leave out lower= and upper="
+                )
+            value, lower, upper = rows_of(value, what)
         body = self._own(value, what)
         if body.is_condition:
-            raise TypeError(
-                f"{what} is a comparison; pass the expression, and its bounds as lower= and upper="
-            )
+            raise TypeError(f"{what} is an array of comparisons; pass them as a list")
         if lower is None and upper is None:
-            raise ValueError(f"{what} needs a bound: lower=, upper= or both")
+            raise ValueError(f"{what} needs a bound: compare it by ==, <= or >=, or give lower= or upper=")
         self._check_new(name, self._spans["constraints"], "constraints", body.shape)
         bounds = self._bounds(lower, upper, body.shape, what)
         self._push(constraints=body.node, c_lower=bounds[0], c_upper=bounds[1])
@@ -156,10 +165,9 @@ class Model:
 
     __copy__ = copy
 
-    def with_start(self, name: str, start: ArrayLike) -> "Model":
+    def with_start(self, name: str, start: Any) -> "Model":
         """A copy in which the variable `name` has another start."""
-        twin, what = self.copy(), f"the start of variable {name!r}"
-        node = self._fit(_finite(start, what), self[name].shape, what)
+        twin, node = self.copy(), self._start(start, self[name].shape, name)
         twin._stacks["start"][list(self.variables).index(name)] = node
         return twin
 
@@ -191,10 +199,18 @@ class Model:
             return MappingProxyType(self._constraint_shapes)
         return {name: self._declared[name].shape for name in self._spans[kind]}
 
+    def blocks(self, kind: str) -> Blocks:
+        """The blocks of "x", "theta" or "constraints", as they stand now."""
+        check_kind(kind)
+        return Blocks(kind, dict(self._spans[kind]), dict(self.shapes(kind)), self._size(kind))
+
+    def split(self, kind: str, values: Any, axis: int = 0) -> dict[str, Any]:
+        """`values` by block of "x", "theta" or "constraints", with each block's shape in place of `axis`."""
+        return self.blocks(kind).split(values, axis)
+
     def subscripts(self, kind: str) -> Mapping[str, Sequence[Any]]:
         """For blocks of "x", "theta" or "constraints": what the problem's file calls their entries."""
-        if kind not in self._spans:
-            raise ValueError(f"kind must be one of {', '.join(self._spans)}, got {kind!r}")
+        check_kind(kind)
         return MappingProxyType(self._subscripts.get(kind, {}))
 
     def name_entries(self, kind: str, subscripts: Mapping[str, Sequence[Any]]) -> None:
@@ -240,6 +256,15 @@ class Model:
             return expr.broadcast_to(shape).node
         except ValueError:
             raise ValueError(f"{what} has shape {expr.shape}, which does not fit {shape}") from None
+
+    def _start(self, start: Any, shape: Shape, name: str) -> Node:
+        what = f"the start of variable {name!r}"
+        node = self._fit(start, shape, what)
+        if "x" in node.reads:
+            raise ValueError(f"{what} depends on variables; it may use only parameters")
+        if isinstance(node, Constant) and not np.isfinite(node.values).all():
+            raise ValueError(f"{what} must be finite")
+        return node
 
     def _bounds(self, lower: Any, upper: Any, shape: Shape, what: str) -> list[Node]:
         bounds = []
@@ -306,10 +331,3 @@ class Model:
             if len(names) > _MOST_PRINTED_BLOCKS:
                 lines.append(f"  … and {len(names) - _MOST_PRINTED_BLOCKS} more {heading} blocks")
         return "\n".join(lines)
-
-
-def _finite(value: ArrayLike, what: str) -> NDArray[np.float64]:
-    values = real_array(value, what)
-    if not np.isfinite(values).all():
-        raise ValueError(f"{what} must be finite")
-    return values

@@ -1,5 +1,6 @@
 """`solve`: checks a batch, runs the traced method on it, and makes the `Solution`."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ def solve(
 
     Args:
         bm: The model, in float64. Later calls with it reuse the analysis and the compiled code.
-        theta: `(npar, B)`, or one vector for all; None means the defaults.
+        theta: `(npar, B)`, one vector for all, or a dict of blocks. What is left out is the default.
         x0: Start points likewise. A `Start`, a `Solution` or a dataset's split also gives multipliers.
         tol: The bound on the `Solution`'s three residuals.
         max_iter: The limit for each instance, restoration included.
@@ -86,8 +87,14 @@ def read_inputs(bm: BatchModel, theta: Array, x0: Any) -> Inputs:
             f"solve takes a BatchModel, got {type(bm).__name__}; use bn.solve(bn.BatchModel(model))"
         )
     traced = traced_for(bm)
-    values = [traced.theta if theta is None else theta, *start_vectors(bm, x0, traced.start)]
-    arrays, layout = traced.arguments.read(values)
+    theta = traced.theta if theta is None else theta
+    if isinstance(theta, Mapping):
+        theta = bm.stacker("theta", traced.theta)(theta, "theta")
+
+    def default(field: str) -> Array:
+        return bm.start_at(theta) if field == "x" and bm.start_varies else traced.start[field]
+
+    arrays, layout = traced.arguments.read([theta, *start_vectors(bm, x0, default)])
     return Inputs(traced, arrays[0], arrays[1:], layout.instances, layout.columns is not None, layout.home)
 
 
@@ -145,6 +152,7 @@ def _run(bm: BatchModel, given: Inputs, options: Options, progress: bool) -> Sol
         np.zeros(count, bool) if is_batched else np.False_,
         is_handed_over,
         method.name,
+        bm.blocks,
     )
 
 

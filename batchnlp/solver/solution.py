@@ -1,5 +1,6 @@
 """What `solve` returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
@@ -7,6 +8,11 @@ from typing import Any
 import numpy as np
 
 from batchnlp.kernels.runtime.device import Array
+from batchnlp.modelling.blocks import Blocks, choices
+
+VECTORS = ("x", "y", "z_lower", "z_upper")
+# Whose rows each vector of a solution has.
+KIND_OF = {"x": "x", "y": "constraints", "z_lower": "x", "z_upper": "x", "theta": "theta"}
 
 
 class Status(IntEnum):
@@ -52,7 +58,8 @@ class Solution:
     """One column for each instance, or no batch axis if no input had one.
 
     The duals satisfy sense·∇f + Jᵀy − z_lower + z_upper = 0 with z ≥ 0. An unsolved instance holds its last
-    iterate. The fields from `status` on are always NumPy's.
+    iterate. The fields from `status` on are always NumPy's. `solution[name]` is a variable or a parameter, in
+    its own shape and then the batch axis.
 
     Attributes:
         theta: The parameters that were solved for.
@@ -66,6 +73,7 @@ class Solution:
         used_fallback: Whether the answer is the fallback solver's.
         handed_over: Whether `method` could not finish the instance, so that the general method ran.
         method: The name of the method that was chosen for the batch.
+        layouts: The model's blocks of "x", "theta" and "constraints".
     """
 
     x: Array
@@ -82,6 +90,37 @@ class Solution:
     used_fallback: Any
     handed_over: Any = False
     method: str = "interior-point"
+    layouts: Mapping[str, Blocks] | None = None
+
+    __iter__ = None  # Python would otherwise iterate by `self[0]`, `self[1]` and so on
+
+    def __getitem__(self, name: str) -> Array:
+        if not isinstance(name, str):
+            raise TypeError(f"a Solution is indexed by a name, got {name!r}; select() picks instances")
+        variables, parameters = self._layout("x"), self._layout("theta")
+        if name in variables.spans:
+            return variables.pick(name, self.x)
+        if name in parameters.spans:
+            return parameters.pick(name, self.theta)
+        if name in self._layout("y").spans:
+            raise KeyError(f"{name!r} is a constraint; its multipliers are dual({name!r})")
+        names = [*variables.spans, *parameters.spans]
+        raise KeyError(f"{name!r} is no variable or parameter: {choices(name, names)}")
+
+    def dual(self, name: str) -> Array:
+        """The multipliers `y` of one constraint, in its own shape and then the batch axis."""
+        constraints = self._layout("y")
+        if name in constraints.spans:
+            return constraints.pick(name, self.y)
+        if name in self._layout("x").spans:
+            raise KeyError(f"{name!r} is a variable; see blocks('z_lower') and blocks('z_upper')")
+        raise KeyError(f"{name!r} is no constraint: {choices(name, constraints.spans)}")
+
+    def blocks(self, field: str = "x") -> dict[str, Array]:
+        """The field "x", "y", "z_lower", "z_upper" or "theta" as a dict of blocks."""
+        if field not in KIND_OF:
+            raise ValueError(f"field must be one of {', '.join(map(repr, KIND_OF))}, got {field!r}")
+        return self._layout(field).split(getattr(self, field))
 
     @property
     def solved(self) -> Any:
@@ -107,6 +146,11 @@ class Solution:
         if not np.ndim(picked["status"]):
             picked["status"] = Status(picked["status"])
         return replace(self, **picked)
+
+    def _layout(self, field: str) -> Blocks:
+        if self.layouts is None:
+            raise ValueError("this Solution did not come from solve, and has no names; use Model.split")
+        return self.layouts[KIND_OF[field]]
 
     def __repr__(self) -> str:
         return f"Solution({', '.join(f'{n:,} {status.label}' for status, n in self.counts().items())})"

@@ -1,22 +1,20 @@
 """What `x0` may be, and how each kind becomes four whole vectors."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.evaluation.blocks import stacked
 from batchnlp.evaluation.call import Slot, batch_size
 from batchnlp.kernels.devices import home_of, open_device
 from batchnlp.kernels.runtime.device import Array
 from batchnlp.modelling.model import Model
-from batchnlp.solver.solution import Solution
+from batchnlp.solver.solution import KIND_OF, VECTORS, Solution
 
 _REAL = np.dtype(np.float64)
 _LABELS = ("x0", "x0.y", "x0.z_lower", "x0.z_upper")
-_KINDS = ("x", "constraints", "x", "x")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,18 +50,21 @@ def start_slots(bm: BatchModel) -> list[Slot]:
     return [Slot("", label, size) for label, size in zip(_LABELS, sizes, strict=True)]
 
 
-def start_vectors(bm: BatchModel, x0: Any, defaults: list[np.ndarray]) -> list[Array]:
-    """x, y, z_lower and z_upper, with `defaults` for what `x0` leaves out. Shapes are yet to be checked."""
+def start_vectors(bm: BatchModel, x0: Any, default: Callable[[str], Array]) -> list[Array]:
+    """x, y, z_lower and z_upper, with `default(field)` for what `x0` leaves out.
+
+    Shapes are yet to be checked. The default x has the columns of θ if the model's start depends on θ.
+    """
     if x0 is None:
-        return defaults
+        return list(map(default, VECTORS))
     if type(x0) is np.ndarray:
-        return [x0, *defaults[1:]]
+        return [x0, *map(default, VECTORS[1:])]
     if isinstance(x0, Solution):
         _require_sizes(bm, x0)
-        return _resumed(bm, _whole(bm, x0, defaults), defaults)
+        return _resumed(bm, _whole(bm, x0, default), default)
     if isinstance(x0, Stored):
-        return _resumed(bm, _whole(bm, x0.as_start(bm.model), defaults), defaults)
-    return _whole(bm, x0 if isinstance(x0, Start) else Start(x0), defaults)
+        return _resumed(bm, _whole(bm, x0.as_start(bm.model), default), default)
+    return _whole(bm, x0 if isinstance(x0, Start) else Start(x0), default)
 
 
 def _require_sizes(bm: BatchModel, solution: Solution) -> None:
@@ -75,29 +76,36 @@ def _require_sizes(bm: BatchModel, solution: Solution) -> None:
         )
 
 
-def _whole(bm: BatchModel, start: Start | Solution, defaults: list[np.ndarray]) -> list[Array]:
-    vectors = [start.x, start.y, start.z_lower, start.z_upper]
-    for i, values in enumerate(vectors):
-        if values is None:
-            vectors[i] = defaults[i]
-        elif isinstance(values, Mapping):
-            vectors[i] = stacked(bm, _KINDS[i], values, defaults[i], _LABELS[i])
+def _whole(bm: BatchModel, start: Start | Solution, default: Callable[[str], Array]) -> list[Array]:
+    vectors = []
+    for field, label in zip(VECTORS, _LABELS, strict=True):
+        values = getattr(start, field)
+        if isinstance(values, Mapping):
+            values = bm.stacker(KIND_OF[field], default(field))(values, label)
+        vectors.append(default(field) if values is None else values)
     return vectors
 
 
-def _resumed(bm: BatchModel, vectors: list[Array], defaults: list[np.ndarray]) -> list[Array]:
+def _resumed(bm: BatchModel, vectors: list[Array], default: Callable[[str], Array]) -> list[Array]:
     """An instance has the defaults where its x is not finite, and no multipliers where one of them is not."""
-    home = home_of(vectors, open_device(bm.resolved_device))
-    xp = home.xp
-    with home.scope():
+    device = open_device(bm.resolved_device)
+    with (home := home_of(vectors, device)).scope():
         vectors = [home.adopt(vector, _REAL, label) for vector, label in zip(vectors, _LABELS, strict=True)]
-        if all(xp.isfinite(vector).all() for vector in vectors):
+        if all(home.xp.isfinite(vector).all() for vector in vectors):
             return vectors
-        is_batched = batch_size(start_slots(bm), vectors) is not None
-        x, y, z_lower, z_upper = (xp.isfinite(vector).all(axis=0) for vector in vectors)
+    defaults = list(map(default, VECTORS))
+    columns = batch_size([Slot("", "theta", bm.nvar), *start_slots(bm)], [defaults[0], *vectors])
+    with (home := home_of([*vectors, *defaults], device)).scope():
+        xp = home.xp
+
+        def as_columns(vector: Array) -> Array:
+            matrix = xp.asarray(vector if vector.ndim == 2 else vector[:, None])
+            return xp.broadcast_to(matrix, (len(vector), 1 if columns is None else columns))
+
+        x, y, z_lower, z_upper = (xp.isfinite(as_columns(vector)).all(axis=0) for vector in vectors)
         kept = [x, *[x & y & z_lower & z_upper] * 3]
         resumed = [
-            xp.where(is_kept, vector if vector.ndim == 2 else vector[:, None], xp.asarray(default)[:, None])
-            for is_kept, vector, default in zip(kept, vectors, defaults, strict=True)
+            xp.where(is_kept, as_columns(vector), as_columns(otherwise))
+            for is_kept, vector, otherwise in zip(kept, vectors, defaults, strict=True)
         ]
-        return resumed if is_batched else [vector[:, 0] for vector in resumed]
+        return [vector[:, 0] for vector in resumed] if columns is None else resumed

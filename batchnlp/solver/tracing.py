@@ -27,7 +27,8 @@ class Traced:
     def __init__(self, bm: BatchModel) -> None:
         require_float64(bm, "The solver")
         self.theta = bm.theta
-        self.start = [bm.start, *(np.zeros(size) for size in (bm.ncon, bm.nvar, bm.nvar))]
+        zeros = np.zeros(bm.nvar)
+        self.start = {"x": bm.start, "y": np.zeros(bm.ncon), "z_lower": zeros, "z_upper": zeros}
         slots = [Slot("", "theta", bm.npar), *start_slots(bm)]
         self.arguments = Arguments(slots, open_device(bm.resolved_device))
         self._methods: dict[Hashable, Any] = {}

@@ -7,7 +7,7 @@ import numpy as np
 from batchnlp.compiler.batching import batch
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.graph.nodes import Constant, Integers, Node
-from batchnlp.modelling.expression import as_expr
+from batchnlp.modelling.expression import Expr, as_expr
 from batchnlp.modelling.model import Model
 from batchnlp.solver.presolve.polynomials import degrees
 from batchnlp.solver.presolve.rewriting import at, places_of, vector
@@ -22,14 +22,15 @@ class Form(NamedTuple):
     x_bounds: Bounds
     c_bounds: Bounds
     has_slack: np.ndarray
-    start: np.ndarray
+    start: Expr
 
     @classmethod
     def of(cls, bm: BatchModel, has_slack: np.ndarray) -> "Form":
         """Before fusion, whose choices suit only the model as it stands."""
         model, bounds = bm.model, [vector(bound) for bound in bm.outputs.bounds]
         functions = batch(model.graph("objective")), batch(model.graph("constraints"))
-        return cls(*functions, Bounds.of(*bounds[:2]), Bounds.of(*bounds[2:]), has_slack, bm.start)
+        start = vector(model.graph("start"))
+        return cls(*functions, Bounds.of(*bounds[:2]), Bounds.of(*bounds[2:]), has_slack, start)
 
     def model(self, theta: np.ndarray, sense: int) -> Model:
         model = Model()

@@ -17,7 +17,6 @@ from batchnlp.modelling.model import Model
 from batchnlp.modelling.symbolic import Shape
 from batchnlp.solver.sensitivity.rows import Rows
 
-VECTORS = ("x", "y", "z_lower", "z_upper")
 _W = "w"  # the first unknown
 
 

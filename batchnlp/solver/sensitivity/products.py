@@ -9,8 +9,8 @@ from batchnlp.evaluation.call import Slot, batch_size
 from batchnlp.kernels.devices import device_of, home_of, open_device
 from batchnlp.kernels.runtime.device import Array
 from batchnlp.solver.sensitivity.derivative import Derivative
-from batchnlp.solver.sensitivity.optimum import VECTORS, field_shapes, optimum
-from batchnlp.solver.solution import Solution
+from batchnlp.solver.sensitivity.optimum import field_shapes, optimum
+from batchnlp.solver.solution import VECTORS, Solution
 from batchnlp.solver.tracing import traced_for
 
 _COLUMNS = 16  # of a Jacobian, from one factorisation
