@@ -30,6 +30,8 @@ from .modelling.functions import (
     exp as exp,
     expm1 as expm1,
     floor as floor,
+    fmax as fmax,
+    fmin as fmin,
     log as log,
     log1p as log1p,
     log10 as log10,
@@ -46,6 +48,7 @@ from .modelling.functions import (
     sigmoid as sigmoid,
     sign as sign,
     sin as sin,
+    sinc as sinc,
     sinh as sinh,
     softplus as softplus,
     sqrt as sqrt,
@@ -54,6 +57,7 @@ from .modelling.functions import (
     tan as tan,
     tanh as tanh,
     where as where,
+    xlogy as xlogy,
 )
 from .modelling.graph_layers import gcn as gcn, gin as gin, spmm as spmm
 from .modelling.model import Model as Model

@@ -15,6 +15,7 @@ from batchnlp.kernels.ir.operators import OPERATORS
 from batchnlp.kernels.lazy import cached_property
 
 Integers = NDArray[np.int64]
+Pattern = NDArray[np.bool_]
 
 DROPPED = -1  # as a target or a row: nowhere. An array with one spare place at its end can be indexed by it
 LOAD_COST = 2  # in the unit of `Node.cost`
@@ -226,6 +227,27 @@ class SparseProduct(Product):
     @property
     def columns(self) -> Integers:
         return self.fields[2].array
+
+
+class MatrixFunction(Node):
+    """`op` of a stack of small square matrices A: "det", "cofactors", or "solve" with a second argument B."""
+
+    __slots__ = ()
+
+    @property
+    def op(self) -> str:
+        return self.fields[0]
+
+    @property
+    def pattern(self) -> Pattern:
+        """Which entries of A may be nonzero, in the shape (matrices, n, n)."""
+        n = self.fields[1]
+        return self.fields[2].array.reshape(-1, n, n)
+
+    @property
+    def nonzero(self) -> Pattern:
+        """Which of its own elements may be."""
+        return self.fields[3].array
 
 
 # The kinds that the loops of a program are made of. Any other expands into them, or runs as a call.

@@ -6,7 +6,7 @@ Each has the name and the arguments of its original, less those that an expressi
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from batchnlp.modelling.symbolic import Axis, S, real_array
 
 # Fusion unrolls a tree of pairs into one scalar formula, whose Hessian has a term for each two leaves.
 _LONGEST_FUSED_LEVEL = 4
+# sin(t) / t as a polynomial in t², highest power first. For |t| < 1 it gives four derivatives to rounding.
+_SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11))]
 
 
 def _axis_first(a: S, axis: int) -> S:
@@ -154,6 +156,14 @@ def polyval(p: S, x: Any) -> S:
     return total
 
 
+def sinc(x: S) -> S:
+    """Near zero by its series, since the derivatives of the quotient cancel there."""
+    t: S = x * np.pi
+    return x.elementwise(
+        "where", abs(t) < 1, polyval(x.lift(_SINC_SERIES), t**2), x.elementwise("sin", t) / t
+    )
+
+
 def linspace(start: S, stop: Any, num: int = 50, endpoint: bool = True) -> S:
     stop = start.lift(stop, "stop")
     shares = np.linspace(0, 1, num, endpoint).reshape(num, *[1] * max(start.ndim, stop.ndim))
@@ -162,6 +172,21 @@ def linspace(start: S, stop: Any, num: int = 50, endpoint: bool = True) -> S:
 
 def append(arr: S, values: Any, axis: int | None = None) -> S:
     return arr.join(np.concatenate, [arr, values], axis)
+
+
+def block(cls: type[S], arrays: Any) -> S:
+    def leaves(nested: Any) -> list[Any]:
+        if isinstance(nested, tuple):
+            raise TypeError("numpy.block arranges blocks by nested lists, not by tuples")
+        return [leaf for item in nested for leaf in leaves(item)] if isinstance(nested, list) else [nested]
+
+    def replaced(nested: Any, pieces: Iterator[Any]) -> Any:
+        return [replaced(item, pieces) for item in nested] if isinstance(nested, list) else next(pieces)
+
+    def arrange(pieces: list[Any]) -> Any:
+        return np.block(replaced(arrays, iter(pieces)))
+
+    return cls.join(arrange, leaves(arrays))
 
 
 def with_zeros(arrange: Callable[..., Any], a: S, *args: Any, **options: Any) -> S:

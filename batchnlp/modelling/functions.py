@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from batchnlp.graph import build
 from batchnlp.kernels.ir.operators import OPERATORS
 from batchnlp.kernels.runtime.masks import unmasked
-from batchnlp.modelling import reductions
+from batchnlp.modelling import array_functions, reductions
 from batchnlp.modelling.arguments import as_count
 from batchnlp.modelling.expression import Expr, as_expr, elementwise, join
 from batchnlp.modelling.stable import log_sum_exp
@@ -54,11 +54,19 @@ floor = _function("floor", "Rounding down, with slope 0")
 ceil = _function("ceil", "Rounding up, with slope 0")
 minimum = _function("minimum", "The smaller of two values; at a tie each gets half the slope")
 maximum = _function("maximum", "The larger of two values; at a tie each gets half the slope")
+fmin = _function("fmin", "`minimum`, but of a number and a NaN the number")
+fmax = _function("fmax", "`maximum`, but of a number and a NaN the number")
 where = _function("where", "`where(condition, a, b)`; the branch not taken has no effect on any derivative")
 relu = _function("relu", "max(x, 0), with slope 0 at 0")
 sigmoid = _function("sigmoid", "1 / (1 + exp(−x)) without overflow")
 softplus = _function("softplus", "log(1 + exp(x)) without overflow")
 erf = _function("erf", "The error function")
+xlogy = _function("xlogy", "`xlogy(x, y)`: x·log(y), which is 0 at x = 0 even if y is 0")
+
+
+def sinc(x: Any) -> Expr:
+    """sin(πx) / (πx), element by element, with accurate derivatives at and near 0."""
+    return array_functions.sinc(as_expr(x))
 
 
 def sum(values: Any, axis: Axis = None, *, keepdims: bool = False) -> Expr:

@@ -9,7 +9,7 @@ import numpy as np
 
 from batchnlp.kernels.ir.operators import OPERATORS
 from batchnlp.kernels.runtime.masks import unmasked
-from batchnlp.modelling import array_functions, contractions, reductions
+from batchnlp.modelling import array_functions, contractions, linear_algebra, reductions
 from batchnlp.modelling.arguments import no_matrix
 from batchnlp.modelling.products import matmul
 from batchnlp.modelling.symbolic import S, Symbolic
@@ -70,9 +70,10 @@ _NAMESAKES = {
     reductions: (np.max, np.min),
     array_functions: (
         np.cumsum, np.cumprod, np.prod, np.var, np.std, np.average, np.linalg.norm, np.trace, np.clip,
-        np.diff, np.trapezoid, np.polyval, np.linspace, np.append, np.pad, np.where,
+        np.diff, np.trapezoid, np.polyval, np.sinc, np.linspace, np.append, np.pad, np.where,
     ),
     contractions: (np.dot, np.inner, np.vdot, np.outer, np.tensordot, np.kron, np.cross),
+    linear_algebra: (np.linalg.solve, np.linalg.inv, np.linalg.det, np.linalg.cholesky),
 }
 # fmt: on
 
@@ -84,6 +85,7 @@ def _join(function: Callable[..., Any], cls: type[S], values: Any, *args: Any, *
 # These have no array as their first argument, so they are told the class of their result before it.
 _GIVEN_THE_CLASS: dict[Any, Callable[..., Any]] = {
     **{f: partial(_join, f) for f in _JOINING},
+    np.block: array_functions.block,
     np.einsum: contractions.einsum,
 }
 

@@ -194,6 +194,7 @@ class Symbolic:
     __sub__, __rsub__ = _arithmetic("sub")
     __mul__, __rmul__ = _arithmetic("mul")
     __truediv__, __rtruediv__ = _arithmetic("div")
+    __mod__, __rmod__ = _arithmetic("remainder")
     __pow__, __rpow__ = _arithmetic("pow")
     __and__, __rand__ = _arithmetic("both")
     __or__, __ror__ = _arithmetic("either")

@@ -67,6 +67,20 @@ def _share_of_maximum(o: Any, a: Any, b: Any) -> Any:
     return o.only(o.eq(o.lt(a, b), 0), o.where(o.eq(a, b), 0.5, 1))
 
 
+def _share_of_fmax(o: Any, a: Any, b: Any) -> Any:
+    return o.only(o.either(o.le(b, a), o.ne(b, b)), o.where(o.eq(a, b), 0.5, 1))
+
+
+def _remainder_partials(o: Any, y: Any, a: Any, b: Any) -> tuple[Any, ...]:
+    # Not floor(a / b), which may round up to the next whole number.
+    return 1, -o.floor((a - y) / b + 0.5)
+
+
+def _expand_remainder(o: Any, a: Any, b: Any) -> Any:
+    rest = o.fmod(a, b)
+    return o.where(o.where(o.lt(b, 0), o.lt(0, rest), o.lt(rest, 0)), rest + b, rest)
+
+
 def _expand_sigmoid(o: Any, a: Any) -> Any:
     small = o.exp(-o.abs(a))
     return o.where(o.lt(a, 0), small, 1) * (1 / (1 + small))
@@ -111,6 +125,7 @@ _ROWS = [
              lambda o, y, a, b: (_share_of_maximum(o, a, b), _share_of_maximum(o, b, a)), 2),
     Operator("where", 3, "where({0} != real(0), {1}, {2})",
              lambda o, y, a, b, c: (None, o.only(a, 1), o.only(o.eq(a, 0), 1))),
+    Operator("fmod", 2, "fmod({0}, {1})", _remainder_partials, 25),
     Operator("floor", 1, "floor({0})"),
     Operator("ceil", 1, "ceil({0})"),
     Operator("lt", 2, "where({0} < {1}, real(1), real(0))"),
@@ -127,6 +142,14 @@ _ROWS = [
     Operator("sign", 1, None, None, 4, lambda o, a: o.where(o.lt(0, a), 1, o.where(o.lt(a, 0), -1, a))),
     Operator("relu", 1, None, lambda o, y, a: (o.only(o.lt(0, a), 1),), 2,
              lambda o, a: o.where(o.le(a, 0), 0, a)),
+    Operator("remainder", 2, None, _remainder_partials, 30, _expand_remainder),
+    Operator("fmin", 2, None, lambda o, y, a, b: (_share_of_fmax(o, -a, -b), _share_of_fmax(o, -b, -a)), 4,
+             lambda o, a, b: o.where(o.either(o.lt(a, b), o.ne(b, b)), a, b)),
+    Operator("fmax", 2, None, lambda o, y, a, b: (_share_of_fmax(o, a, b), _share_of_fmax(o, b, a)), 4,
+             lambda o, a, b: o.where(o.either(o.lt(b, a), o.ne(b, b)), a, b)),
+    # It is flat in b at a = 0, although the formula reads 0/0 where b is zero too.
+    Operator("xlogy", 2, None, lambda o, y, a, b: (o.log(b), o.only(o.either(o.ne(a, 0), o.ne(b, 0)), a / b)),
+             35, lambda o, a, b: o.only(o.either(o.ne(a, 0), o.ne(b, b)), a * o.log(b))),
     Operator("sigmoid", 1, None, lambda o, y, a: (y * o.sigmoid(-a),), 35, _expand_sigmoid),
     Operator("softplus", 1, None, lambda o, y, a: (o.sigmoid(a),), 55,
              lambda o, a: o.relu(a) + o.softplus_tail(a)),
@@ -146,8 +169,8 @@ OPERATORS: dict[str, Operator] = {row.name: row for row in _ROWS}
 # fmt: off
 NUMPY_FUNCTIONS = (
     "absolute", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "ceil", "cos",
-    "cosh", "exp", "expm1", "floor", "log", "log10", "log1p", "maximum", "minimum", "power", "sin", "sinh",
-    "sqrt", "tan", "tanh", "where",
+    "cosh", "exp", "expm1", "floor", "fmod", "log", "log10", "log1p", "maximum", "minimum", "power", "sin",
+    "sinh", "sqrt", "tan", "tanh", "where",
 )
 # fmt: on
 

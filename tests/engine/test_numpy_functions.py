@@ -56,6 +56,9 @@ FORMULAS = [
     lambda a: np.cross(a.T, a[:, 0] ** 2) + np.cross([0, 0, 1], a.T),
     lambda a: np.subtract.outer(a, MATRIX[0]),
     lambda a: np.degrees(a) + np.deg2rad(a) + scipy.special.logit(np.sin(a) / 3 + 0.5),
+    lambda a: np.block([[a, np.ones((3, 1))], [a[0] ** 2, 7]]) + np.block([a[0], a[1, 1]]),
+    lambda a: a % 0.7 + 5 % a + np.mod(a, a[0, 0] * np.pi) + np.fmod(a, -0.7) + np.sinc(a),
+    lambda a: np.fmax(a, 0.1) + np.fmin(a, a[0] ** 2) + scipy.special.xlogy(a, a[0] ** 2),
     # NumPy hands none of these over, and works on an array of the elements.
     lambda a: np.sum([a[0], a[1] ** 2]) + np.mean([a, a]),
     lambda a: np.sqrt(np.sum([a[0] ** 2, a[1] ** 2], axis=0)),
@@ -156,7 +159,7 @@ def test_elements_can_be_pickled():
 
 
 MISTAKES = [
-    (lambda x: np.linalg.det(x), TypeError, r"numpy\.linalg\.det\(\) is not supported"),
+    (lambda x: np.linalg.svd(x), TypeError, r"numpy\.linalg\.svd\(\) is not supported"),
     (lambda x: np.trace(x, dtype=int), TypeError, r"numpy\.trace\(\).*'dtype'"),
     (lambda x: np.einsum("ij,jk", x, x), ValueError, r"\(2, 3\), \(2, 3\).*'ij,jk'"),
     (lambda x: np.einsum("ii", x[:1]), ValueError, r"\(1, 3\).*'ii'"),

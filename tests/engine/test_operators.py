@@ -3,6 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
+import scipy.special
 
 import batchnlp as bn
 
@@ -37,11 +38,14 @@ REFERENCES = {
     "floor": mpmath.floor,
     "ceil": mpmath.ceil,
     "sign": mpmath.sign,
+    "sinc": mpmath.sincpi,
 }
 PAIRS = {
     "atan2": mpmath.atan2,
     "minimum": min,
     "maximum": max,
+    "fmin": min,
+    "fmax": max,
     "logaddexp": lambda a, b: mpmath.log(mpmath.exp(a) + mpmath.exp(b)),
 }
 POWERS = [-6, -2.5, -1, -0.5, 0.3, 0.5, 1.5, 2, 3, 7, 20]
@@ -56,6 +60,8 @@ def cases(x):
         yield getattr(bn, name)(x * x, 0.6 - x), lambda a, f=reference: f(a * a, 0.6 - a)
     for p in POWERS:
         yield x**p, lambda a, p=p: a**p
+    yield bn.xlogy(x * x, 1 - x), lambda a: a * a * mpmath.log(1 - a)
+    yield (7 * x * x + 3) % (0.5 - x), lambda a: (7 * a * a + 3) % (0.5 - a)
     yield x ** (1 - x) + 2**x / x, lambda a: a ** (1 - a) + 2**a / a
 
 
@@ -90,3 +96,40 @@ def test_constant_powers_keep_numpy_s_special_values(device):
     with np.errstate(all="ignore"):
         expected = np.array([np.power(points, np.full(len(points), float(p))) for p in exponents])
     np.testing.assert_allclose(bn.BatchModel(m, device).constraints(points[None]), expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_remainders_are_exact_and_special_values_are_numpy_s(device, dtype):
+    functions = (np.remainder, np.fmod, np.fmax, np.fmin, scipy.special.xlogy)
+    ours = bn.BatchFunction(lambda a, b: tuple(f(a, b) for f in functions), {"a": (), "b": ()}, device, dtype)
+    special = [0, 1, -1, 0.1, -0.3, 6, 1e-20, -1e22, np.inf, -np.inf, np.nan]
+    pairs = np.reshape(np.meshgrid(special, special), (2, -1))
+    a, b = np.hstack([pairs, np.random.default_rng(0).normal(size=(2, 64)) * [[1000], [1]]]).astype(dtype)
+    for function, result in zip(functions, ours(a, b), strict=True):
+        with np.errstate(all="ignore"):
+            expected = function(a, b)
+        np.testing.assert_allclose(result, expected, rtol=1e-6 if function is scipy.special.xlogy else 0)
+
+
+def derivatives(formula, point):
+    m = bn.Model()
+    m.minimize(formula(*m.variable("x", len(point))))
+    bm = bn.BatchModel(m)
+    return bm.objective_gradient(point).tolist(), bm.lagrangian_hessian(point, y=[]).tolist()
+
+
+def test_slopes_at_ties_zeros_and_nan():
+    assert derivatives(bn.fmax, [1, 1])[0] == [0.5, 0.5]
+    assert derivatives(lambda a, b: bn.fmin(bn.sqrt(a), b**2), [-1, 3])[0] == [0, 6]
+    assert derivatives(lambda a, b: bn.fmax(a**2, bn.log(b)), [3, -1])[0] == [6, 0]
+    assert derivatives(bn.xlogy, [0, 4]) == ([pytest.approx(np.log(4)), 0], [0.25, 0])
+    assert derivatives(lambda b: bn.xlogy(0, b), [0]) in (([0], [0]), ([0], []))
+    assert derivatives(lambda a, b: a % b, [1, 0.1])[0] == [1, -9]  # although 1 / 0.1 rounds to 10
+
+
+@pytest.mark.parametrize("point", [0, 1e-200, -1e-9, 1e-4, 0.03, 0.318, -0.319, 1e30])
+def test_sinc_has_accurate_derivatives_near_zero(point):
+    (first,), (second,) = derivatives(bn.sinc, [point])
+    with mpmath.workdps(60):
+        expected = [float(mpmath.diff(mpmath.sincpi, mpmath.mpf(point), order)) for order in (1, 2)]
+    np.testing.assert_allclose([first, second], expected, rtol=1e-14, atol=1e-28)

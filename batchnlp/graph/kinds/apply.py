@@ -36,6 +36,7 @@ _INFIX = {
     "sub": ("-", ADD),
     "mul": ("*", MULTIPLY),
     "div": ("/", MULTIPLY),
+    "remainder": ("%", MULTIPLY),
     "pow": ("**", POWER),
     "root": ("**", POWER),
 }

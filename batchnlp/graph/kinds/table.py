@@ -6,6 +6,7 @@ from batchnlp.graph.kinds.apply import APPLY
 from batchnlp.graph.kinds.constant import CONSTANT
 from batchnlp.graph.kinds.gather import GATHER
 from batchnlp.graph.kinds.input import INPUT
+from batchnlp.graph.kinds.matrix_function import MATRIX_FUNCTION
 from batchnlp.graph.kinds.product import PRODUCT
 from batchnlp.graph.kinds.record import Kind
 from batchnlp.graph.kinds.scatter import SCATTER
@@ -28,5 +29,6 @@ _RECORDS: list[Kind[Any]] = [
     SCATTER,
     PRODUCT,
     SPARSE_PRODUCT,
+    MATRIX_FUNCTION,
 ]
 KINDS = _Table((kind.of, kind) for kind in _RECORDS)

@@ -12,6 +12,7 @@ from batchnlp.kernels.cpu.elementary import (
     inverse_trigonometric,
     logarithm,
     power,
+    remainder,
     trigonometric,
 )
 from batchnlp.kernels.cpu.vector import StrictVector, Vector
@@ -47,6 +48,7 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "log1p": _strictly(logarithm.log1p),
     "log10": _strictly(logarithm.log10),
     "power": _strictly(power.power),
+    "fmod": _strictly(remainder.fmod),
     "erf": _strictly(error_function.erf),
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "floor": lambda x: x.intrinsic("floor"),
