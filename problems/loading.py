@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,14 +14,11 @@ import batchnlp as bn
 from batchnlp.problems.importers.nl import read_nl
 from batchnlp.problems.importers.python_file import run_python, takes_option
 from batchnlp.problems.library.table import LIBRARY
-from batchnlp.problems.power.ac_opf import ac_opf
-from batchnlp.problems.power.dc_opf import dc_opf
+from batchnlp.problems.power.formulations import formulate
 from batchnlp.problems.power.grid import Grid
 from batchnlp.problems.power.matpower import read_matpower
-from batchnlp.problems.power.pglearn_opf import pglearn_opf
 from batchnlp.problems.power.pglib import pglib_path
 
-_FORMULATIONS: dict[str, Callable[..., bn.Model]] = {"ac": ac_opf, "dc": dc_opf, "pglearn": pglearn_opf}
 _SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True)
 _SWITCHES |= dict.fromkeys(("false", "no", "off", "0", "none"), False)
 
@@ -48,8 +45,8 @@ _IMPORTERS = [
 def load(spec: Any, **options: Any) -> bn.Model:
     """The model of a `.m`, `.nl` or `.py` file, of `pglib:CASE`, or of a built-in `name[:size]`.
 
-    The options go to the file's reader or the problem's builder. MATPOWER and PGLib cases take
-    `formulation="ac"`, `"dc"` or `"pglearn"`, and `outages=True`. An unreadable file raises `ValueError`.
+    The options go to the file's reader or the problem's builder. Grids take
+    `formulation`, `outages`, `parameters` and `periods`. An unreadable file raises `ValueError`.
     """
     if importer := _importer(spec):
         return _build(importer.name, partial(importer.read, spec), options)
@@ -92,11 +89,9 @@ def _switch(name: str, value: Any) -> bool:
     return _SWITCHES[word]
 
 
-def _read_case(path: Path, *, formulation: str = "ac", outages: bool = False) -> bn.Model:
-    build = _FORMULATIONS.get(str(formulation).lower())
-    if build is None:
-        raise ValueError(f"formulation must be one of {', '.join(_FORMULATIONS)}, got {formulation!r}")
-    return build(read_matpower(path), outages=outages)
+@wraps(formulate)  # whose options it takes
+def _read_case(path: Path, **options: Any) -> bn.Model:
+    return formulate(read_matpower(path), **options)
 
 
 def _read_python(path: Path, **options: Any) -> bn.Model:

@@ -1,6 +1,6 @@
 """The table of built-in problems."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,6 +12,7 @@ from batchnlp.problems.library.optimal_control import optimal_control
 from batchnlp.problems.library.portfolio import portfolio
 from batchnlp.problems.power.ac_opf import ac_opf
 from batchnlp.problems.power.dc_opf import dc_opf
+from batchnlp.problems.power.fields import Periods
 from batchnlp.problems.power.synthetic import generate_grid
 
 
@@ -27,8 +28,17 @@ class Problem:
 
 
 def _on_generated_grid(formulation: Callable[..., bn.Model]) -> Callable[..., bn.Model]:
-    def build(buses: int = 100, *, seed: int = 0, outages: bool = False) -> bn.Model:
-        return formulation(generate_grid(buses, seed=seed), outages=outages)
+    def build(
+        buses: int = 100,
+        *,
+        seed: int = 0,
+        outages: bool = False,
+        parameters: Iterable[str] = (),
+        periods: Periods = None,
+    ) -> bn.Model:
+        return formulation(
+            generate_grid(buses, seed=seed), outages=outages, parameters=parameters, periods=periods
+        )
 
     return build
 

@@ -1,76 +1,54 @@
-"""AC optimal power flow, in the polar form of PGLib."""
+"""AC optimal power flow in polar form: as in PGLib, and without its flow variables."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
-import batchnlp as bn
-from batchnlp.problems.power import dispatch
-from batchnlp.problems.power.dispatch import Term, switched
-from batchnlp.problems.power.grid import Generators, Grid
+from batchnlp.problems.power import dispatch, network
+from batchnlp.problems.power.fields import Fields, Periods
+from batchnlp.problems.power.grid import Grid
 from batchnlp.problems.power.grid_model import GridModel
 
 
-def ac_opf(grid: Grid, *, outages: bool = False) -> GridModel:
-    """The cheapest dispatch for the loads `pd` and `qd`; `outages` adds `branch_status` and `gen_status`."""
-    buses, generators, branches = grid.buses, grid.generators, grid.branches
-    count, f, t, rate = len(buses.id), branches.from_bus, branches.to_bus, branches.rate
+def ac_opf(
+    grid: Grid, *, outages: bool = False, parameters: Iterable[str] = (), periods: Periods = None
+) -> GridModel:
+    """The cheapest dispatch for the loads `pd` and `qd`, in the variables `va vm pg qg pf qf pt qt`.
+
+    Args:
+        outages: Adds `branch_status` and `gen_status` to θ.
+        parameters: Fields of the grid that become further blocks of θ, such as "rate" and "cost".
+        periods: A count, or a factor on the loads for each period. Loads, variables and constraints
+            then have a leading axis of periods, and the costs add up.
+    """
     model = GridModel(grid, ac_opf)
-    pd = model.parameter("pd", default=buses.pd)
-    qd = model.parameter("qd", default=buses.qd)
-    closed, running = dispatch.statuses(model, grid, outages)
+    return _polar(model, model.declare(outages, parameters, periods), has_flow_variables=True)
 
-    va = dispatch.angles(model, grid, has_shifts=bool(branches.shift.any()))
-    vm = model.variable(
-        "vm", count, lower=buses.vmin, upper=buses.vmax, start=np.clip(1, buses.vmin, buses.vmax)
-    )
-    pg = dispatch.power(model, "pg", generators.pmin, generators.pmax, running)
-    qg = dispatch.power(model, "qg", generators.qmin, generators.qmax, running)
-    pf, qf, pt, qt = (dispatch.power(model, name, -rate, rate) for name in ("pf", "qf", "pt", "qt"))
 
-    p_net = (
-        dispatch.active_supply(model, grid, pg) - bn.segment_sum(pf, f, count) - bn.segment_sum(pt, t, count)
-    )
-    q_net = _reactive_supply(model, grid, qg) - bn.segment_sum(qf, f, count) - bn.segment_sum(qt, t, count)
-    model.constraint("kcl_p", p_net - buses.gs * vm**2 - pd, lower=0, upper=0)
-    model.constraint("kcl_q", q_net + buses.bs * vm**2 - qd, lower=0, upper=0)
+def compact_ac_opf(
+    grid: Grid, *, outages: bool = False, parameters: Iterable[str] = (), periods: Periods = None
+) -> GridModel:
+    """`ac_opf` in the variables `va vm pg qg`. The flows are expressions of the voltages."""
+    model = GridModel(grid, compact_ac_opf)
+    return _polar(model, model.declare(outages, parameters, periods), has_flow_variables=False)
 
-    yff, yft, ytf, ytt = branches.admittances()
-    difference, wf, wt = va[f] - va[t], vm[f] ** 2, vm[t] ** 2
-    wr, wi = vm[f] * vm[t] * bn.cos(difference), vm[f] * vm[t] * bn.sin(difference)
-    for name, flow, value in [
-        ("ohm_pf", pf, yff.real * wf + yft.real * wr + yft.imag * wi),
-        ("ohm_qf", qf, -yff.imag * wf - yft.imag * wr + yft.real * wi),
-        ("ohm_pt", pt, ytt.real * wt + ytf.real * wr - ytf.imag * wi),
-        ("ohm_qt", qt, -ytt.imag * wt - ytf.imag * wr - ytf.real * wi),
-    ]:
-        model.constraint(name, switched(closed, value) - flow, lower=0, upper=0)
 
-    rated = np.flatnonzero(np.isfinite(rate))
-    if rated.size:
-        model.constraint("sm_fr", pf[rated] ** 2 + qf[rated] ** 2, upper=rate[rated] ** 2)
-        model.constraint("sm_to", pt[rated] ** 2 + qt[rated] ** 2, upper=rate[rated] ** 2)
-    dispatch.limit_angle_differences(model, grid, difference, closed)
-    _couple_outputs(model, generators, pg, qg, running)
+def _polar(model: GridModel, fields: Fields, has_flow_variables: bool) -> GridModel:
+    buses = fields.grid.buses
+    va = dispatch.angles(model, fields, has_shifts=bool(fields.nominal("shift").any()))
+    flat = np.clip(1, buses.vmin, buses.vmax)
+    vm = model.variable("vm", va.shape, lower=fields["vmin"], upper=fields["vmax"], start=flat)
+    pg = dispatch.output(model, fields, "pg", "pmin", "pmax")
+    qg = dispatch.output(model, fields, "qg", "qmin", "qmax")
+    ohm = network.branch_flows(fields, network.polar_products(fields, va, vm))
+    flows = dispatch.flows(model, fields) if has_flow_variables else ohm
 
-    dispatch.add_cost(model, "pg", pg, generators.p_cost, running)
-    dispatch.add_cost(model, "qg", qg, generators.q_cost, running)
-    dispatch.name_buses(model, grid)
+    model.balance(network.surplus(fields, dispatch.supply(model, fields, pg, qg), flows, vm**2))
+    if has_flow_variables:
+        network.define_flows(model, flows, ohm)
+    network.limit_apparent_power(model, fields, flows)
+    network.limit_angle_differences(model, fields, va)
+    dispatch.couple_outputs(model, fields, pg, qg)
+    dispatch.add_generation_cost(model, fields, pg, qg)
+    model.name_buses()
     return model
-
-
-def _reactive_supply(model: bn.Model, grid: Grid, qg: Term) -> Term:
-    count = len(grid.buses.id)
-    supply = bn.segment_sum(qg, grid.generators.bus, count)
-    if lines := grid.dc_lines:
-        at_from = dispatch.power(model, "dc_qf", lines.qmin_from, lines.qmax_from)
-        at_to = dispatch.power(model, "dc_qt", lines.qmin_to, lines.qmax_to)
-        supply += bn.segment_sum(at_from, lines.from_bus, count) + bn.segment_sum(at_to, lines.to_bus, count)
-    return supply
-
-
-def _couple_outputs(model: bn.Model, generators: Generators, pg: Term, qg: Term, running: Term) -> None:
-    curves, loads = generators.capability, generators.power_factor
-    if (which := curves.generator).size:
-        excess = curves.p * pg[which] + curves.q * qg[which] - curves.limit
-        model.constraint("capability", switched(running[which], excess), upper=0)
-    if (which := loads.generator).size:
-        model.constraint("power_factor", loads.p * pg[which] + loads.q * qg[which], lower=0, upper=0)

@@ -1,57 +1,123 @@
-"""What AC and DC optimal power flow share: outages, costs, angle limits and DC lines."""
+"""What optimal power flows share besides the network: their variables, generators, DC lines and costs."""
 
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 import batchnlp as bn
 from batchnlp.modelling.model import Former
-from batchnlp.problems.power.grid import Costs, Grid
+from batchnlp.problems.power.fields import Fields, Term, is_constant, switched
+from batchnlp.problems.power.grid import Costs
+from batchnlp.problems.power.network import Complex, Flows, at_buses
 from batchnlp.problems.power.start import shifted_angles
 
-Term = Any  # an expression of the model, or plain numbers
+
+class Limits(NamedTuple):
+    lower: Term
+    upper: Term
 
 
-def statuses(model: bn.Model, grid: Grid, outages: bool) -> tuple[Term, Term]:
-    """1 for each branch and each generator in service: parameters if there can be outages, else constants."""
-    branches, generators = np.ones(len(grid.branches.rate)), np.ones(len(grid.generators.bus))
-    if not outages:
-        return branches, generators
-    return model.parameter("branch_status", branches), model.parameter("gen_status", generators)
-
-
-def switched(status: Term, value: Term) -> Term:
-    """`status * value`, at no cost in a model without outages."""
-    return value if isinstance(status, np.ndarray) else status * value
-
-
-def power(model: bn.Model, name: str, lower: np.ndarray, upper: np.ndarray, status: Term = None) -> Term:
-    """A block of powers that starts midway between its limits, and is held at 0 where `status` is 0."""
+def midway(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     bounded = np.isfinite(lower) & np.isfinite(upper)
-    start = np.clip(np.where(bounded, lower, 0) / 2 + np.where(bounded, upper, 0) / 2, lower, upper)
-    if status is not None:
-        lower, upper = _switched_limit(status, lower), _switched_limit(status, upper)
-    return model.variable(name, len(start), lower=lower, upper=upper, start=start)
+    return np.clip(np.where(bounded, lower, 0) / 2 + np.where(bounded, upper, 0) / 2, lower, upper)
 
 
-def _switched_limit(status: Term, limit: np.ndarray) -> Term:
-    finite = np.isfinite(limit)
-    if finite.all() or isinstance(status, np.ndarray):
+def switched_limit(status: Term, limit: Term) -> Term:
+    """The limit, or 0 where `status` is 0."""
+    if is_constant(status) or (is_constant(limit) and np.isfinite(limit).all()):
         return switched(status, limit)
-    # 0·∞ would be NaN.
+    finite = abs(limit) < np.inf  # 0·∞ would be NaN
     return status * np.where(finite, limit, 0) + bn.where(status > 0, np.where(finite, 0, limit), 0.0)
 
 
-def add_cost(model: bn.Model, name: str, output: Term, costs: Costs, status: Term) -> None:
+def _power(model: bn.Model, fields: Fields, name: str, nominal: Limits, limits: Limits | None = None) -> Term:
+    """A block of powers that starts midway between its nominal limits."""
+    (lower, upper), start = limits or nominal, midway(*nominal)
+    return model.variable(name, (*fields.periods, len(start)), lower=lower, upper=upper, start=start)
+
+
+def output(model: bn.Model, fields: Fields, name: str, lower: str, upper: str) -> Term:
+    """The variables `pg` or `qg`, between two fields. A generator that is out is held at 0."""
+    limits = Limits(*(switched_limit(fields.running, fields[side]) for side in (lower, upper)))
+    return _power(model, fields, name, Limits(fields.nominal(lower), fields.nominal(upper)), limits)
+
+
+def flow(model: bn.Model, fields: Fields, name: str) -> Term:
+    """A variable for each branch, within ± its rating."""
+    nominal, rate = fields.nominal("rate"), fields["rate"]
+    return _power(model, fields, name, Limits(-nominal, nominal), Limits(-rate, rate))
+
+
+def flows(model: bn.Model, fields: Fields) -> Flows:
+    return Flows(*(flow(model, fields, name) for name in Flows._fields))
+
+
+def angles(model: bn.Model, fields: Fields, has_shifts: bool = False) -> Term:
+    """The voltage angles, with those of the reference buses fixed. They start flat but for phase shifts."""
+    buses = fields.grid.buses
+    start = buses.reference_angle[0]
+    if has_shifts:
+        model.recall_former, start = partial(_with_flat_start, start), shifted_angles(fields.grid)
+    va = model.variable("va", (*fields.periods, len(buses.id)), start=start)
+    model.constraint(
+        "slack_bus", va[..., buses.reference], lower=buses.reference_angle, upper=buses.reference_angle
+    )
+    return va
+
+
+def _with_flat_start(angle: float, model: bn.Model) -> Former:
+    return Former(model.with_start("va", angle))
+
+
+def active_supply(model: bn.Model, fields: Fields, pg: Term) -> Term:
+    """The active power that generators and DC lines put into each bus."""
+    supply = at_buses(fields.grid, pg, fields.grid.generators.bus)
+    if lines := fields.grid.dc_lines:
+        sent = _power(model, fields, "dc_pf", Limits(lines.pmin, lines.pmax))
+        _add_cost(model, "dc_pf", sent, lines.cost, lines.cost.polynomial, np.ones(len(lines.pmin)))
+        received = (1 - lines.loss1) * sent - lines.loss0
+        supply += at_buses(fields.grid, received, lines.to_bus) - at_buses(fields.grid, sent, lines.from_bus)
+    return supply
+
+
+def supply(model: bn.Model, fields: Fields, pg: Term, qg: Term) -> Complex:
+    """The active and the reactive power that generators and DC lines put into each bus."""
+    p, q = active_supply(model, fields, pg), at_buses(fields.grid, qg, fields.grid.generators.bus)
+    if lines := fields.grid.dc_lines:
+        at_from = _power(model, fields, "dc_qf", Limits(lines.qmin_from, lines.qmax_from))
+        at_to = _power(model, fields, "dc_qt", Limits(lines.qmin_to, lines.qmax_to))
+        q += at_buses(fields.grid, at_from, lines.from_bus) + at_buses(fields.grid, at_to, lines.to_bus)
+    return Complex(p, q)
+
+
+def couple_outputs(model: bn.Model, fields: Fields, pg: Term, qg: Term) -> None:
+    """The rows `capability` and `power_factor`."""
+    curves, loads = fields.grid.generators.capability, fields.grid.generators.power_factor
+    if (which := curves.generator).size:
+        excess = curves.p * pg[..., which] + curves.q * qg[..., which] - curves.limit
+        model.constraint("capability", switched(fields.running[which], excess), upper=0)
+    if (which := loads.generator).size:
+        deviation = loads.p * pg[..., which] + loads.q * qg[..., which]
+        model.constraint("power_factor", deviation, lower=0, upper=0)
+
+
+def add_generation_cost(model: bn.Model, fields: Fields, pg: Term, qg: Term = None) -> None:
+    generators = fields.grid.generators
+    _add_cost(model, "pg", pg, generators.p_cost, fields["cost"], fields.running)
+    if qg is not None:
+        _add_cost(model, "qg", qg, generators.q_cost, generators.q_cost.polynomial, fields.running)
+
+
+def _add_cost(model: bn.Model, name: str, power: Term, costs: Costs, polynomial: Term, status: Term) -> None:
     """Add a block's costs to the objective. Piecewise-linear ones get variables `{name}_cost`."""
-    if costs.polynomial.any():
-        constant, *higher = costs.polynomial.T
+    if not is_constant(polynomial) or polynomial.any():
+        constant, *higher = polynomial.T
         total = switched(status, constant)
         for degree, coefficient in enumerate(higher, 1):
-            if coefficient.any():
-                total = total + coefficient * (output**degree if degree > 1 else output)
-        model.minimize(bn.sum(total))
+            if not is_constant(coefficient) or coefficient.any():
+                total = total + coefficient * (power**degree if degree > 1 else power)
+        model.minimize(bn.sum(np.broadcast_to(total, power.shape)))
     if costs.was_misread:
         model.departure = (
             f"batchnlp 0.1.0 overstated a piecewise-linear cost of {name} that is not quite convex, "
@@ -63,55 +129,7 @@ def add_cost(model: bn.Model, name: str, output: Term, costs: Costs, status: Ter
         # In units of the steepest slope the costs are as large as the powers, which saves solvers many steps.
         unit = np.abs(costs.segment_slope).max() or 1.0
         slope, intercept = costs.segment_slope / unit, costs.segment_intercept / unit
-        cost = model.variable(f"{name}_cost", len(owners))
-        segment = slope * output[owner] + switched(status[owner], intercept)
-        model.constraint(f"{name}_cost_segments", cost[position] - segment, lower=0)
+        cost = model.variable(f"{name}_cost", (*power.shape[:-1], len(owners)))
+        segment = slope * power[..., owner] + switched(status[owner], intercept)
+        model.constraint(f"{name}_cost_segments", cost[..., position] - segment, lower=0)
         model.minimize(unit * bn.sum(cost))
-
-
-def angles(model: bn.Model, grid: Grid, has_shifts: bool = False) -> Term:
-    """The voltage angles, with those of the reference buses fixed. They start flat but for phase shifts."""
-    buses = grid.buses
-    start = buses.reference_angle[0]
-    if has_shifts:
-        model.recall_former, start = partial(_with_flat_start, start), shifted_angles(grid)
-    va = model.variable("va", len(buses.id), start=start)
-    model.constraint(
-        "slack_bus", va[buses.reference], lower=buses.reference_angle, upper=buses.reference_angle
-    )
-    return va
-
-
-def _with_flat_start(angle: float, model: bn.Model) -> Former:
-    return Former(model.with_start("va", angle))
-
-
-def name_buses(model: bn.Model, grid: Grid) -> None:
-    """Let a table's header call the entries of each block over the buses by their numbers."""
-    ids = grid.buses.id.tolist()
-    model.name_entries("x", {name: ids for name in ("va", "vm") if name in model.variables})
-    model.name_entries("theta", {name: ids for name in ("pd", "qd") if name in model.parameters})
-
-
-def limit_angle_differences(model: bn.Model, grid: Grid, difference: Term, status: Term) -> None:
-    """One row for each branch that has a limit."""
-    branches = grid.branches
-    limited = np.flatnonzero(np.isfinite(branches.angle_min) | np.isfinite(branches.angle_max))
-    if limited.size:
-        lower, upper = branches.angle_min[limited], branches.angle_max[limited]
-        value = switched(status[limited], difference[limited])
-        if (allowed := np.clip(0, lower, upper)).any():  # an open branch meets even limits that exclude 0
-            value = value + (1 - status[limited]) * allowed
-        model.constraint("va_diff", value, lower=lower, upper=upper)
-
-
-def active_supply(model: bn.Model, grid: Grid, pg: Term) -> Term:
-    """The active power that generators and DC lines put into each bus."""
-    count = len(grid.buses.id)
-    supply = bn.segment_sum(pg, grid.generators.bus, count)
-    if lines := grid.dc_lines:
-        sent = power(model, "dc_pf", lines.pmin, lines.pmax)
-        add_cost(model, "dc_pf", sent, lines.cost, np.ones(len(lines.pmin)))
-        received = (1 - lines.loss1) * sent - lines.loss0
-        supply += bn.segment_sum(received, lines.to_bus, count) - bn.segment_sum(sent, lines.from_bus, count)
-    return supply

@@ -1,8 +1,10 @@
 """A power grid as arrays: only what is in service, in per unit and radians, with buses numbered from 0."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+
+PQ, PV, REFERENCE, ISOLATED = 1, 2, 3, 4  # MATPOWER's types of bus
 
 
 def _empty() -> np.ndarray:
@@ -38,12 +40,14 @@ class Branches:
     rate: np.ndarray
     angle_min: np.ndarray
     angle_max: np.ndarray
+    row: np.ndarray | None = None  # in the source's table, from 0
+    conductance: np.ndarray | float = 0.0  # to ground, half at each end like the charging
 
     def admittances(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The complex yff, yft, ytf and ytt, which give the currents into both ends from their voltages."""
         series = 1 / self.impedance
         ratio = self.tap * np.exp(1j * self.shift)
-        ytt = series + 0.5j * self.charging
+        ytt = series + 0.5j * self.charging + self.conductance / 2
         return ytt / self.tap**2, -series / ratio.conj(), -series / ratio, ytt
 
 
@@ -81,6 +85,7 @@ class Generators:
     q_cost: Costs = field(default_factory=Costs)
     capability: Couplings = field(default_factory=Couplings)  # the output stays at or below these lines
     power_factor: Couplings = field(default_factory=Couplings)  # the output stays on these lines
+    row: np.ndarray | None = None  # in the source's table, from 0
 
 
 @dataclass(frozen=True)
@@ -98,11 +103,24 @@ class DcLines:
     loss0: np.ndarray
     loss1: np.ndarray
     cost: Costs
+    row: np.ndarray | None = None  # in the source's table, from 0
+
+
+@dataclass(frozen=True)
+class SetPoints:
+    """What a power flow is given: three fields for each bus, then three for each generator."""
+
+    bus_type: np.ndarray
+    vm: np.ndarray  # the start
+    va: np.ndarray  # the start, which a slack bus keeps
+    pg: np.ndarray
+    qg: np.ndarray  # holds only at a PQ bus
+    vg: np.ndarray  # the voltage magnitude that it holds at any other
 
 
 @dataclass(frozen=True)
 class Grid:
-    """All that an optimal power flow needs. Make variants of it with `dataclasses.replace`."""
+    """All that the formulations need. Make variants of it with `dataclasses.replace`."""
 
     name: str
     base_mva: float
@@ -110,3 +128,9 @@ class Grid:
     generators: Generators
     branches: Branches
     dc_lines: DcLines | None = None
+    set_points: SetPoints | None = None
+
+    def with_linear_costs(self) -> "Grid":
+        """Without the terms above degree 1 in the cost of active power."""
+        costs = replace(self.generators.p_cost, polynomial=self.generators.p_cost.polynomial[..., :2])
+        return replace(self, generators=replace(self.generators, p_cost=costs))

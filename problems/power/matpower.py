@@ -6,10 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from batchnlp.problems.power.costs import read_costs
-from batchnlp.problems.power.grid import Branches, Buses, Costs, Couplings, DcLines, Generators, Grid
+from batchnlp.problems.power.grid import (
+    ISOLATED,
+    REFERENCE,
+    Branches,
+    Buses,
+    Costs,
+    Couplings,
+    DcLines,
+    Generators,
+    Grid,
+    SetPoints,
+)
 from batchnlp.problems.power.tables import Table, read_tables
-
-_REFERENCE, _ISOLATED = 3, 4
 
 
 def read_matpower(path: str | Path) -> Grid:
@@ -19,13 +28,15 @@ def read_matpower(path: str | Path) -> Grid:
     # PGLib's model has no dispatchable loads, though some of its generators have the limits of one.
     has_loads = not function.startswith("pglib_")
     generators = _generators(tables["gen"], tables.get("gencost"), numbering, base, has_loads)
+    bus, gen = tables["bus"].rows(numbering.live), tables["gen"]
     grid = Grid(
         Path(path).stem,
         base,
-        _buses(tables["bus"].rows(numbering.live), generators.bus[0], base),
+        _buses(bus, generators.bus[0], base),
         generators,
         _branches(tables["branch"], numbering, base),
         _dc_lines(tables.get("dcline"), tables.get("dclinecost"), numbering, base),
+        _set_points(bus, gen.rows(numbering.in_service(gen, "GEN_STATUS", "GEN_BUS")), base),
     )
     if "gencost" not in tables:
         # Nothing else tells a file without costs from one that was cut off just before them.
@@ -43,7 +54,7 @@ class _Numbering:
         bus.require(np.isin(kind, range(5)), "the bus type is {}, but must be 1, 2, 3 or 4", kind)
         self._ids, first = np.unique(ids, return_index=True)
         bus.require(np.isin(np.arange(len(bus)), first), "bus {} appears a second time", ids)
-        self.live = kind != _ISOLATED
+        self.live = kind != ISOLATED
         self._positions = np.where(self.live, np.cumsum(self.live) - 1, -1)[first]
 
     def positions(self, table: Table, column: str) -> np.ndarray:
@@ -59,7 +70,7 @@ class _Numbering:
 
 
 def _buses(bus: Table, default_reference: int, base: float) -> Buses:
-    reference = np.flatnonzero(bus["BUS_TYPE"] == _REFERENCE)
+    reference = np.flatnonzero(bus["BUS_TYPE"] == REFERENCE)
     if not reference.size:
         reference = np.array([default_reference])
     vmin, vmax = bus.interval("VMIN", "VMAX")
@@ -74,6 +85,18 @@ def _buses(bus: Table, default_reference: int, base: float) -> Buses:
         base_kv=bus["BASE_KV"],
         reference=reference,
         reference_angle=np.radians(bus.rows(reference)["VA"]),
+    )
+
+
+def _set_points(bus: Table, gen: Table, base: float) -> SetPoints:
+    """Only a power flow needs these to be finite."""
+    return SetPoints(
+        bus_type=bus["BUS_TYPE"].astype(np.int64),
+        vm=bus.unchecked("VM"),
+        va=np.radians(bus.unchecked("VA")),
+        pg=gen.unchecked("PG") / base,
+        qg=gen.unchecked("QG") / base,
+        vg=gen.unchecked("VG"),
     )
 
 
@@ -97,6 +120,7 @@ def _branches(branch: Table, numbering: _Numbering, base: float) -> Branches:
         rate=np.where(rate == 0, np.inf, rate / base),
         angle_min=np.where(free | (abs(low) >= 360), -np.inf, np.radians(low)),
         angle_max=np.where(free | (abs(high) >= 360), np.inf, np.radians(high)),
+        row=branch.row,
     )
 
 
@@ -130,6 +154,7 @@ def _generators(
         q_cost=q_cost,
         capability=_capability_curves(gen, base),
         power_factor=_load_power_factors(gen) if has_loads else Couplings(),
+        row=gen.row,
     )
 
 
@@ -185,4 +210,5 @@ def _dc_lines(line: Table | None, cost: Table | None, numbering: _Numbering, bas
         loss0=loss0 / base,
         loss1=loss1,
         cost=Costs() if cost is None else read_costs(cost.rows(live), pmin, pmax, base),
+        row=line.row,
     )

@@ -4,7 +4,17 @@ import math
 
 import numpy as np
 
-from batchnlp.problems.power.grid import Branches, Buses, Costs, Generators, Grid
+from batchnlp.problems.power.grid import (
+    PQ,
+    PV,
+    REFERENCE,
+    Branches,
+    Buses,
+    Costs,
+    Generators,
+    Grid,
+    SetPoints,
+)
 
 # A town is a power station with four loads around it, in this order. Towns lie on a square lattice.
 _STATION, _WEST, _NORTH, _EAST, _SOUTH = range(5)
@@ -46,6 +56,9 @@ def generate_grid(buses: int, *, seed: int = 0) -> Grid:
     capacity = (abs(injection[stations]) + 0.2) * uniform(1.3, 2.0, len(stations))
 
     costs = Costs(uniform([0, 1500, 100], [200, 4000, 600], (len(stations), 3)))
+    bus_type = np.where(is_station, PV, PQ)
+    bus_type[stations[0]] = REFERENCE
+    output = injection[stations]
     return Grid(
         name=f"generated{buses}",
         base_mva=100.0,
@@ -63,6 +76,9 @@ def generate_grid(buses: int, *, seed: int = 0) -> Grid:
         ),
         generators=Generators(stations, np.zeros(len(stations)), capacity, -capacity, capacity, costs),
         branches=branches,
+        set_points=SetPoints(
+            bus_type, abs(voltage), np.angle(voltage), output.real, output.imag, abs(voltage[stations])
+        ),
     )
 
 

@@ -64,6 +64,7 @@ class Table:
     line: int
     values: np.ndarray
     row_lines: np.ndarray
+    row: np.ndarray  # in the whole table
 
     def __len__(self) -> int:
         return len(self.values)
@@ -75,11 +76,15 @@ class Table:
         return values
 
     def limit(self, name: str) -> np.ndarray:
-        """A column that may hold infinities. One that the file leaves out is zero."""
-        number = _COLUMNS[self.name].index(name)
-        values = self.values[:, number].copy() if number < self.values.shape[1] else np.zeros(len(self))
+        """A column that may hold infinities."""
+        values = self.unchecked(name)
         self.require(~np.isnan(values), f"{name} is NaN")
         return values
+
+    def unchecked(self, name: str) -> np.ndarray:
+        """A column as it is. One that the file leaves out is zero."""
+        number = _COLUMNS[self.name].index(name)
+        return self.values[:, number].copy() if number < self.values.shape[1] else np.zeros(len(self))
 
     def interval(self, lower: str, upper: str) -> tuple[np.ndarray, np.ndarray]:
         """Two columns of limits that leave room for a number."""
@@ -90,7 +95,7 @@ class Table:
 
     def rows(self, which: np.ndarray) -> "Table":
         """Some of the rows."""
-        return replace(self, values=self.values[which], row_lines=self.row_lines[which])
+        return replace(self, values=self.values[which], row_lines=self.row_lines[which], row=self.row[which])
 
     def require(self, holds: np.ndarray, message: str, *columns: np.ndarray) -> None:
         """Refuse the first row that fails a test. Its entries in `columns` fill the message's `{}`."""
@@ -142,7 +147,9 @@ def _table(file: str, name: str, variable: Variable, version: str) -> Table:
     if isinstance(values, str):
         raise error_at(file, line, f"the {name} table must hold only numbers")
     values = np.where(abs(values) > HUGE, np.copysign(np.inf, values), values)
-    table = Table(file, name, line, np.where(abs(values) < 1 / HUGE, 0, values), row_lines)
+    table = Table(
+        file, name, line, np.where(abs(values) < 1 / HUGE, 0, values), row_lines, np.arange(len(values))
+    )
     width, needed = values.shape[1], _LAYOUTS[name].split().index("|")
     if not values.size and name in ("bus", "gen", "branch"):
         raise table.error("is empty")

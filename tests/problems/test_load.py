@@ -40,8 +40,8 @@ def test_wrong_arguments_are_named(case_file):
         load(118)
     with pytest.raises(TypeError, match="outage"):
         load(case_file(), outage=True)
-    with pytest.raises(ValueError, match="ac, dc, pglearn, got 'soc'"):
-        load(case_file(), formulation="soc")
+    with pytest.raises(ValueError, match="pf, pglearn, got 'sdp'"):
+        load(case_file(), formulation="sdp")
     with pytest.raises(ValueError, match=r"\.m file"):
         load_grid("dc3")
 
@@ -115,10 +115,10 @@ def test_a_faulty_python_file_is_explained(tmp_path, ending, message):
 @pytest.mark.parametrize(
     ("spec", "valid"),
     [
-        ("ac-opf:5", "are seed, outages"),
+        ("ac-opf:5", "are seed, outages, parameters, periods"),
         ("dc3", "are size, equalities, inequalities, convex"),
         ("luksan-vlcek:5", "takes none"),
-        ("case.m", "are formulation, outages"),
+        ("case.m", "are formulation, outages, parameters, periods, .*"),
         ("model.nl", "are parameters, relax_integers, file_order"),
     ],
 )
