@@ -51,7 +51,9 @@ def emulator():
 
 
 @pytest.fixture
-def restore_threads():
+def restore_threads(monkeypatch):
+    """For a test that sets the number of threads, and gets them however few the cores are."""
+    monkeypatch.setattr("batchnlp.kernels.cpu.thread_count._cores", lambda: 64)
     before = bn.get_num_threads()
     yield
     bn.set_num_threads(before)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from batchnlp.kernels.ir.program import Program
-from batchnlp.kernels.runtime.device import Choice, Device, Executor, HostMemory, Readers
+from batchnlp.kernels.runtime.device import Array, Choice, Device, Executor, HostMemory, Readers
 
 
 class HostDevice(HostMemory, Device):
@@ -20,6 +20,13 @@ class HostDevice(HostMemory, Device):
         from batchnlp.kernels.cpu.executor import CpuExecutor
 
         return CpuExecutor(program, dtype)
+
+    def matmul(self, left: Array, right: Array, out: Array | None = None) -> Array:
+        from batchnlp.kernels.cpu.dense import matmul
+
+        return matmul(
+            left, right, self.empty((len(left), right.shape[1]), left.dtype) if out is None else out
+        )
 
     def readers(self) -> Readers:
         from batchnlp.kernels.cpu import array_fields

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from batchnlp.kernels.cpu.dense import matmul
 from batchnlp.kernels.cpu.native import vector_bytes
 from batchnlp.kernels.cpu.plan import Plan
 from batchnlp.kernels.cpu.records import WIDEST_TILE
 from batchnlp.kernels.cpu.routes import Layout, alignment_matters, choose_route
 from batchnlp.kernels.cpu.steps import Steps
-from batchnlp.kernels.cpu.thread_count import get_num_threads
+from batchnlp.kernels.cpu.thread_count import thread_budget
 from batchnlp.kernels.cpu.tiling import useful_threads
 from batchnlp.kernels.cpu.tracing import Access
 from batchnlp.kernels.ir.program import MatrixProduct, Program
@@ -44,7 +45,7 @@ class CpuExecutor:
 
         def run(addresses: Sequence[int]) -> None:
             offsets = tuple([a % size for a in addresses]) if aligns else ()
-            plan = plans.get(key := (1 if is_small else get_num_threads(), offsets))
+            plan = plans.get(key := (1 if is_small else thread_budget(), offsets))
             if plan is None:
                 if len(plans) > size:
                     plans.clear()
@@ -73,7 +74,7 @@ class CpuExecutor:
                     self._multiply(product, rows, moved, strides)
 
             for first in range(0, columns, width):
-                plan = plan_for(min(width, columns - first), get_num_threads())
+                plan = plan_for(min(width, columns - first), thread_budget())
                 moved = [start + first * step for start, (_, step) in zip(addresses, strides, strict=True)]
                 plan.run_by_stages(moved, multiply)
 
@@ -87,11 +88,8 @@ class CpuExecutor:
         matrix, (m, k, _), source = self._matrices[product], product.dims, product.right_input
         with np.errstate(all="ignore"):
             if source is None:
-                product.run(np, matrix, rows)
+                product.run(np, matmul, matrix, rows)
                 return
             start = addresses[source] + product.right * strides[source][0]
             right = view_at(start, (k, rows.shape[1]), strides[source], self.dtype)
-            is_for_blas = self.dtype.itemsize in right.strides and min(right.strides) > 0
-            np.matmul(
-                matrix, right if is_for_blas else right.copy(), out=rows[product.result : product.result + m]
-            )
+            matmul(matrix, right, rows[product.result : product.result + m])

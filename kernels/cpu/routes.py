@@ -9,19 +9,19 @@ from batchnlp.kernels.cpu.native import lane_count, vector_bytes
 from batchnlp.kernels.cpu.packing import packed
 from batchnlp.kernels.cpu.tracing import Access
 from batchnlp.kernels.ir.program import Program, Term
+from batchnlp.kernels.runtime.caches import CACHES, STREAMED_BYTES
 from batchnlp.kernels.runtime.device import Strides
+from batchnlp.kernels.runtime.host_arrays import CACHE_LINE
 
-# Outputs this large would only push everything else out of the cache; inputs this large are not in it.
-_STREAMED_BYTES = 12 << 20
-_PREFETCHED_BYTES = 32 << 20
+_PREFETCHED_BYTES = CACHES.shared
 _ALIGNED_COLUMNS = 256
-_PACKED_BYTES = 2 << 20
+_PACKED_BYTES = 2 * CACHES.private
 
 # Rough cycles, as in `Body.cost`: to transpose a row of one vector, to call a kernel, and for one element
 # that is loaded, stored or added to a running sum on its own.
 _COPY, _CALL = 4, 100
 _LOAD, _STORE, _FOLD = 1.5, 3, 7
-_CACHED_ROWS, _UNCACHED_COPY = 16_000, 16
+_CACHED_ROWS, _UNCACHED_COPY = CACHES.private // CACHE_LINE, 16
 
 
 class Layout(NamedTuple):
@@ -60,7 +60,7 @@ def alignment_matters(program: Program, dtype: np.dtype, columns: int) -> bool:
 
 
 def is_streamed(program: Program, itemsize: int, columns: int) -> bool:
-    return sum(program.output_rows) * columns * itemsize >= _STREAMED_BYTES
+    return sum(program.output_rows) * columns * itemsize >= STREAMED_BYTES
 
 
 def choose_route(program: Program, dtype: np.dtype, layout: Layout) -> Route:
@@ -133,7 +133,7 @@ def choose_access(
     regular = [
         i for i in direct if offsets and strides[i][0] % vector_bytes() == 0 and offsets[i] % size == 0
     ]
-    streams = sum(touched[i] for i in direct if i >= inputs) >= _STREAMED_BYTES
+    streams = sum(touched[i] for i in direct if i >= inputs) >= STREAMED_BYTES
     leader = max(
         regular, key=lambda i: touched[i] * (1 if i < inputs else 64 if streams else 4), default=None
     )

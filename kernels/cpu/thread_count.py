@@ -1,5 +1,6 @@
 """How many threads a call may use."""
 
+import functools
 import math
 import numbers
 import os
@@ -26,8 +27,20 @@ def get_num_threads() -> int:
     return _chosen
 
 
+def thread_budget() -> int:
+    """The threads that a call is divided among. More than there are cores would only take turns."""
+    return min(_chosen or get_num_threads(), _cores())
+
+
+@functools.cache
+def _cores() -> int:
+    import numba
+
+    return int(numba.config.NUMBA_DEFAULT_NUM_THREADS)
+
+
 def _keep_blas_to_the_quota() -> None:
-    """Dense products go to BLAS, whose threads spin too, one for each core of the host."""
+    """BLAS starts a spinning thread for each core of the host."""
     if core_quota() < math.inf:
         from threadpoolctl import ThreadpoolController
 

@@ -175,7 +175,7 @@ def run_tasks(task: int, job: bytes, count: int, threads: int, phases: range = r
     """Call the native `task(job, phase, index, worker)` for each index below `count`, phase after phase.
 
     `job` is passed by address. No two tasks with the same `worker`, which is below `threads`, run at once.
-    `threads` may not exceed `get_num_threads()`. The GIL is released throughout.
+    `threads` may not exceed `thread_budget()`. The GIL is released throughout.
     """
     pool = _pool or _current_pool()
     if threads > 1 and threads > pool.started:

@@ -9,9 +9,10 @@ from batchnlp.kernels.cpu.records import WIDEST_TILE
 from batchnlp.kernels.cpu.routes import Route, is_streamed
 from batchnlp.kernels.cpu.shares import shared_out
 from batchnlp.kernels.ir.program import Program
+from batchnlp.kernels.runtime.caches import CACHES
 
-_CACHED_BYTES = 768 << 10
-_UNCACHED_BYTES, _UNCACHED_LOSS = 4 << 20, 1.5
+_CACHED_BYTES = CACHES.private * 3 // 4
+_UNCACHED_BYTES, _UNCACHED_LOSS = 4 * CACHES.private, 1.5
 _MOST_SCRATCH_BYTES = 32 << 20
 # The bytes of each row that a tile should span.
 # Shorter stretches waste the prefetchers, and make threads fight over neighbouring lines.
@@ -21,7 +22,7 @@ _CYCLES_FOR_A_SPLIT_ROW = 400
 _CYCLES_PER_THREAD = 10_000
 _CYCLES_FOR_A_COMMON_SCRATCH = 600_000
 _CYCLES_FOR_A_COMMON_ROW = 32
-_MANY_OUTPUT_BYTES = 16 << 20
+_MANY_OUTPUT_BYTES = CACHES.shared // 2
 _TASKS_PER_THREAD = 4
 
 

@@ -122,6 +122,9 @@ class _Gpu(_Card):
             self.xp.cuda.get_current_stream().synchronize()  # `blocking=True` does not wait for a 0-d array
         return copy
 
+    def matmul(self, left: Array, right: Array, out: Array | None = None) -> Array:
+        return self.xp.matmul(left, right, out=out)
+
     def sparse(self) -> Any:
         import cupyx.scipy.sparse
 

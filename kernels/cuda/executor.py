@@ -181,4 +181,5 @@ class CudaExecutor:
             for launch, grid, block, buffers, others, shared_bytes in steps:
                 launch(grid, block, [addresses[buffer] for buffer in buffers] + others, shared_bytes)
             for product in products:
-                product.run(device.xp, self.matrices.get(product), space.reshape(rows, tile.columns))
+                matrix = self.matrices.get(product)
+                product.run(device.xp, device.matmul, matrix, space.reshape(rows, tile.columns))

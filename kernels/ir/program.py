@@ -144,8 +144,8 @@ class MatrixProduct:
         """The constant `left` on `device`, or None."""
         return None if isinstance(self.left, int) else device.upload(self.left.astype(dtype, copy=False))
 
-    def run(self, xp: Any, matrix: Any, scratch: Any) -> None:
-        """With NumPy or CuPy as `xp`, what `load` returned, and contiguous scratch."""
+    def run(self, xp: Any, matmul: Any, matrix: Any, scratch: Any) -> None:
+        """With a device's `xp` and `matmul`, what `load` returned, and contiguous scratch."""
         m, k, n = self.dims
         right, result = scratch[self.right : self.right + k * n], scratch[self.result : self.result + m * n]
         if isinstance(self.left, int):
@@ -153,7 +153,7 @@ class MatrixProduct:
             left = xp.ascontiguousarray(scratch[self.left : self.left + m * k].T).reshape(-1, m, k)
             result[...] = (left @ xp.ascontiguousarray(right.T).reshape(-1, k, n)).reshape(-1, m * n).T
         else:
-            xp.matmul(matrix, right.reshape(k, -1), out=result.reshape(m, -1))
+            matmul(matrix, right.reshape(k, -1), result.reshape(m, -1))
 
 
 @dataclass(frozen=True, eq=False)

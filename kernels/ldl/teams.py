@@ -18,7 +18,7 @@ from llvmlite import ir
 
 from batchnlp.kernels.cpu.memory import scratch
 from batchnlp.kernels.cpu.native import lane_count, native, vector_bytes
-from batchnlp.kernels.cpu.thread_count import get_num_threads
+from batchnlp.kernels.cpu.thread_count import thread_budget
 from batchnlp.kernels.cpu.threads import run_tasks
 from batchnlp.kernels.cpu.traced_task import traced_task
 from batchnlp.kernels.ldl.access import Block, Seat
@@ -27,13 +27,15 @@ from batchnlp.kernels.ldl.jobs import FactorJob, Job, SolveJob, with_scratch
 from batchnlp.kernels.ldl.pattern import REAL
 from batchnlp.kernels.ldl.substitute import make_solve
 from batchnlp.kernels.ldl.tables import STARTS, TILE, Tables
+from batchnlp.kernels.runtime.caches import CACHES
 from batchnlp.kernels.runtime.host_arrays import CACHE_LINE
 from batchnlp.kernels.runtime.launch import packed_job
 
 BODIES: dict[type, Any] = {FactorJob: make_factorise, SolveJob: make_solve}
 _THREADED_ENTRIES = 4000  # with fewer stored entries in all blocks, one thread is faster
 _DENSE_COLUMN = 40  # the length of the average entry's column
-_CACHED_BYTES = 6 << 20  # a larger block of factors is bound by memory, however many lanes it has
+# A larger block of factors is bound by memory, however many lanes it has.
+_CACHED_BYTES = CACHES.shared * 3 // 16
 
 
 class Teams(Protocol):
@@ -55,12 +57,12 @@ class CpuTeams:
 
     def lanes(self, batch: int) -> int:
         """The narrowest block that gives each thread at most one, or else the widest."""
-        share = max(1, -(-batch // get_num_threads()))
+        share = max(1, -(-batch // thread_budget()))
         return min(self.widest, 1 << (share - 1).bit_length())
 
     def run(self, job: Job, lanes: int) -> None:
         blocks = -(-job.blocks.batch // lanes)
-        threads = min(blocks, get_num_threads()) if blocks * job.blocks.stored > _THREADED_ENTRIES else 1
+        threads = min(blocks, thread_budget()) if blocks * job.blocks.stored > _THREADED_ENTRIES else 1
         room = job.blocks.room + 16  # with the worker's part, and a gap between threads
         address, _owner = scratch(threads * room * lanes * REAL.itemsize)
         job = with_scratch(job, address, room)

@@ -12,16 +12,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from batchnlp.kernels.cpu.native import lane_count
-from batchnlp.kernels.cpu.thread_count import get_num_threads
+from batchnlp.kernels.cpu.thread_count import thread_budget
 from batchnlp.kernels.ir.commands import Batch, Routine
 from batchnlp.kernels.ldl.in_lanes import LaneFactors
 from batchnlp.kernels.loops.cpu_records import DONE, MOST_LANES, PAUSED
 from batchnlp.kernels.loops.cpu_worker import Compiled, Worker
+from batchnlp.kernels.runtime.caches import CACHES
 from batchnlp.kernels.runtime.device import Device
 
 _SLICE_SECONDS = 0.05
 _FIRST_SLICE_CYCLES = 500_000  # a shorter call starts no thread
-_LANES_BYTES = 10 << 20  # of a thread's lanes: about what the caches hold
+_LANES_BYTES = CACHES.shared * 5 // 16  # of a thread's lanes
 _LEAST_GROUPS = 2  # so that rare lanes can have a group apart from the usual ones
 _KEPT_BYTES = 64 << 20  # of a worker that waits for the next call
 _ROWS_FOR_ONE_LANE = 1500  # from here, a single instance fills vectors with adjacent rows
@@ -39,7 +40,7 @@ class DeviceLoop:
 
     def run(self, batch: Batch) -> int:
         """Returns the number of instances that started, which are the first ones."""
-        call = _Call(self, batch, *self._spread(batch.count, batch.lanes, get_num_threads()))
+        call = _Call(self, batch, *self._spread(batch.count, batch.lanes, thread_budget()))
         try:
             call.work()
             for other in call.others:
@@ -64,7 +65,7 @@ class DeviceLoop:
         shape = worker.width, worker.group
         if worker.width * self._lane_bytes <= _KEPT_BYTES:
             if (spare := self._spare.get(shape)) is None:
-                spare = collections.deque(maxlen=get_num_threads())
+                spare = collections.deque(maxlen=thread_budget())
                 self._spare = {shape: spare}
             spare.append(worker)
 

@@ -61,7 +61,7 @@ def lsoftmax(
     call, margin, share = _Operands(X, device), checked_margin(margin), 1 / (1 + checked_beta(beta))
     with call.device.scope():
         X, W, labels = call.layer(X, W, labels)
-        logits = X @ W.T
+        logits = call.device.matmul(X, W.T)
         job = bodies.MarginForward._make(
             [*call.addresses(labels, X, W, logits), X.shape[1], len(W), margin, share]
         )
@@ -82,8 +82,8 @@ def lsoftmax_backward(
         teams = team_count(call.device)
         runs = max(1, min(teams, samples // max(1, _SAMPLES_PER_CLASS_IN_A_RUN * classes)))
         groups = 1 << (max(1, min(classes, teams // runs)).bit_length() - 1)
-        dX, dW = grad @ W, call.device.empty((runs, classes, features), call.dtype)
-        call.device.xp.matmul(grad.T, X, out=dW[0])
+        dX, dW = call.device.matmul(grad, W), call.device.empty((runs, classes, features), call.dtype)
+        call.device.matmul(grad.T, X, dW[0])
         dW[1:] = 0
         arrays = call.addresses(labels, X, W, grad, dX, dW)
         job = bodies.MarginBackward._make([*arrays, features, classes, margin, samples, runs, groups, share])

@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.lanes import Lanes, lane_operations
 from batchnlp.kernels.cpu.native import native
-from batchnlp.kernels.cpu.thread_count import get_num_threads
+from batchnlp.kernels.cpu.thread_count import thread_budget
 from batchnlp.kernels.cpu.threads import run_tasks
 from batchnlp.kernels.cpu.vector import Vector
 from batchnlp.kernels.cpu.words import WORD
@@ -130,13 +130,13 @@ def cuda_kernel(kind: type, dtype: np.dtype) -> Any:
 
 def team_count(device: Device) -> int:
     """How many rows keep the whole device busy."""
-    return device.select(cpu=get_num_threads(), cuda=_BLOCKS_TO_FILL_A_GPU)
+    return device.select(cpu=thread_budget(), cuda=_BLOCKS_TO_FILL_A_GPU)
 
 
 def _run_on_cpu(device: Device, job: tuple[Any, ...], rows: int, walked: Array) -> None:
     tasks = min(rows, max(1, math.ceil(walked.size / _ELEMENTS_PER_TASK)))
     task, words = native(_make_task, walked.dtype, type(job)), packed_job(Rows(rows, tasks)) + packed_job(job)
-    run_tasks(task, words, tasks, min(tasks, get_num_threads()))
+    run_tasks(task, words, tasks, min(tasks, thread_budget()))
 
 
 def _run_on_cuda(device: Any, job: tuple[Any, ...], rows: int, walked: Array) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchnlp.kernels.cpu.native import helper, native
-from batchnlp.kernels.cpu.thread_count import get_num_threads
+from batchnlp.kernels.cpu.thread_count import thread_budget
 from batchnlp.kernels.cpu.threads import run_tasks
 from batchnlp.kernels.runtime.device import Array, Device
 from batchnlp.kernels.runtime.launch import Elements, job_reader, packed_job
@@ -61,7 +61,7 @@ def cuda_kernel(bits: np.dtype) -> Any:
 
 def _run_on_cpu(device: Device, bits: np.dtype, job: GateJob) -> None:
     tasks = -(-job.size // _ELEMENTS_PER_TASK)
-    run_tasks(native(_make_task, bits), packed_job(job), tasks, min(tasks, get_num_threads()))
+    run_tasks(native(_make_task, bits), packed_job(job), tasks, min(tasks, thread_budget()))
 
 
 def _run_on_cuda(device: Any, bits: np.dtype, job: GateJob) -> None:

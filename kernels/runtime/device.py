@@ -74,6 +74,9 @@ class Device(Protocol):
     def to_host(self, array: Array) -> np.ndarray:
         """The array as NumPy's, once the work that writes it has finished."""
 
+    def matmul(self, left: Array, right: Array, out: Array | None = None) -> Array:
+        """The product of two matrices of one dtype. `out` is apart from them, and contiguous."""
+
     def sparse(self) -> Any:
         """The sparse-matrix module that goes with this device's arrays."""
 
@@ -129,6 +132,9 @@ class HostMemory:
 
     def to_host(self, array: Array) -> np.ndarray:
         return array
+
+    def matmul(self, left: Array, right: Array, out: Array | None = None) -> Array:
+        return np.matmul(left, right, out=out)
 
     def sparse(self) -> Any:
         import scipy.sparse

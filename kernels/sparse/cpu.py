@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from batchnlp.kernels.cpu.native import lane_count, native, vector_bytes
-from batchnlp.kernels.cpu.thread_count import get_num_threads
+from batchnlp.kernels.cpu.thread_count import thread_budget
 from batchnlp.kernels.cpu.threads import run_tasks
 from batchnlp.kernels.lazy import cached_property
+from batchnlp.kernels.runtime.caches import CACHES, STREAMED_BYTES
 from batchnlp.kernels.runtime.host_arrays import CACHE_LINE, address_of, aligned_empty
 from batchnlp.kernels.runtime.launch import job_struct, packed_job
 from batchnlp.kernels.sparse.adjacency import Csr, entry_rows
@@ -26,10 +27,9 @@ _LONGEST_SEGMENT = 4096
 _ROW_COST = 3  # in entries
 _THREAD_WORK = 6000  # the vector multiply-adds that repay one more thread
 _TASKS_PER_THREAD = 8
-_CACHED_BYTES = 1 << 20  # an X this small stays in a core's own cache
-_STREAMED_BYTES = 12 << 20
+_CACHED_BYTES = CACHES.private  # an X this small needs no prefetching
 _PREFETCHED_MISSES = 0.1  # of all entries
-_PACKED_BYTES = 8 << 20  # a smaller copy would mostly have to be fetched from other cores
+_PACKED_BYTES = CACHES.shared // 4  # a smaller copy would mostly have to be fetched from other cores
 _PACKED_MISSES = 6  # of each row of X; that many repay an aligned copy
 _REMEMBERED_LAYOUTS = 64
 
@@ -65,7 +65,7 @@ class CpuProducts:
 
     def multiply(self, values: list[int], x: int, result: int, width: int, shift: float) -> None:
         """result = (A + shift·I)·x, given the addresses of contiguous arrays and of each pass's values."""
-        key = (width, x % CACHE_LINE, result % CACHE_LINE, get_num_threads())
+        key = (width, x % CACHE_LINE, result % CACHE_LINE, thread_budget())
         steps = self._layouts.get(key)
         if steps is None:
             if len(self._layouts) >= _REMEMBERED_LAYOUTS:
@@ -83,7 +83,7 @@ class CpuProducts:
     def sample(self, left: int, right: int, result: int, width: int) -> None:
         """For each entry (i, j), the dot product of row i of `left` and row j of `right`."""
         task, (rows, columns), count = *self._sampler, self.csr.nnz
-        tasks, threads = _share(count * (width // lane_count(self.dtype) + 4), get_num_threads())
+        tasks, threads = _share(count * (width // lane_count(self.dtype) + 4), thread_budget())
         job = SampleJob(rows.ctypes.data, columns.ctypes.data, left, right, result, width, count, tasks)
         run_tasks(task, packed_job(job), tasks, threads)
 
@@ -98,7 +98,7 @@ class CpuProducts:
         is_far = self.is_scattered and k * pitch > _CACHED_BYTES
         # Wide rows are read from the cache line before their start, so that no vector straddles two.
         is_skewed = is_regular and pitch > 4 * CACHE_LINE
-        is_streamed = is_regular and m * pitch >= _STREAMED_BYTES and (is_skewed or result_offset == 0)
+        is_streamed = is_regular and m * pitch >= STREAMED_BYTES and (is_skewed or result_offset == 0)
         skew = (result_offset if is_streamed else x_offset) % vector_bytes() // size if is_skewed else 0
         # Narrow rows that straddle lines are worth copying first, when each is fetched many times.
         is_aligned = is_regular and x_offset == skew * size

@@ -23,10 +23,10 @@ def gcn_backward(S: SparseMatrix, X: Any, W: Any, grad: Any) -> tuple[Array, Arr
         x, w = _operands(S, X, W, is_square=False)
         g = _gradient(S, grad, w)
         if _aggregates_first(S, w, products=2):
-            dx, dw = multiply(S.T, _dense(S, g, w.T)), multiply(S, x).T @ g
+            dx, dw = multiply(S.T, S.memory.matmul(g, w.T)), S.memory.matmul(multiply(S, x).T, g)
         else:
             spread = multiply(S.T, g)
-            dx, dw = _dense(S, spread, w.T), x.T @ spread
+            dx, dw = S.memory.matmul(spread, w.T), S.memory.matmul(x.T, spread)
         return delivered(S, dx, X, W, grad), delivered(S, dw, X, W, grad)
 
 
@@ -42,31 +42,27 @@ def gin_backward(S: SparseMatrix, X: Any, W: Any, grad: Any, eps: float = 0) -> 
         x, w = _operands(S, X, W, is_square=True)
         g, shift = _gradient(S, grad, w), _shift(eps)
         if _aggregates_first(S, w):
-            pulled = _dense(S, g, w.T)
-            dx, dw = multiply(S.T, pulled, shift=shift), multiply(S, x, shift=shift).T @ g
-            deps = S.memory.xp.vdot(pulled, x)
+            pulled = S.memory.matmul(g, w.T)
+            dx, dw = multiply(S.T, pulled, shift=shift), S.memory.matmul(multiply(S, x, shift=shift).T, g)
+            deps = S.memory.xp.einsum("ij,ij->i", pulled, x).sum()
         else:
             spread = multiply(S.T, g, shift=shift)
-            dx, dw, deps = _dense(S, spread, w.T), x.T @ spread, S.memory.xp.vdot(x.T @ g, w)
+            dx, dw = S.memory.matmul(spread, w.T), S.memory.matmul(x.T, spread)
+            deps = (S.memory.matmul(x.T, g) * w).sum()
         dx, dw, deps = (delivered(S, result, X, W, grad) for result in (dx, dw, deps))
         return dx, dw, deps
 
 
 def _forward(S: SparseMatrix, x: Array, w: Array, shift: float) -> Array:
     if _aggregates_first(S, w):
-        return _dense(S, multiply(S, x, shift=shift), w)
-    return multiply(S, _dense(S, x, w), shift=shift)
+        return S.memory.matmul(multiply(S, x, shift=shift), w)
+    return multiply(S, S.memory.matmul(x, w), shift=shift)
 
 
 def _aggregates_first(S: SparseMatrix, w: Array, products: int = 1) -> bool:
     """Whether that many sparse products on the inputs' side cost less than one on the outputs'."""
     (targets, nodes), (inputs, outputs), sparse = S.shape, w.shape, _SPARSE_COST * S.nnz
     return products * (sparse * inputs + targets * w.size) < sparse * outputs + products * nodes * w.size
-
-
-def _dense(S: SparseMatrix, left: Array, right: Array) -> Array:
-    """left·right in an aligned array, which the sparse kernel reads fastest."""
-    return S.memory.xp.matmul(left, right, out=S.memory.empty((len(left), right.shape[1]), S.dtype))
 
 
 def _operands(S: SparseMatrix, X: Any, W: Any, is_square: bool) -> tuple[Array, Array]:

@@ -14,6 +14,6 @@ class SparseMatrixProduct(MatrixProduct):
     def load(self, device: Any, dtype: np.dtype) -> Any:
         return SparseMatrix(self.left, device.name, dtype)
 
-    def run(self, xp: Any, matrix: Any, scratch: Any) -> None:
+    def run(self, xp: Any, matmul: Any, matrix: Any, scratch: Any) -> None:
         right, result = (matrix.memory.address(scratch[start:]) for start in (self.right, self.result))
         matrix.products.multiply(matrix.addresses, right, result, self.dims[2] * scratch.shape[1], 0.0)

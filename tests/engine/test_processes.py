@@ -35,14 +35,10 @@ def test_many_threads_on_one_model_from_its_first_call():
 
 
 @pytest.mark.parametrize("threads", [1, 3, 7])
-def test_any_number_of_threads(threads):
-    before = bn.get_num_threads()
+def test_any_number_of_threads(threads, restore_threads):
     bn.set_num_threads(threads)
-    try:
-        bm = bn.BatchModel(chain(3000))
-        assert all(is_right(bm, seed) for seed in (0, 1, 5, 8))
-    finally:
-        bn.set_num_threads(before)
+    bm = bn.BatchModel(chain(3000))
+    assert all(is_right(bm, seed) for seed in (0, 1, 5, 8))
 
 
 def _child(bm):

@@ -11,6 +11,7 @@ import pytest
 import batchnlp as bn
 from batchnlp.cluster.pool import chunk_size
 from batchnlp.kernels.runtime import host_arrays, resources
+from batchnlp.kernels.runtime.caches import read_caches
 from batchnlp.problems import load
 
 LARGE_HOST = """
@@ -73,3 +74,31 @@ def test_spare_arrays_and_chunks_take_a_small_part_of_the_quota(quarter_of_a_gib
     assert 0 < sum(map(len, host_arrays._spares)) <= quarter_of_a_gib / 8
     pool = SimpleNamespace(threads_per_call=2, width=1)
     assert chunk_size(pool, 10**4, 1 << 20, "cpu") << 20 <= quarter_of_a_gib / 8
+
+
+@pytest.mark.parametrize(
+    ("listed", "expected"),
+    [
+        ({1: "48K", 2: "1280K", 3: "24576K"}, (1280, 24576)),
+        ({1: "48K", 2: "2048K", 3: "327680K"}, (2048, 65536)),
+        ({1: "64K", 2: "512K"}, (512, 512)),
+        ({}, (1024, 32768)),
+    ],
+)
+def test_caches_as_linux_lists_them(tmp_path, listed, expected):
+    for level, size in listed.items():
+        (folder := tmp_path / f"index{level}").mkdir()
+        (folder / "level").write_text(f"{level}\n")
+        (folder / "size").write_text(f"{size}\n")
+    assert tuple(size >> 10 for size in read_caches(tmp_path)) == expected
+
+
+def test_no_more_threads_start_than_there_are_cores():
+    script = (
+        "import os; os.sched_getaffinity = lambda _: {0, 1}\n"
+        "import threading, numpy as np, batchnlp as bn; from batchnlp.problems import load\n"
+        "bn.set_num_threads(16)\n"
+        "bn.BatchModel(load('luksan-vlcek:100')).constraints(np.ones((100, 10_000)))\n"
+        "print(bn.get_num_threads(), threading.active_count())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "16 2"

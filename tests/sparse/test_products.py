@@ -80,7 +80,7 @@ def test_widths_and_alignments(dtype, width, is_large, monkeypatch):
     if is_large:
         monkeypatch.setattr("batchnlp.kernels.sparse.cpu._PACKED_MISSES", 0)
         monkeypatch.setattr("batchnlp.kernels.sparse.cpu._CACHED_BYTES", 0)
-        monkeypatch.setattr("batchnlp.kernels.sparse.cpu._STREAMED_BYTES", 0)
+        monkeypatch.setattr("batchnlp.kernels.sparse.cpu.STREAMED_BYTES", 0)
         monkeypatch.setattr("batchnlp.kernels.sparse.cpu._LONGEST_SEGMENT", 50)
         monkeypatch.setattr("batchnlp.kernels.sparse.segments._NEARBY_ROWS", 1)
     rng = np.random.default_rng(width)
