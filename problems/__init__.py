@@ -7,7 +7,7 @@ from batchnlp.problems.power.ac_opf import ac_opf, compact_ac_opf
 from batchnlp.problems.power.dc_opf import dc_opf
 from batchnlp.problems.power.economic_dispatch import economic_dispatch
 from batchnlp.problems.power.grid import Grid
-from batchnlp.problems.power.grid_model import OneOutage
+from batchnlp.problems.power.outages import OneOutage, Outages
 from batchnlp.problems.power.pglearn_opf import pglearn_opf
 from batchnlp.problems.power.power_flow import power_flow
 from batchnlp.problems.power.soc_opf import soc_opf
@@ -17,6 +17,7 @@ __all__ = [
     "LIBRARY",
     "Grid",
     "OneOutage",
+    "Outages",
     "Problem",
     "ac_opf",
     "compact_ac_opf",

@@ -30,6 +30,22 @@ Options = Annotated[
         "--option", metavar="KEY=VALUE", help="An option of the problem, such as outages=true. Repeatable."
     ),
 ]
+Formulation = Annotated[
+    str | None,
+    typer.Option(
+        "--formulation", metavar="NAME", help="For a grid: ac, ac-compact, dc, ed, pf, pglearn or soc."
+    ),
+]
+Outages = Annotated[
+    bool,
+    typer.Option("--outages", help="For a grid: make the status of each branch and generator part of θ."),
+]
+Fields = Annotated[
+    str | None,
+    typer.Option(
+        "--parameters", metavar="NAMES", help="What else to make part of θ, such as a grid's rate,cost."
+    ),
+]
 Points = Annotated[
     str | None,
     typer.Option("--x", metavar="FILE", help="Points, one per row: arrays, CSV, .xlsx or .parquet."),
@@ -85,17 +101,29 @@ def parse_options(options: list[str] | None) -> dict[str, Any]:
     return parsed
 
 
-def load_model(problem: str, options: list[str] | None) -> Model:
+def problem_options(
+    options: list[str] | None, formulation: str | None, outages: bool, parameters: str | None
+) -> dict[str, Any]:
+    """The keyword arguments of `load`, from the options that every command has."""
+    parsed = parse_options(options)
+    named = {"formulation": formulation, "outages": outages, "parameters": comma_separated(parameters or "")}
+    for name, value in named.items():
+        if value and parsed.setdefault(name, value) != value:
+            raise ValueError(f"--{name} and --option {name} differ; give one of them")
+    return parsed
+
+
+def load_model(problem: str, options: dict[str, Any]) -> Model:
     """Load a problem."""
     from batchnlp.problems import load
 
     with redirect_stdout(sys.stderr):  # what a user's model file prints must not end up in the JSON
-        return load(problem, **parse_options(options))
+        return load(problem, **options)
 
 
 def build(
     problem: str,
-    options: list[str] | None,
+    options: dict[str, Any],
     device: str = "cpu",
     dtype: Precision = Precision.float64,
 ) -> BatchModel:

@@ -40,6 +40,9 @@ def run(
     method: Annotated[
         list[str] | None, Option(metavar="NAMES", help="The methods, separated by commas. Without it, all.")
     ] = None,
+    formulation: arguments.Formulation = None,
+    outages: arguments.Outages = False,
+    parameters: arguments.Fields = None,
     option: arguments.Options = None,
     device: arguments.Device = "cpu",
     dtype: Annotated[Precision, Option(case_sensitive=False, help="The precision.")] = Precision.float64,
@@ -59,7 +62,9 @@ def run(
     methods = list(dict.fromkeys(arguments.comma_separated(",".join(method or _METHODS).lower())))
     if not methods or not set(methods) <= _METHODS.keys():
         raise ValueError(f"--method takes some of {', '.join(_METHODS)}; got {','.join(method or [])!r}")
-    bm = arguments.build(problem, option, device, dtype)
+    bm = arguments.build(
+        problem, arguments.problem_options(option, formulation, outages, parameters), device, dtype
+    )
     timings: list[dict[str, Any]] = []
     notes = []
     with open_device(bm.resolved_device).scope(), progress_bar(True) as bar:

@@ -13,6 +13,9 @@ def run(
     x: arguments.Points = None,
     theta: arguments.Parameters = None,
     instance: Annotated[int, typer.Option(min=0, metavar="I", help="The row of the files, from 0.")] = 0,
+    formulation: arguments.Formulation = None,
+    outages: arguments.Outages = False,
+    parameters: arguments.Fields = None,
     option: arguments.Options = None,
     device: arguments.Device = "cpu",
     as_json: arguments.AsJson = False,
@@ -27,14 +30,14 @@ def run(
     from batchnlp.display import as_json_values, block_table, printable
     from batchnlp.scorecard.inputs import open_inputs
 
-    bm = arguments.build(problem, option, device)
+    bm = arguments.build(problem, arguments.problem_options(option, formulation, outages, parameters), device)
     with ExitStack() as stack:
         inputs = open_inputs(stack, bm, x or bm.start, theta)
         if instance >= inputs.count:
             raise ValueError(f"--instance must be from 0 to {inputs.count - 1}, not {instance}")
         point = None if x is None else inputs.x.read(instance, instance + 1)[0]
-        parameters = inputs.theta.read(instance, instance + 1)[0] if inputs.theta else None
-    result = check_derivatives(bm, point, parameters)
+        row = inputs.theta.read(instance, instance + 1)[0] if inputs.theta else None
+    result = check_derivatives(bm, point, row)
     result.notes += inputs.notes
     if inputs.count > 1:
         result.notes.append(f"This is instance {instance} of {inputs.count:,}; --instance chooses another.")

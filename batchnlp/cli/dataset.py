@@ -49,14 +49,16 @@ def run(
     sampler: Annotated[
         Path | None, Option(metavar="FILE.py", help="Draw θ with this file's function sample(rng).")
     ] = None,
-    outages: Annotated[
-        bool, Option("--outages", help="N-1: take one branch or generator out of each sample.")
-    ] = False,
-    formulation: Annotated[str | None, Option(metavar="NAME", help="For grids: ac, dc or pglearn.")] = None,
+    formulation: arguments.Formulation = None,
+    outages: arguments.Outages = False,
+    parameters: arguments.Fields = None,
     option: arguments.Options = None,
     solve: Annotated[bool, Option(help="Solve, or only evaluate at random points.")] = True,
     tol: Annotated[float, Option(metavar="T", help="The solver's tolerance.")] = 1e-6,
     max_iter: Annotated[int, Option(min=0, metavar="N", help="The solver's iteration limit.")] = 300,
+    warm_start: Annotated[
+        bool | None, Option(help="Start from a typical sample's optimum.  [default: where that is quicker]")
+    ] = None,
     store: Annotated[
         list[str] | None,
         Option(
@@ -92,8 +94,7 @@ def run(
     from batchnlp.cli.terminal import show, show_json
     from batchnlp.datasets import generate_dataset
 
-    options = [*(option or []), *(["outages=true"] if outages else [])]
-    options += [f"formulation={formulation}"] if formulation else []
+    options = arguments.problem_options(option, formulation, outages, parameters)
     scaling: dict[str, Any] = {"noise": noise, "distribution": distribution and distribution.value}
     scaling["parameters"] = vary and arguments.comma_separated(vary)
     if scale is not None:
@@ -119,6 +120,7 @@ def run(
                 solve=solve,
                 tol=tol,
                 max_iter=max_iter,
+                warm_start=warm_start,
                 store=arguments.comma_separated(",".join(store or [])),
                 layout=layout,
                 dtype=dtype and dtype.value,

@@ -46,6 +46,9 @@ def run(
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw the violations: .png, .svg or .pdf.")
     ] = None,
+    formulation: arguments.Formulation = None,
+    outages: arguments.Outages = False,
+    parameters: arguments.Fields = None,
     option: arguments.Options = None,
     device: arguments.Device = "cpu",
     dtype: Annotated[Precision, Option(case_sensitive=False, help="The precision.")] = Precision.float64,
@@ -71,7 +74,9 @@ def run(
             from batchnlp.scorecard import plots
 
             figure = stack.enter_context(open_figure(plot))
-        bm = arguments.build(problem, option, device, dtype)
+        bm = arguments.build(
+            problem, arguments.problem_options(option, formulation, outages, parameters), device, dtype
+        )
         report = score(
             bm,
             x,

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 def run(
     problem: Annotated[str | None, typer.Argument(metavar="[PROBLEM]", help=arguments.PROBLEM_HELP)] = None,
+    formulation: arguments.Formulation = None,
+    outages: arguments.Outages = False,
+    parameters: arguments.Fields = None,
     option: arguments.Options = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the sparsity patterns: .png, .svg or .pdf.")
@@ -28,9 +31,11 @@ def run(
     """Describe a problem, or list the built-in ones."""
     from batchnlp.cli.terminal import show_json
 
+    options = arguments.problem_options(option, formulation, outages, parameters)
     if problem is None:
-        if plot or option:
-            raise ValueError(f"{'--plot' if plot else '--option'} needs a problem")
+        if plot or options:
+            given = "plot" if plot else "option" if option else next(iter(options))
+            raise ValueError(f"--{given} needs a problem")
         _list_library(as_json)
         return
 
@@ -40,7 +45,7 @@ def run(
             from batchnlp.scorecard import plots
 
             figure = stack.enter_context(open_figure(plot))
-        bm = arguments.build(problem, option)
+        bm = arguments.build(problem, options)
         structures, notes = _structures(bm)
         if plot:
             row_blocks = {"Jacobian": bm.model.constraints, "Hessian": bm.model.variables}

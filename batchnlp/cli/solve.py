@@ -51,6 +51,9 @@ def run(
     method: Annotated[
         str, Option(metavar="NAME", help="auto, interior-point, active-set, newton or least-squares.")
     ] = "auto",
+    formulation: arguments.Formulation = None,
+    outages: arguments.Outages = False,
+    parameters: arguments.Fields = None,
     option: arguments.Options = None,
     device: arguments.Device = "cpu",
     workers: arguments.Workers = None,
@@ -66,17 +69,17 @@ def run(
     from batchnlp.cluster.solving import solve
     from batchnlp.scorecard.results import open_results, result_field
 
-    bm = arguments.build(problem, option, device)
+    bm = arguments.build(problem, arguments.problem_options(option, formulation, outages, parameters), device)
     with ExitStack() as stack:
         inputs, starts = open_start(stack, bm, x, theta)
         if out:
             fields = {name: result_field(bm, name, inputs.count) for name in _WRITTEN}
             append = stack.enter_context(open_results(out, bm, fields, {"x": x, "theta": theta}))
-        parameters = inputs.theta.read(0, inputs.count).T if inputs.theta else None
+        columns = inputs.theta.read(0, inputs.count).T if inputs.theta else None
         began = time.perf_counter()
         solution = solve(
             bm,
-            parameters,
+            columns,
             starts,
             tol,
             max_iter,

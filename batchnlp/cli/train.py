@@ -43,6 +43,9 @@ def run(
     shards: Annotated[int | None, Option(min=1, metavar="N", help="Cut each step into N parts.")] = None,
     workers: arguments.Workers = None,
     scheduler: arguments.Scheduler = None,
+    formulation: arguments.Formulation = None,
+    outages: arguments.Outages = False,
+    parameters: arguments.Fields = None,
     option: arguments.Options = None,
     device: Annotated[str, Option(metavar="D", help="cpu, cuda, or a list such as cuda:0,cuda:1.")] = "cpu",
     dtype: Annotated[Precision, Option(case_sensitive=False, help="The precision.")] = Precision.float64,
@@ -59,7 +62,9 @@ def run(
     rates: dict[str, Any] = {"lr": lr, "lr_decay": lr_decay, "weight_decay": weight_decay}
     rule = SGD(momentum=momentum or 0.0, **rates) if optimizer is Method.sgd else Adam(**rates)
     devices = arguments.comma_separated(device.lower()) or [device]
-    bm = arguments.build(problem, option, devices[0], dtype)
+    bm = arguments.build(
+        problem, arguments.problem_options(option, formulation, outages, parameters), devices[0], dtype
+    )
 
     with progress_bar(True) as bar, ExitStack() as stack:
         if out:

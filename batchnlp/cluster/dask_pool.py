@@ -1,5 +1,7 @@
 """A pool on Dask distributed. No other module imports Dask."""
 
+import functools
+import io
 import logging
 import pickle
 import threading
@@ -14,6 +16,7 @@ from typing import Any
 import cloudpickle
 from distributed import Client, Future, KilledWorker, LocalCluster, WorkerPlugin, get_worker
 
+from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.kernels.cpu.thread_count import get_num_threads, set_num_threads
 
 TASKS_PER_THREAD = 3  # one running, one waiting behind it, and one whose result is on its way
@@ -25,11 +28,26 @@ _RECOUNT_SECONDS = 2.0
 _unpickling = threading.Lock()
 
 
+@functools.lru_cache(maxsize=1)
+def _kept_model(pickled: bytes) -> BatchModel:
+    """A worker keeps the last job's model, with all that it has traced and compiled, for the next job."""
+    return pickle.loads(pickled)
+
+
+class _JobPickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, BatchModel):
+            return _kept_model, (cloudpickle.dumps(value),)
+        return super().reducer_override(value)
+
+
 class _InstalledJob(WorkerPlugin):
     """The scheduler hands a plugin to every worker, present or future; scattered data dies with a worker."""
 
     def __init__(self, job: Callable[[Any], Any], threads: int) -> None:
-        self._pickled, self._threads = cloudpickle.dumps(job), threads
+        stream = io.BytesIO()
+        _JobPickler(stream).dump(job)
+        self._pickled, self._threads = stream.getvalue(), threads
         self._job: Callable[[Any], Any] | None = None
 
     def job(self, worker: Any) -> Callable[[Any], Any]:

@@ -15,13 +15,13 @@ from batchnlp.datasets.chunks import quantity_shapes, record_dtype
 from batchnlp.datasets.conventions import conventions_of
 from batchnlp.datasets.fingerprints import block_sizes, model_hash, numbers_hash
 from batchnlp.datasets.layout import BY_BLOCK, FileLayout, by_block
-from batchnlp.datasets.orders import open_vector
+from batchnlp.datasets.parameter_files import open_theta
 from batchnlp.datasets.samplers import Scaled, as_samplers
 from batchnlp.datasets.sampling import Chunk, Sampling
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.kernels.runtime.device import real_dtype
 from batchnlp.modelling.model import Model
-from batchnlp.tables import Table, layout_of
+from batchnlp.tables import Table
 
 MOST_SAMPLES = 10**12
 _PROBED_SAMPLES = 8
@@ -75,7 +75,7 @@ def make_blueprint(
     bm, solved = BatchModel(model), solver is not None
     if solved and not bm.npar:
         raise ValueError("the model has no parameters, so all samples would be the same; declare some")
-    table = None if theta is None else open_vector(stack, theta, model, layout_of(model, "theta", bm.theta))
+    table = None if theta is None else open_theta(stack, theta, model, bm.theta)
     samples = _sample_count(samples, table)
 
     names = [store] if isinstance(store, str) else list(store)

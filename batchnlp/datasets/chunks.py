@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from batchnlp.datasets.sampling import Chunk, Sampling
 from batchnlp.datasets.writing import EVALUATED
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.modelling.model import Model
-from batchnlp.solver import Sensitivity, Status, solve
+from batchnlp.solver import Sensitivity, Start, Status, solve
 
 METHODS = (
     "objective_gradient",
@@ -60,7 +60,10 @@ def record_dtype(model: Model, layout: FileLayout, shapes: Mapping[str, tuple[in
 
 
 class ChunkJob:
-    """Turns a chunk into its records. `solver` holds the options of `bn.solve`, or None to only evaluate."""
+    """Turns a chunk into its records. `solver` holds the options of `bn.solve`, or None to only evaluate.
+
+    In place of a chunk it takes a function of the `BatchModel` and those options, to run where chunks do.
+    """
 
     def __init__(
         self,
@@ -75,12 +78,19 @@ class ChunkJob:
         self._names = set(record.names or ())
         self._methods = [name for name in METHODS if name in self._names]
 
-    def __call__(self, chunk: Chunk) -> np.ndarray:
+    def __call__(self, item: Chunk | Callable[..., Any]) -> Any:
         bm = self._batch_model()
+        if isinstance(item, Chunk):
+            return self._records(bm, item)
+        return item(bm, **(self._solver or {}))
+
+    def _records(self, bm: BatchModel, chunk: Chunk) -> np.ndarray:
         theta, uniforms = self._sampling.draw(chunk, 0 if self._solver else bm.nvar)
         theta = self._sampling.as_stored(theta).T
         began, count = time.perf_counter(), theta.shape[1]
-        columns = self._solved(bm, theta) if self._solver else self._evaluated(bm, theta, uniforms.T)
+        columns = (
+            self._solved(bm, theta, chunk.x0) if self._solver else self._evaluated(bm, theta, uniforms.T)
+        )
         index = np.arange(chunk.stop - count, chunk.stop)
         columns |= {"theta": theta, "index": index, "seed": self._sampling.first_seed + index}
         columns["seconds"] = np.full(count, (time.perf_counter() - began) / count)
@@ -97,8 +107,8 @@ class ChunkJob:
                 self._model = BatchModel(self._model, self._device)
             return self._model
 
-    def _solved(self, bm: BatchModel, theta: np.ndarray) -> dict[str, np.ndarray]:
-        solution = solve(bm, theta, **(self._solver or {}))
+    def _solved(self, bm: BatchModel, theta: np.ndarray, x0: Start | None) -> dict[str, np.ndarray]:
+        solution = solve(bm, theta, x0=x0, **(self._solver or {}))
         columns = {name: getattr(solution, name) for name in ("x", "y", "z_lower", "z_upper", "iterations")}
         columns["objective"] = np.where(solution.solved, solution.objective, np.nan)
         columns["status"] = _STATUS_NAMES[solution.status]

@@ -116,7 +116,7 @@ def remove_journal(folder: Path) -> None:
 class Journal:
     """The samples so far, in order: `done` of them, with `statuses` counting each status.
 
-    `confirm` is that of `locked`.
+    `confirm` is that of `locked`. `warm_start` says how the samples were solved, once there are any.
     """
 
     def __init__(
@@ -133,10 +133,11 @@ class Journal:
         self.header: dict[str, Any] = {"format": FORMAT, "format_version": FORMAT_VERSION, "recipe": recipe}
         self.header["problem_parts"] = part_hashes(model)
         self.statuses: dict[str, int] = {}
+        self.warm_start: bool | None = None
         if self._checkpoint.exists():
             checkpoint = _read_json(self._checkpoint)
             _require_same(folder, checkpoint, recipe, model)
-            self.statuses = checkpoint["statuses"]
+            self.statuses, self.warm_start = checkpoint["statuses"], checkpoint.get("warm_start", False)
         with naming(self._records), self._records.open("ab") as stream:
             if stream.tell() < self.done * record.itemsize:
                 raise ValueError(f"{self._records} has been cut short: delete {folder} and start again")
@@ -155,7 +156,7 @@ class Journal:
             os.fsync(stream.fileno())
         statuses = dict(Counter(self.statuses) + Counter(map(bytes.decode, records["status"].tolist())))
         with replacing(self._checkpoint, self._checkpoint.parent) as draft:
-            draft.write(json_bytes(self.header | {"statuses": statuses}))
+            draft.write(json_bytes(self.header | {"statuses": statuses, "warm_start": self.warm_start}))
         self.statuses = statuses
 
     def read(self) -> Iterator[np.ndarray]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,13 @@ from rich.progress import Progress
 from batchnlp.cluster import Pool, open_pool
 from batchnlp.cluster.pool import chunk_size
 from batchnlp.datasets.blueprint import Blueprint, make_blueprint, require_count
+from batchnlp.datasets.causes import outages_to_blame
 from batchnlp.datasets.chunks import ChunkJob
+from batchnlp.datasets.conventions import conventions_of
 from batchnlp.datasets.folder import (
     MANIFEST,
     Journal,
+    another_dataset,
     finished_manifest,
     json_bytes,
     locked,
@@ -31,12 +35,14 @@ from batchnlp.datasets.former import former_of
 from batchnlp.datasets.ownership import file_hash, move_into_place, require_whole
 from batchnlp.datasets.redrawing import finished_theta, journal_theta, require_same_samples
 from batchnlp.datasets.sampling import Chunk
-from batchnlp.datasets.summary import Summary, summarise
+from batchnlp.datasets.summary import WORRYING_SHARE, Summary, summarise
+from batchnlp.datasets.warm_start import MEDIAN_SAMPLES, are_solved, quicker_start, typical_optimum
 from batchnlp.datasets.writing import DRAFTS, new_file, rows_of, split_sizes, write_splits
 from batchnlp.display import as_json_values, progress_bar
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.files.drafts import WriteError
 from batchnlp.modelling.model import Model
+from batchnlp.solver import Start
 
 
 def generate_dataset(
@@ -50,6 +56,7 @@ def generate_dataset(
     solve: bool = True,
     tol: float = 1e-6,
     max_iter: int = 300,
+    warm_start: bool | None = None,
     store: Sequence[str] = (),
     layout: str | None = None,
     dtype: DTypeLike | None = None,
@@ -72,6 +79,8 @@ def generate_dataset(
             its blocks, or a list of those to apply in turn. Without `theta`, the default is `Scaled()`.
         theta: An `(npar, B)` array or a file, to take the place of the default θ before sampling.
         solve: If false, evaluate the model at random points within the variables' bounds.
+        warm_start: Whether to start each sample from the optimum of a typical one. By default, a trial on
+            the first samples decides.
         store: Further quantities: "objective_gradient", "constraints", "constraints_jacobian",
             "constraint_violations", "objective_sensitivity" (df*/dθ) and "solution_sensitivity" (dx*/dθ).
         layout: "blocks", or "pglearn", which is the default for AC-OPF.
@@ -89,6 +98,8 @@ def generate_dataset(
     if not 0 < tol < math.inf:
         raise ValueError(f"tol must be a positive number, got {tol}")
     solver = {"tol": float(tol), "max_iter": require_count(max_iter, "max_iter", 0)} if solve else None
+    if warm_start not in (None, True, False):
+        raise ValueError(f"warm_start must be True, False or None, got {warm_start!r}")
     chunk = None if chunk is None else require_count(chunk, "chunk", 1)
     with ExitStack() as stack:
         blueprint = make_blueprint(
@@ -114,17 +125,21 @@ def generate_dataset(
             manifest = finished_manifest(folder, blueprint.recipe, plain)
         if manifest:
             require_whole(folder, manifest)
+            _agreed_start(folder, manifest.get("warm_start", False), warm_start)
             _check_saved(folder, blueprint, finished_theta(folder), resumed, bar)
         else:
             journal = Journal(folder, blueprint.recipe, plain, blueprint.record, confirm)
-            resumed = journal.done
+            resumed, warm_start = journal.done, _agreed_start(folder, journal.warm_start, warm_start)
             _check_saved(folder, blueprint, journal_theta(journal), resumed, bar)
             with pool as running:
                 size = chunk or chunk_size(
                     running, blueprint.recipe["samples"], blueprint.record.itemsize, device
                 )
-                documents = _fill(folder, journal, blueprint, running, size, bar)
-            manifest = _finish(folder, journal, blueprint, documents, bar)
+                x0 = _shared_start(blueprint, running, warm_start)
+                journal.warm_start = x0 is not None if warm_start is None else warm_start
+                documents = _fill(folder, journal, blueprint, running, size, x0, bar)
+                cause = _cause_of_failures(journal, blueprint, running)
+            manifest = _finish(folder, journal, blueprint, documents, cause, bar)
     remove_journal(folder)
     return summarise(folder, manifest, resumed, time.perf_counter() - began)
 
@@ -147,6 +162,32 @@ def _check_saved(
         require_same_samples(folder, blueprint, saved, lambda n: bar.advance(task, n))
 
 
+def _agreed_start(folder: Path, stored: bool | None, asked: bool | None) -> bool | None:
+    if None not in (stored, asked) and stored != asked:
+        raise another_dataset(folder, [f"warm_start is {stored} there and {asked} here"])
+    return stored if asked is None else bool(asked)
+
+
+def _shared_start(blueprint: Blueprint, pool: Pool, warm_start: bool | None) -> Start | None:
+    if warm_start is False or not blueprint.recipe["solved"]:
+        return None
+    sampling = blueprint.sampling
+    theta = sampling.as_stored(sampling.draw(blueprint.chunk(0, MEDIAN_SAMPLES, nominal=False))[0]).T
+    find = typical_optimum if warm_start else partial(quicker_start, samples=blueprint.recipe["samples"])
+    # Every worker gets the task, so that they all trace the solver now and not one after another.
+    start, *_ = pool.map([partial(find, theta=theta)] * pool.width)
+    return start
+
+
+def _cause_of_failures(journal: Journal, blueprint: Blueprint, pool: Pool) -> str | None:
+    failed = split_sizes(journal.statuses, 0)["infeasible"]
+    if failed <= WORRYING_SHARE * journal.done or not blueprint.recipe["solved"]:
+        return None
+    return outages_to_blame(
+        journal, blueprint, lambda theta: next(pool.map([partial(are_solved, theta=theta)]))
+    )
+
+
 @contextmanager
 def _explaining_failure(folder: Path, journal: Journal) -> Iterator[None]:
     try:
@@ -159,7 +200,13 @@ def _explaining_failure(folder: Path, journal: Journal) -> Iterator[None]:
 
 
 def _fill(
-    folder: Path, journal: Journal, blueprint: Blueprint, pool: Pool, size: int, bar: Progress
+    folder: Path,
+    journal: Journal,
+    blueprint: Blueprint,
+    pool: Pool,
+    size: int,
+    x0: Start | None,
+    bar: Progress,
 ) -> dict[str, Any]:
     """Make and save the samples that the journal lacks. Returns the layout's documents."""
     samples, layout, resumed = blueprint.recipe["samples"], blueprint.layout, journal.done
@@ -185,7 +232,7 @@ def _fill(
         failed = split_sizes(journal.statuses, 0)["infeasible"]
         bar.update(task, completed=journal.done, remark=f"{failed:,} infeasible" if failed else "")
 
-    _overlapped(save, pool.map(chunks()))
+    _overlapped(save, pool.map(chunk._replace(x0=x0) for chunk in chunks()))
     return documents
 
 
@@ -202,7 +249,12 @@ def _overlapped(consume: Callable[[Any], None], items: Iterable[Any]) -> None:
 
 
 def _finish(
-    folder: Path, journal: Journal, blueprint: Blueprint, documents: Mapping[str, Any], bar: Progress
+    folder: Path,
+    journal: Journal,
+    blueprint: Blueprint,
+    documents: Mapping[str, Any],
+    cause: str | None,
+    bar: Progress,
 ) -> dict[str, Any]:
     """Write the files, and last the manifest, which it returns."""
     layout, recipe = blueprint.layout, blueprint.recipe
@@ -222,7 +274,9 @@ def _finish(
             "objective": as_json_values(objective),
             "first_seed": blueprint.sampling.first_seed,
             "notes": blueprint.notes,
-            "implied": dict(layout.implied),
+            "warm_start": journal.warm_start,
+            "cause": cause,
+            "implied": dict(conventions_of(blueprint.model).implied),
             "arrays": [array.to_json() for array in layout.arrays],
             "documents": {name: file_hash(folder / DRAFTS / name) for name in documents},
         }

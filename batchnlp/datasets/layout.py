@@ -121,7 +121,6 @@ class FileLayout:
         extra: Where a further quantity goes: an array whose name and key are followed by the quantity's.
         precision: The default type of its real numbers.
         documents: Makes JSON files, by name, from the arrays at the default θ and the dataset's recipe.
-        implied: Variables that a prediction may omit, each with the constraint `f(others) − it = 0`.
         notes: What users should know about this dataset.
     """
 
@@ -130,7 +129,6 @@ class FileLayout:
     extra: Array
     precision: str = "float64"
     documents: Documents | None = None
-    implied: Mapping[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     @property

@@ -112,6 +112,13 @@ class Split:
         """What all samples share: the default "theta", or the "jacobian_structure" of stored Jacobians."""
         return self._from_file(MODEL_FILE, name, slice(None))
 
+    def file_of(self, source: str) -> Path:
+        """The file that holds "theta" or "x"."""
+        for array in self.arrays.values():
+            if array.source == source:
+                return self.folder / array.path(self.name)
+        raise ValueError(f"the dataset in {self.folder} has no {source}")
+
     def _size(self, name: str) -> int:
         return sum(self.recipe["blocks"][BLOCKS_OF[name]].values())
 
@@ -144,15 +151,15 @@ def load_dataset(folder: str | os.PathLike[str], split: str = "train") -> Split:
     return Split(Path(folder).expanduser(), split)
 
 
-def locate_split(path: Path) -> Split | None:
-    """The split that `DIR/test` names, or whose points are in this file of a dataset."""
+def locate_split(path: Path, source: str = "x") -> Split | None:
+    """The split that `DIR/test` names, or whose "x" or "theta" is in this file of a dataset."""
     if (path / MANIFEST).is_file():
         raise ValueError(f"{path} is a whole dataset: name one split, as in {path / 'test'}")
     if path.name in SPLITS and not path.is_file() and path.parent.is_dir():
         return Split(path.parent, path.name)
     for folder in (path := path.absolute()).parents[:DEEPEST_FILE]:
         with suppress(OSError, ValueError, KeyError):  # a file of a damaged dataset is just a file
-            files = [Array.from_json(a) for a in read_manifest(folder)["arrays"] if a["source"] == "x"]
+            files = [Array.from_json(a) for a in read_manifest(folder)["arrays"] if a["source"] == source]
             for name in SPLITS:
                 if any(folder / array.path(name) == path for array in files):
                     return Split(folder, name)

@@ -13,18 +13,20 @@ from batchnlp.datasets.samplers import first_seed
 
 if TYPE_CHECKING:
     from batchnlp.modelling.model import Model
+    from batchnlp.solver import Start
 
 
 class Chunk(NamedTuple):
     """Samples `start` to `stop`. `given` holds their rows of θ if those come from a file.
 
-    With `nominal`, one more instance at the default θ comes before them.
+    With `nominal`, one more instance at the default θ comes before them. All are solved from `x0`.
     """
 
     start: int
     stop: int
     given: np.ndarray | None = None
     nominal: bool = False
+    x0: Start | None = None
 
 
 class Sampling:

@@ -97,9 +97,10 @@ def summarise(folder: Path, manifest: Mapping[str, Any], resumed: int, seconds: 
     recipe, splits = manifest["recipe"], manifest["splits"]
     warnings = list(manifest["notes"])
     if (share := splits["infeasible"] / recipe["samples"]) > WORRYING_SHARE:
+        cause = manifest.get("cause") or "Narrow it, or allow more iterations if they ran out."
         warnings.append(
             f"{splits['infeasible']:,} samples ({share:.0%}) are infeasible or failed, so train and test "
-            "cover only part of the sampled range. Narrow it, or allow more iterations if they ran out."
+            f"cover only part of the sampled range. {cause}"
         )
     objective: Any = {key: np.nan if value is None else value for key, value in manifest["objective"].items()}
     return Summary(

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 from rich.progress import Progress
 
+from batchnlp.datasets.conventions import conventions_of
+from batchnlp.datasets.fingerprints import block_sizes
 from batchnlp.datasets.former import former_of
 from batchnlp.datasets.orders import in_present_order, open_vector
+from batchnlp.datasets.parameter_files import open_theta
+from batchnlp.datasets.reading import locate_split
 from batchnlp.scorecard import splits
 from batchnlp.scorecard.references import OBJECTIVE, open_reference
-from batchnlp.tables import Source, Table, layout_of
+from batchnlp.tables import Layout, Source, Table, layout_of, locate
+from batchnlp.tables.layout import listing
 
 if TYPE_CHECKING:
     from batchnlp.datasets import Split
@@ -69,7 +75,14 @@ class Inputs:
     def notes(self) -> list[str]:
         """What was assumed about the inputs."""
         tables = (self.x, self.theta, self.reference)
-        return [*self.remarks, *(note for table in tables if table for note in table.notes)]
+        computed = (
+            f"x has no {listing(self.implied)}: they are computed from {listing(self.implied.values())}."
+        )
+        return [
+            *self.remarks,
+            *([computed] if self.implied else []),
+            *(note for table in tables if table for note in table.notes),
+        ]
 
 
 def open_inputs(
@@ -83,29 +96,60 @@ def open_inputs(
     seed: int = 0,
     progress: Progress | None = None,
     split: Split | None = None,
+    may_imply: bool = False,
 ) -> Inputs:
-    """Open whatever is given, until `stack` closes, and check that the numbers of instances agree."""
+    """Open whatever is given, until `stack` closes, and check that the numbers of instances agree.
+
+    With `may_imply`, x may lack the blocks that the model's conventions imply, which the caller computes.
+    """
     if batch is not None and batch < 1:
         raise ValueError(f"batch must be at least 1, not {batch}")
     model = bm.model
+    layout = replace(
+        layout_of(model, "x"), optional=tuple(conventions_of(model).implied if may_imply else ())
+    )
     if split is not None:
         if any(given is not None for given in (theta, reference, batch)):
             raise ValueError(
                 "a dataset gives θ and the reference itself: leave out theta, reference and batch"
             )
-        return _against_split(stack, model, x, split, progress)
+        return _against_split(stack, model, x, layout, split, progress)
 
-    def table(source: Source, name: str, defaults: np.ndarray | None = None) -> Table:
-        return open_vector(stack, source, model, layout_of(model, name, defaults), progress)
-
-    points = StartPoints(bm, batch or 1, seed) if x is None else table(x, "x")
-    parameters = None if theta is None else table(theta, "theta", bm.theta)
+    remarks = []
+    if x is not None and (owner := _owner(model, {"x": x, "theta": theta})) is not None:
+        layout = splits.prediction_layout(owner, layout)
+        remarks = [f"Blocks of x that are given by name are in the order of {owner.folder}."] * bool(
+            layout.orders
+        )
+    points = (
+        StartPoints(bm, batch or 1, seed) if x is None else open_vector(stack, x, model, layout, progress)
+    )
+    parameters = None if theta is None else open_theta(stack, theta, model, bm.theta, progress)
     references = None if reference is None else open_reference(stack, reference, progress)
-    return Inputs(_common_count(batch, points, parameters, references), points, parameters, references)
+    count = _common_count(batch, points, parameters, references)
+    return Inputs(count, points, parameters, references, _implied(model, points), remarks)
+
+
+def _owner(model: Model, sources: Mapping[str, Source | None]) -> Split | None:
+    """The split with this model's variables to which one of the files belongs."""
+    for name, source in sources.items():
+        split = locate_split(locate(source)[0], name) if isinstance(source, str | os.PathLike) else None
+        if split is not None and split.recipe["blocks"]["variables"] == block_sizes(model)["variables"]:
+            return split
+    return None
+
+
+def _implied(model: Model, x: Table | StartPoints) -> dict[str, str]:
+    return {name: conventions_of(model).implied[name] for name in x.absent} if isinstance(x, Table) else {}
 
 
 def _against_split(
-    stack: ExitStack, model: Model, source: Source | None, split: Split, progress: Progress | None
+    stack: ExitStack,
+    model: Model,
+    source: Source | None,
+    layout: Layout,
+    split: Split,
+    progress: Progress | None,
 ) -> Inputs:
     former = former_of(model, split.recipe["problem_hash"])
     remarks = splits.check_split(split, former.model if former else model)
@@ -114,16 +158,15 @@ def _against_split(
         table = splits.table_of(split, layout_of(model, name))
         return in_present_order(table, former) if former else table
 
-    layout = splits.prediction_layout(split, layout_of(model, "x"))
+    layout = splits.prediction_layout(split, layout)
     x = own("x") if source is None else open_vector(stack, source, model, layout, progress, former)
     if x.count not in (1, len(split)):
         raise ValueError(
             f"{x.source} has {x.count:,} instances, but the {split.name} split has {len(split):,}"
         )
-    implied = {name: split.manifest["implied"][name] for name in x.absent}
-    remarks = remarks + splits.describe_points(split, source is None, implied)
+    remarks = remarks + splits.describe_points(split, source is None)
     optimal = splits.table_of(split, OBJECTIVE) if split.recipe["solved"] else None
-    return Inputs(len(split), x, own("theta"), optimal, implied, remarks)
+    return Inputs(len(split), x, own("theta"), optimal, _implied(model, x), remarks)
 
 
 def _common_count(

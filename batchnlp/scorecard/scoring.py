@@ -209,7 +209,16 @@ def score(
 
     with progress_bar(progress) as bar, ExitStack() as stack:
         inputs = open_inputs(
-            stack, bm, x, theta, reference, batch=batch, seed=seed, progress=bar, split=dataset
+            stack,
+            bm,
+            x,
+            theta,
+            reference,
+            batch=batch,
+            seed=seed,
+            progress=bar,
+            split=dataset,
+            may_imply=True,
         )
         fields = {name: result_field(bm, name, inputs.count) for name in (*methods, *INPUTS)}
         if target:

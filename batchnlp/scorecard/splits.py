@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib import metadata
 from types import EllipsisType
@@ -14,7 +13,7 @@ from batchnlp.datasets.differences import UNNAMED, joined, problem_differences, 
 from batchnlp.datasets.fingerprints import model_hash
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.scorecard.witnesses import contradictions
-from batchnlp.tables.layout import Layout, Part, Table, listing
+from batchnlp.tables.layout import Layout, Part, Table
 
 if TYPE_CHECKING:
     from batchnlp.datasets import Split
@@ -39,13 +38,13 @@ def table_of(split: Split, layout: Layout) -> Table:
 
 
 def prediction_layout(split: Split, layout: Layout) -> Layout:
-    """That of x where named blocks are in the dataset's order, and those that it implies may be absent."""
+    """That of x where named blocks are in the dataset's order."""
     orders = {
         array.name.partition("/")[2]: array.entries
         for array in split.arrays.values()
         if array.source == "x" and isinstance(array.entries, np.ndarray)
     }
-    return replace(layout, optional=tuple(split.manifest["implied"]), orders=orders)
+    return replace(layout, orders=orders)
 
 
 def check_split(split: Split, model: Model) -> list[str]:
@@ -71,11 +70,9 @@ def check_split(split: Split, model: Model) -> list[str]:
     )
 
 
-def describe_points(split: Split, are_its_own: bool, implied: Mapping[str, str]) -> list[str]:
+def describe_points(split: Split, are_its_own: bool) -> list[str]:
     """Notes on what is scored."""
     notes = [f"Scored against the {split.name} split of {split.folder}."]
     if are_its_own:
         notes.append(f"No x was given: these are its own points, as stored in {split.recipe['dtype']}.")
-    if implied:
-        notes.append(f"x has no {listing(implied)}: they are computed from {listing(implied.values())}.")
     return notes

@@ -12,7 +12,6 @@ from batchnlp.datasets import ABSENT, TEXT, Array, FileLayout, block_key, descri
 from batchnlp.problems.power.grid import Grid
 from batchnlp.problems.power.pglearn_case import beyond_pglearn, bus_order, case_documents, load_buses
 
-_FLOWS = ("pf", "qf", "pt", "qt")
 _TERMINATIONS = {  # MathOptInterface's names
     "solved": "LOCALLY_SOLVED",
     "infeasible": "LOCALLY_INFEASIBLE",
@@ -127,6 +126,5 @@ def pglearn_layout(model: bn.Model, grid: Grid, formulation: Callable[..., bn.Mo
         extra=Array("extra/", "{split}/ACOPF/extra.h5", "", None),
         precision="float32",
         documents=None if beyond else partial(case_documents, grid),
-        implied={flow: f"ohm_{flow}" for flow in _FLOWS},
         notes=notes,
     )

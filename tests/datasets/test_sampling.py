@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 import batchnlp as bn
 from batchnlp.datasets import Box, Scaled
 from batchnlp.problems import generate_grid, load
-from batchnlp.problems.power.grid_model import bridges
+from batchnlp.problems.power.outages import bridges
 
 
 @pytest.fixture
