@@ -62,8 +62,8 @@ def _make_transposer(dtype: np.dtype) -> Callable[..., None]:
         inward = source_row == size and target_column == size
         is_worth_blocks = width > 1 and 4 * (last - first) > lanes
         if is_worth_blocks and (inward or (source_column == size and target_row == size)):
-            for row in range(first, last, lanes):
-                for column in range(0, width, lanes):
+            for column in range(0, width, lanes):
+                for row in range(first, last, lanes):
                     rows, columns = min(lanes, last - row), min(lanes, width - column)
                     a = source + row * source_row + column * source_column
                     b = target + row * target_row + column * target_column

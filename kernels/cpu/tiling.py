@@ -75,7 +75,7 @@ def choose_tiling(
     kept_rows = program.scratch_rows + program.summed_rows // (program.shares or 1) + route.copied
     row_bytes = max(1, kept_rows * size)
     widest = min(
-        max(_CACHED_BYTES // row_bytes, work.narrowest, 2 * lanes),
+        max(_CACHED_BYTES // row_bytes, work.narrowest, lanes),
         _MOST_SCRATCH_BYTES // row_bytes,
         WIDEST_TILE if lanes > 1 else 1,
     )
