@@ -2,6 +2,7 @@
 
 Loops compute elementwise nodes in passing, load through gathers and store through scatters. Any other kind
 of node, such as a matrix product, is a *call*: it takes whole arrays from the scratch and leaves one there.
+A scan lies in between: it is one loop, which computes its operands in passing and leaves its array in the scratch.
 """
 
 from collections import defaultdict
@@ -11,7 +12,7 @@ import numpy as np
 
 from batchnlp.compiler.allocation import allocate
 from batchnlp.compiler.terms import Location, Store, make_terms
-from batchnlp.graph.build import follow
+from batchnlp.graph.build import filled, follow
 from batchnlp.graph.kinds.record import Scratch
 from batchnlp.graph.kinds.table import KINDS
 from batchnlp.graph.nodes import (
@@ -25,6 +26,7 @@ from batchnlp.graph.nodes import (
     operands,
     ordered,
 )
+from batchnlp.graph.recurrence import Scan
 from batchnlp.kernels.ir.program import INTO, START, Program, Stage
 
 # A value that a later stage needs again is stored if it costs more than this, and else recomputed.
@@ -47,10 +49,18 @@ def schedule(outputs: list[Node], inputs: tuple[str, ...], is_host: bool) -> Pro
 
     writes = _writes_by_stage(outputs, len(inputs), timing)
     calls = [node for node in timing.stored if _is_call(node)]
-    count = max([*writes, *(timing.stage[node] for node in calls), -1]) + 1
+    scans: dict[int, list[Scan]] = defaultdict(list)
+    for node in order:
+        if isinstance(node, Scan):
+            scans[timing.stage[node]].append(node)
+            zero = Store(filled(0, 1), scratch, np.array([node.size - 1]))  # from which its chains start
+            writes[timing.stage[node] - 1].append(_Write(zero, node))
+    count = max([*writes, *scans, *(timing.stage[node] for node in calls), -1]) + 1
     reads = [timing.loads([store.value for store, _ in writes[number]], number) for number in range(count)]
     for call in calls:
         reads[timing.stage[call]] += timing.copied(call)
+    for number, own in scans.items():
+        reads[number] += [*own, *timing.loads([arg for scan in own for arg in scan.args], number)]
     first_write: dict[Node, int] = {node: timing.stage[node] for node in calls}
     for number in reversed(range(count)):
         first_write |= {owner: number for _, owner in writes[number] if isinstance(owner, Node)}
@@ -66,21 +76,21 @@ def schedule(outputs: list[Node], inputs: tuple[str, ...], is_host: bool) -> Pro
             for call in calls
             if timing.stage[call] == number
         ]
-        stages.append(Stage(make_terms(stores, locations), lowered))
+        stages.append(Stage(make_terms(stores, scans[number], locations), lowered))
         for node in reads[number]:
             locations.pop(node, None)
     return Program(inputs, tuple(node.size for node in outputs), scratch_rows, stages)
 
 
 def _is_call(node: Node) -> bool:
-    return not isinstance(node, TERM_KINDS)
+    return not isinstance(node, (*TERM_KINDS, Scan))
 
 
 def _is_barrier(node: Node) -> bool:
     """Whether loops can only load `node`, never compute it in passing."""
     if isinstance(node, Apply):
         return node.op == "stored"
-    return isinstance(node, Scatter) or _is_call(node)
+    return isinstance(node, Scatter | Scan) or _is_call(node)
 
 
 class _Timing:
@@ -103,7 +113,7 @@ class _Timing:
             else:
                 stage = max(map(self.first_use, node.args), default=0)
                 self.stored |= dict.fromkeys(filter(_is_barrier, node.args))
-            self.stage[node] = stage
+            self.stage[node] = max(1, stage) if isinstance(node, Scan) else stage  # after its zero is stored
 
     def keep_shared(self, order: list[Node], outputs: list[Node]) -> None:
         """Also store the costly values that several stages need."""
@@ -115,7 +125,7 @@ class _Timing:
             for arg in node.args:
                 if isinstance(node, Scatter):
                     needed[arg].add(self.first_use(arg))
-                elif isinstance(node, Apply):
+                elif isinstance(node, Apply | Scan):
                     needed[arg] |= {self.stage[node]} if node in self.stored or _is_barrier(node) else stages
 
     def reads_in_place(self, call: Node) -> bool:
@@ -151,7 +161,7 @@ def _writes_by_stage(outputs: list[Node], first_output: int, timing: _Timing) ->
         node, owner = unfilled.pop()
         if owner is node:
             done.add(node)
-            if _is_call(node):
+            if _is_call(node) or isinstance(node, Scan):
                 continue  # it writes its own result
             if marked := operands(node, "stored"):
                 (node,) = marked

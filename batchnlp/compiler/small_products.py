@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from batchnlp.graph import build
-from batchnlp.graph.constructors.products import summed_products
-from batchnlp.graph.nodes import DROPPED, Constant, Node, Product, SparseProduct, ordered
+from batchnlp.graph.constructors.products import as_sum
+from batchnlp.graph.nodes import DROPPED, Constant, Node, Product, ordered
 
 _MOST_MULTIPLICATIONS = 1 << 15
 # A block's results share its loads.
@@ -26,13 +26,7 @@ def unroll_products(roots: list[Node], all_of_them: bool) -> list[Node]:
         if type(node) is Product and isinstance(args[0], Constant) and (is_small or all_of_them):
             new[node] = _by_blocks(args[0].values.reshape(node.dims[:2]), args[1], node.dims[2])
         elif isinstance(node, Product) and all_of_them:
-            m, k, n = node.dims
-            places = (
-                (node.rows, node.columns)
-                if isinstance(node, SparseProduct)
-                else np.divmod(np.arange(m * k), k)
-            )
-            new[node] = summed_products(args[0], places[0], places[1], args[1], m, n)
+            new[node] = as_sum(node, args)
         else:
             new[node] = build.rebuild(node, args)
     return [new[root] for root in roots]

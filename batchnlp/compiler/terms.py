@@ -1,12 +1,15 @@
 """Terms: group the stores of one stage into loops, and number their arithmetic."""
 
+import dataclasses
 from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
+from batchnlp.graph import build
 from batchnlp.graph.grouping import run_ends
 from batchnlp.graph.nodes import Apply, Constant, Data, Gather, Integers, Node, ordered
+from batchnlp.graph.recurrence import Scan, slot
 from batchnlp.kernels.ir.program import CARRY, START, Body, Term
 
 _MOST_RESULTS = 64
@@ -34,9 +37,9 @@ class Store(NamedTuple):
         return self._replace(rows=np.where(self.rows >= 0, self.rows + offset, self.rows))
 
 
-def make_terms(stores: list[Store], locations: dict[Node, Location]) -> list[Term]:
-    """`locations` holds the nodes that this stage loads."""
-    terms = []
+def make_terms(stores: list[Store], scans: list[Scan], locations: dict[Node, Location]) -> list[Term]:
+    """`locations` holds the nodes that this stage loads, and its `scans`."""
+    terms = [_recurrent_term(scan, locations) for scan in scans]
     for group in _sharing_work(stores, locations):
         by_runs: dict[Data | None, list[Store]] = defaultdict(list)
         main_runs = next((store.runs for store in group if store.runs is not None), None)
@@ -134,6 +137,22 @@ def _term(stores: list[Store], runs: Data | None, locations: dict[Node, Location
     )
     values = np.array([node.values for node in data]).reshape(len(data), size)
     return Term(body, tuple(buffers), index, values, starts)
+
+
+def _recurrent_term(scan: Scan, locations: dict[Node, Location]) -> Term:
+    """One loop for the step and its operands. A row loads its state from where the row before stored it."""
+    rows, (buffer, offset) = scan.rows, locations[scan]
+    state = [build.gather(scan, places) for places in scan.state_places()]
+    new = {slot(i): value for i, value in enumerate([*state, *scan.args])}
+    for node in ordered(scan.step.results):
+        if isinstance(node, Constant):
+            new[node] = build.filled(node.values[0], rows)
+        elif isinstance(node, Apply):  # not simplified, which could reach past an operand that is stored
+            new[node] = Apply(rows, tuple([new[arg] for arg in node.args]), *node.fields)
+    places = offset + np.arange(scan.size - 1).reshape(-1, rows)
+    stores = [Store(new[result], buffer, to) for result, to in zip(scan.step.results, places, strict=True)]
+    term, starts = _term(stores, None, locations), np.cumsum([0, *scan.lengths], dtype=np.int32)
+    return dataclasses.replace(term, body=dataclasses.replace(term.body, is_recurrent=True), starts=starts)
 
 
 def _joined(terms: list[Term]) -> Term:

@@ -7,6 +7,7 @@ A Hessian is the Jacobian of a gradient.
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,11 @@ class SparseMatrix(NamedTuple):
     values: Node
 
 
+def _check_limit(entries: int) -> None:
+    if entries > MOST_ENTRIES:
+        raise TooManyEntries(int(entries))
+
+
 class _SizeCheck:
     """Called with the number of entries of each block, before a sweep forms it."""
 
@@ -53,8 +59,7 @@ class _SizeCheck:
         self._until_forecast: float = _ENTRIES_BEFORE_A_FORECAST + 2 * sum(node.size for node in order)
 
     def __call__(self, entries: int) -> None:
-        if entries > MOST_ENTRIES:
-            raise TooManyEntries(int(entries))
+        _check_limit(entries)
         self._until_forecast -= entries
         if self._until_forecast < 0:
             self._until_forecast = math.inf
@@ -64,14 +69,21 @@ class _SizeCheck:
 
 def jacobian(root: Node, wrt: str, size: int, *, lower_triangle: bool = False) -> SparseMatrix:
     """The derivative of `root` by the `size` rows of input `wrt`; `lower_triangle` needs it symmetric."""
+    return _assemble(_sweep([root], wrt, {}), size, lower_triangle)
+
+
+def _sweep(roots: Sequence[Node], wrt: str, derivatives: dict[Node, list[Entries]]) -> list[Entries]:
+    """The blocks that reach the input. The rows of each root follow those of the one before."""
     pending: dict[Node, list[Entries]] = defaultdict(list)
-    pending[root].append(
-        Entries(np.arange(root.size), np.arange(root.size), Slope(build.filled(1, root.size)))
-    )
-    order = moving([root], wrt)[::-1]
-    leaves = Leaves(order, wrt)
-    check = _SizeCheck(order, Forecast(order, wrt, leaves, root.size, pending))
-    source, sweep = Input(0, (), wrt), SparseSweep(wrt, leaves.of, check)
+    rows = 0
+    for root in roots:
+        places = np.arange(root.size)
+        pending[root].append(Entries(rows + places, places, Slope(build.filled(1, root.size))))
+        rows += root.size
+    order = moving(list(roots), wrt)[::-1]
+    source, leaves = Input(0, (), wrt), Leaves(order, wrt)
+    check = _SizeCheck(order, Forecast(order, wrt, leaves, rows, pending))
+    sweep = SparseSweep(wrt, leaves.of, check, lambda others: _sweep(others, wrt, derivatives), derivatives)
     for node in order:
         if node is source:
             continue
@@ -80,7 +92,7 @@ def jacobian(root: Node, wrt: str, size: int, *, lower_triangle: bool = False) -
             for arg, block in KINDS[type(node)].sparsity(node, blocks, sweep):
                 pending[arg].append(block)
         del pending[node]  # only now, so that a forecast on the way sees its entries
-    return _assemble(pending[source], size, lower_triangle, check)
+    return pending[source]
 
 
 def _coalesced(blocks: list[Entries], size: int, check: _SizeCheck) -> list[Entries]:
@@ -101,17 +113,17 @@ def _coalesced(blocks: list[Entries], size: int, check: _SizeCheck) -> list[Entr
     return [Entries(keys // size, keys % size, slopes.scatter(len(keys), parts))]
 
 
-def _assemble(blocks: list[Entries], size: int, lower_triangle: bool, check: _SizeCheck) -> SparseMatrix:
+def _assemble(blocks: list[Entries], size: int, lower_triangle: bool) -> SparseMatrix:
     """The sum of the blocks that have reached the input."""
     if not blocks:
         return SparseMatrix(np.zeros(0, np.int64), np.zeros(0, np.int64), build.filled(0, 0))
     if lower_triangle:
         keys, targets = distinct(
-            [np.minimum(b.rows, b.places) + _triangle_row(b) * size for b in blocks], check
+            [np.minimum(b.rows, b.places) + _triangle_row(b) * size for b in blocks], _check_limit
         )
         _keep_one_side(blocks, targets, len(keys))
     else:
-        keys, targets = distinct([block.rows * size + block.places for block in blocks], check)
+        keys, targets = distinct([block.rows * size + block.places for block in blocks], _check_limit)
     parts = [(block.slope.value, target) for block, target in zip(blocks, targets, strict=True)]
     return SparseMatrix(keys // size, keys % size, build.scatter(len(keys), parts))
 

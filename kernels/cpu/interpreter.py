@@ -17,17 +17,18 @@ from batchnlp.kernels.cpu.tracing import trace
 from batchnlp.kernels.cpu.vector import Vector, splat
 from batchnlp.kernels.cpu.words import WORD, pointer
 from batchnlp.kernels.ir import bytecode as code
-from batchnlp.kernels.ir.program import CARRY
+from batchnlp.kernels.ir.program import CARRY, Body
 from batchnlp.kernels.runtime.host_arrays import CACHE_LINE
 
 REGISTER_BYTES = 2048
-_LENGTH, _REGISTERS, _SUMS, _HEADER = range(4)
+_LENGTH, _REGISTERS, _SUMS, _IS_RECURRENT, _HEADER = range(5)
 _PITCH = REGISTER_BYTES + CACHE_LINE  # not a power of two, whose multiples collide in the cache
 
 
-def encode(bytecode: code.Bytecode) -> tuple[NDArray[np.int64], int]:
+def encode(body: Body) -> tuple[NDArray[np.int64], int]:
     """The words that a step's CODE points to, and the bytes of registers that running them needs."""
-    header = [len(bytecode.instructions), bytecode.registers, bytecode.sums]
+    bytecode = code.assemble(body)
+    header = [len(bytecode.instructions), bytecode.registers, bytecode.sums, body.is_recurrent]
     literals = np.array(bytecode.literals, np.float64).view(np.int64)
     words = np.concatenate([header, bytecode.instructions.ravel(), literals], dtype=np.int64)
     return words, (bytecode.registers + bytecode.sums) * _PITCH
@@ -107,7 +108,7 @@ def make_interpreter(dtype: np.dtype) -> Callable[..., None]:
         sums = registers + words[_REGISTERS] * _PITCH
         for column in range(0, width, capacity):
             columns = min(capacity, width - column)
-            line, height = columns * size, capacity // columns
+            line, height = columns * size, 1 if words[_IS_RECURRENT] else capacity // columns
             for top in range(first, last, height):
                 count = min(height, last - top)
                 for i in range(

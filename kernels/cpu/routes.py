@@ -110,7 +110,7 @@ def _jumps(program: Program, buffer: int) -> int:
 
 
 def _cost_across_rows(term: Term, is_dense: list[bool], lanes: int) -> float:
-    if term.rows < lanes:
+    if term.rows < lanes or term.body.is_recurrent:
         return _CALL + term.rows * term.body.cost
     cycles: float = _CALL + -(-term.rows // lanes) * term.body.cost
     for slot, (buffer, jumps) in enumerate(zip(term.buffers, term.jumps, strict=True)):

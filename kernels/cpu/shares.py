@@ -42,7 +42,7 @@ def shared_out(
     count = min(
         count, min(MOST_PARTS, sum(term.rows for term in terms) // _FEWEST_ROWS) // max(1, len(terms))
     )
-    if count < 2 or program.products:
+    if count < 2 or program.products or program.is_recurrent:
         return None
     sharing = known[count] if count in known else known.setdefault(count, _share_out(program, count))
     if sharing is None:

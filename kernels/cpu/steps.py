@@ -16,7 +16,6 @@ from batchnlp.kernels.cpu.across_rows import AcrossRows
 from batchnlp.kernels.cpu.native import is_compiled, lane_count, native
 from batchnlp.kernels.cpu.records import new_step
 from batchnlp.kernels.cpu.tracing import Access, Variant, Wrapper, make_term_kernel
-from batchnlp.kernels.ir.bytecode import assemble
 from batchnlp.kernels.ir.program import INTO, START, Body, Program, Term
 
 # What compiling costs, in units of `Body.cost` interpreted. Being right within a small factor will do.
@@ -97,7 +96,7 @@ class Steps:
             record["chunks"] = 0
         access = tuple(self._access[buffer] for buffer in term.buffers)
         is_single = self._access[-1] is Access.COUNTING
-        is_across_rows = is_single and term.rows >= lane_count(self.dtype)
+        is_across_rows = is_single and term.rows >= lane_count(self.dtype) and not term.body.is_recurrent
         if is_across_rows:
             access = tuple(map(_along_rows, access, term.index, term.jumps))
         elif is_single:
@@ -140,7 +139,7 @@ class Steps:
             lock.release()
 
     def _interpret(self, body: Body, kernel: _Kernel) -> None:
-        words, register_bytes = interpreter.encode(assemble(body))
+        words, register_bytes = interpreter.encode(body)
         self.register_bytes = max(self.register_bytes, register_bytes)
         code, address = self._keep(words), native(interpreter.make_interpreter, self.dtype)
         for record in kernel.records:

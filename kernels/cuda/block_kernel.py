@@ -58,7 +58,7 @@ def plan_blocks(
         rest, *light = light_results_apart(term, [i for i, b in enumerate(targets) if b == program.scratch])
         return [rest, *(each.only([i]) for each in light for i in range(len(each.body.results)))]
 
-    if program.products or not fit_one_kernel(program.terms):
+    if program.products or program.is_recurrent or not fit_one_kernel(program.terms):
         return None
     if not (_scatters(program, buffered, SECTOR // size) or _is_heavy_on_scratch(program)):
         return None

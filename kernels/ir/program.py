@@ -30,6 +30,7 @@ class Body:
         literals: Numbers as `repr` spells them, so that 0.0 and -0.0 differ and NaN equals itself.
         instructions: An operator's name and the numbers of its operands.
         results: The number of each value to store, and None, a key of `FOLD_START`, `START` or `INTO`.
+        is_recurrent: Whether a row may load what the row before it stored, and so must wait for it.
     """
 
     loads: int
@@ -37,6 +38,7 @@ class Body:
     literals: tuple[str, ...]
     instructions: tuple[tuple[str, tuple[int, ...]], ...]
     results: tuple[tuple[int, str | None], ...]
+    is_recurrent: bool = False
 
     @cached_property
     def names(self) -> list[str]:
@@ -93,7 +95,8 @@ class Term:
         buffers: For each load and then each result, the number of its buffer.
         index: (loads + results, rows): the row of that buffer, or for a result −1 or `CARRY`.
         data: (data, rows).
-        starts: With running sums, the rows at which the loop may be cut, and last the number of rows.
+        starts: With running sums or a recurrent body, the rows at which the loop may be cut, and last the
+            number of rows.
     """
 
     body: Body
@@ -158,7 +161,7 @@ class MatrixProduct:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """Work that reads only the inputs and earlier stages, so its order is free unless `is_ordered`."""
+    """Work that reads only the inputs, earlier stages and its own rows, so its order is free unless `is_ordered`."""
 
     terms: list[Term]
     products: list[MatrixProduct]
@@ -190,6 +193,11 @@ class Program:
     def is_ordered(self) -> bool:
         """Whether it adds into memory, so that one thread must take a column through the terms in order."""
         return any(mode == INTO for term in self.terms for _, mode in term.body.results)
+
+    @cached_property
+    def is_recurrent(self) -> bool:
+        """Whether a term is, which rules out shares: each would have to run it from its start."""
+        return any(term.body.is_recurrent for term in self.terms)
 
     @cached_property
     def cost(self) -> int:
@@ -228,6 +236,7 @@ class Program:
                     for name, (_, fold) in zip(used[term.body.loads :], term.body.results, strict=True)
                 ]
                 loads = ", ".join(used[: term.body.loads]) or "nothing"
-                heading = f"# stage {number}, {term.rows} rows: reads {loads}; writes {', '.join(stores)}\n"
+                rows = f"{term.rows} rows{' in order' * term.body.is_recurrent}"
+                heading = f"# stage {number}, {rows}: reads {loads}; writes {', '.join(stores)}\n"
                 blocks.append(heading + term.body.source(f"term{len(blocks)}"))
         return "\n\n".join(blocks)

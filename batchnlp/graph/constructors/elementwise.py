@@ -43,12 +43,12 @@ def _fold(op: str, nodes: Sequence[Any]) -> Node:
         assert simpler is not None
         return simpler
     with np.errstate(all="ignore"):
-        values = _numpy_function(op)(*(node.fields[0].array for node in nodes))
+        values = numpy_function(op)(*(node.fields[0].array for node in nodes))
     return filled(values[0], nodes[0].size) if len(values) == 1 else constant(values)
 
 
 @functools.cache
-def _numpy_function(op: str) -> Callable[..., Any]:
+def numpy_function(op: str) -> Callable[..., Any]:
     names = "abc"[: OPERATORS[op].arity]
     code = str(OPERATORS[op].code).format(*names)
     return eval(f"lambda {', '.join(names)}: {code}", numpy_namespace(np.float64))

@@ -1,5 +1,6 @@
 """Matrix products. A large one gets a node of its own; a small one is gathers and a sum."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,13 @@ def summed_products(values: Node, rows: Integers, columns: Integers, right: Node
     entry, column = np.tile(np.arange(values.size), n), np.repeat(np.arange(n), values.size)
     terms = apply("mul", gather(values, entry), gather(right, columns[entry] * n + column))
     return scatter(m * n, [(terms, rows[entry] * n + column)])
+
+
+def as_sum(node: Product, args: Sequence[Node]) -> Node:
+    """A large product of either kind, on these arguments, as `summed_products`."""
+    m, k, n = node.dims
+    places = (node.rows, node.columns) if isinstance(node, SparseProduct) else np.divmod(np.arange(m * k), k)
+    return summed_products(args[0], places[0], places[1], args[1], m, n)
 
 
 def sparse_matrix(values: Constant, rows: Integers, columns: Integers, shape: tuple[int, int]) -> Any:

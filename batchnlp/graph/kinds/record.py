@@ -53,11 +53,15 @@ class SparseSweep(NamedTuple):
     Attributes:
         leaves: Differentiates the whole elementwise expression that a node heads.
         check: Must be told the number of entries before they are formed.
+        entries: Sweeps from other roots, whose rows follow each other, and gives the blocks at the input.
+        derivatives: The same for single nodes, where a rule has kept them for the rest of the sweep.
     """
 
     wrt: str
     leaves: Callable[[Apply], list[Leaf]]
     check: SizeCheck
+    entries: Callable[[Sequence[Node]], list[Entries]]
+    derivatives: dict[Node, list[Entries]]
 
 
 class ForecastSweep(NamedTuple):
@@ -106,7 +110,7 @@ class Kind(Generic[N]):
             those of the arguments. This decides the pattern as well as the values.
         forecast: The same on sets of rows, with no values. It may miss entries, but must not invent any.
         lowering: The call that computes the node between two stages of a program. The kinds that terms are
-            made of, `TERM_KINDS`, need none, and nor does a kind that always `expand`s.
+            made of, `TERM_KINDS` and `Scan`, need none, and nor does a kind that always `expand`s.
         spelling: The node as a formula, for messages.
         sources: The elements that one element is computed from, given all values; a NaN is traced by it.
         fingerprint: What a model's hash holds of the node, besides its class's name, size and arguments.

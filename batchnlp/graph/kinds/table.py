@@ -9,6 +9,7 @@ from batchnlp.graph.kinds.input import INPUT
 from batchnlp.graph.kinds.matrix_function import MATRIX_FUNCTION
 from batchnlp.graph.kinds.product import PRODUCT
 from batchnlp.graph.kinds.record import Kind
+from batchnlp.graph.kinds.scan.rules import SCAN
 from batchnlp.graph.kinds.scatter import SCATTER
 from batchnlp.graph.kinds.sparse_product import SPARSE_PRODUCT
 from batchnlp.graph.nodes import Node
@@ -29,6 +30,7 @@ _RECORDS: list[Kind[Any]] = [
     SCATTER,
     PRODUCT,
     SPARSE_PRODUCT,
+    SCAN,
     MATRIX_FUNCTION,
 ]
 KINDS = _Table((kind.of, kind) for kind in _RECORDS)
