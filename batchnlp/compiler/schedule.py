@@ -2,7 +2,7 @@
 
 Loops compute elementwise nodes in passing, load through gathers and store through scatters. Any other kind
 of node, such as a matrix product, is a *call*: it takes whole arrays from the scratch and leaves one there.
-A scan lies in between: it is one loop, which computes its operands in passing and leaves its array in the scratch.
+A scan is one loop, which computes its operands in passing and leaves its whole array in the scratch.
 """
 
 from collections import defaultdict
@@ -76,7 +76,7 @@ def schedule(outputs: list[Node], inputs: tuple[str, ...], is_host: bool) -> Pro
             for call in calls
             if timing.stage[call] == number
         ]
-        stages.append(Stage(make_terms(stores, scans[number], locations), lowered))
+        stages.append(Stage(make_terms(stores, locations, scans[number]), lowered))
         for node in reads[number]:
             locations.pop(node, None)
     return Program(inputs, tuple(node.size for node in outputs), scratch_rows, stages)

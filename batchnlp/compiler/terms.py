@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,9 @@ class Store(NamedTuple):
         return self._replace(rows=np.where(self.rows >= 0, self.rows + offset, self.rows))
 
 
-def make_terms(stores: list[Store], scans: list[Scan], locations: dict[Node, Location]) -> list[Term]:
+def make_terms(
+    stores: list[Store], locations: dict[Node, Location], scans: Sequence[Scan] = ()
+) -> list[Term]:
     """`locations` holds the nodes that this stage loads, and its `scans`."""
     terms = [_recurrent_term(scan, locations) for scan in scans]
     for group in _sharing_work(stores, locations):

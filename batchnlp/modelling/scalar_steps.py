@@ -82,7 +82,7 @@ def _scattered(node: Scatter, parts: list[list[Node]]) -> list[Node]:
 
 def _unrolled(node: Scan, operands: list[list[Node]]) -> list[Node]:
     """A scan within the step, written out."""
-    elements = [_ZERO] * node.size
+    elements: list[Node] = [_ZERO] * node.size
     for row, places in enumerate(node.state_places().T.tolist()):
         given = [*(elements[place] for place in places), *(operand[row] for operand in operands)]
         slots = {slot(i): value for i, value in enumerate(given)}

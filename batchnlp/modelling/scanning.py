@@ -80,7 +80,8 @@ def scan(
     _check_carry(first, following)
     loop = _Loop(
         length,
-        *([inputs[path] for path in paths] for paths in (first, rows)),
+        [inputs[path] for path in first],
+        [inputs[path] for path in rows],
         [leaf.node for leaf in first.values()],
         [leaf[::side].node for leaf in rows.values()],
         [following[path].node for path in first],
@@ -169,7 +170,8 @@ def _as_arrays(loop: _Loop) -> list[Node]:
 def _as_recurrence(loop: _Loop) -> list[Node]:
     """The same from a `Scan` of the carry. Each y is then computed for all steps at once."""
     length, steps = loop.length, np.arange(loop.length)
-    builder, given, starts = StepBuilder(np.array([length])), {}, {}
+    builder, given = StepBuilder(np.array([length])), {}
+    starts: dict[Node, Node] = {}
     for source, leaf in zip(loop.carry, loop.init, strict=True):
         # A recurrence starts from zero, so the first carry is an operand that is added in its first row.
         own = {builder.new_slot(): build.gather(leaf, i) for i in np.arange(leaf.size)[:, None]}

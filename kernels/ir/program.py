@@ -161,7 +161,7 @@ class MatrixProduct:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """Work that reads only the inputs, earlier stages and its own rows, so its order is free unless `is_ordered`."""
+    """Work that reads only the inputs and earlier stages, so its order is free unless `is_ordered`."""
 
     terms: list[Term]
     products: list[MatrixProduct]

@@ -46,7 +46,7 @@ class StepBuilder:
         kept, pending = dict.fromkeys(results), list(results)
         while pending:
             new = [node for node in ordered(pending, lambda node: node not in needed) if node not in needed]
-            needed |= dict.fromkeys(new)
+            needed.update(dict.fromkeys(new))
             pending = [self.carried[node] for node in new if node in self.carried]
             kept |= dict.fromkeys(pending)
         position = {node: i for i, node in enumerate(kept)}

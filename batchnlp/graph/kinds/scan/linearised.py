@@ -85,7 +85,7 @@ class Linearised:
         roots = [node for edge in scalars for node in edge.partial if node]
         values = on_rows(roots, dict(zip(self.slots, self.values, strict=True)), self.node.rows)
         new = dict(zip(roots, values, strict=True))
-        return [Edge(*ends, Slope(new[value], guard and new[guard])) for *ends, (value, guard) in scalars]
+        return [Edge(a, b, Slope(new[value], guard and new[guard])) for a, b, (value, guard) in scalars]
 
     def _constants(self) -> dict[Node, Constant]:
         """The partials and guards that only constants decide, in all rows."""
@@ -109,7 +109,8 @@ class Linearised:
         }
         for source, target, partial in self.edges:
             flags = reached.get(source, nothing)
-            for factor in filter(nonzero.__contains__, partial):
-                flags = flags & nonzero[factor][examples, None]
+            for factor in partial:
+                if factor in nonzero:
+                    flags = flags & nonzero[factor][examples, None]
             reached[target] = reached[target] | flags if target in reached else flags
         return np.stack([reached[i] for i in range(len(self.node.step.results))], 2), pattern_of.ravel()

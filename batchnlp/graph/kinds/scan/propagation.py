@@ -80,7 +80,7 @@ class Propagation:
 
         The slopes `given` add to inputs or outputs, and come from the inputs that `seeds` marks.
         """
-        edges = [Edge(*ends, self._operand(partial.gather(self._chains.rows))) for *ends, partial in partials]
+        edges = [Edge(a, b, self._operand(partial.gather(self._chains.rows))) for a, b, partial in partials]
         return self._scan(edges, given, seeds, wanted)
 
     def _operand(self, slope: Slope) -> Slope:

@@ -6,7 +6,7 @@ carries tangents; a terminal constraint or a Hessian carries adjoints.
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -70,11 +70,11 @@ def _by_adjoints(node: Scan, blocks: list[Entries], sweep: SparseSweep) -> Itera
     linear = Linearised(node)
     chains, directions, parts = _chains(linear, seeds, True, sweep.check)
     moving = {i: arg for i, arg in enumerate(node.args, len(node.step.carried)) if sweep.wrt in arg.slopes}
-    given = {i: slopes.scatter(len(directions), each) for i, each in parts.items()}
+    given: dict[Any, Slope] = {i: slopes.scatter(len(directions), each) for i, each in parts.items()}
     propagation = Propagation(linear, chains, is_reverse=True)
     if _shares_partials(node, chains):
         marks = {i: _reached(each, len(directions)) for i, each in parts.items()}
-        adjoints = propagation.reading(linear.partials, {**given}, marks, list(moving))
+        adjoints = propagation.reading(linear.partials, given, marks, list(moving))
     else:
         adjoints = propagation.recomputing(given, list(moving))
     for i, arg in moving.items():
@@ -98,7 +98,7 @@ def _by_tangents(node: Scan, sweep: SparseSweep) -> list[Entries]:
     propagation = Propagation(linear, chains, is_reverse=False)
     if _shares_partials(node, chains):
         # Few rows of a chain have an operand that moves, so ∂f/∂u · u̇ is formed outside, for just those.
-        by_slot = {linear.slots[i]: each for i, each in parts.items()}
+        by_slot: dict[Hashable, Parts] = {linear.slots[i]: each for i, each in parts.items()}
         forcing: dict[Hashable, Parts] = defaultdict(list)
         for each, result, partial in linear.partials:
             for slope, to in by_slot.get(each, ()):
@@ -148,7 +148,7 @@ def _chains(
 def _memory(linear: Linearised) -> int:
     """For how many rows a seed can stay in the state: all if there is feedback, but few in a delay line."""
     carried = list(linear.node.step.carried)
-    feeds = linear.patterns.any(axis=0)[: len(carried), carried]
+    feeds = linear.patterns[:, : len(carried), carried].sum(axis=0)
     has_cycle = feeds.trace() or connected_components(feeds, connection="strong")[0] < len(carried)
     return linear.node.rows if has_cycle else len(carried)
 
@@ -158,5 +158,5 @@ def _reached(parts: Parts, size: int) -> np.ndarray:
 
 
 def _shares_partials(node: Scan, chains: Chains) -> bool:
-    """Whether to store ∂f/∂(s, u). That takes a sweep for each result, and a chain without it one and a half."""
+    """Whether to store ∂f/∂(s, u), at one sweep for each result. A chain without it takes 1½ sweeps."""
     return 3 * len(chains.rows) > (2 * len(node.step.results) + 1) * node.rows
