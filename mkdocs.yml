@@ -25,6 +25,7 @@ nav:
       - solving.md
       - methods.md
       - loops.md
+      - tutorials/fleet-mpc.md
       - tutorials/own-solver.md
       - problems.md
       - nl-files.md

@@ -1,4 +1,4 @@
-"""A solver's θ and start, whole or by blocks, as a framework's arrays of one shape (B, size)."""
+"""θ, x or a start, whole or by blocks, as a framework's arrays of one shape (B, size)."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchnlp.bridges.model_outputs import check_shape
+from batchnlp.bridges.model_outputs import ModelOutputs, check_shape
 from batchnlp.modelling.model import Model
 from batchnlp.modelling.symbolic import Shape
 
@@ -25,35 +25,47 @@ class Framework(NamedTuple):
 
 
 class Argument(NamedTuple):
-    """`kind` is "x", "theta" or "constraints", and `default` fills the blocks that a dict leaves out."""
+    """`kind` is "x", "theta" or "constraints", and `default` fills the blocks that a dict leaves out.
+
+    Without a default, a dict needs every block.
+    """
 
     kind: str
-    default: np.ndarray
+    default: np.ndarray | None
     value: Any
 
 
 def as_rows(framework: Framework, model: Model, given: Mapping[str, Argument]) -> tuple[Shape, list[Any]]:
     """The batch axes that all the arguments broadcast to, and each argument with those flattened."""
-    batch, arrays = _broadcast(framework, {n: _whole(framework, model, n, a) for n, a in given.items()})
+    batch, arrays = _broadcast(framework, {n: whole(framework, model, n, a) for n, a in given.items()})
     return batch, [array.reshape(math.prod(batch), array.shape[-1]) for array in arrays]
 
 
-def _whole(framework: Framework, model: Model, label: str, argument: Argument) -> Any:
+def whole(framework: Framework, model: Model, label: str, argument: Argument) -> Any:
+    """One array, whose last axis is an instance. Derivatives pass through it to each block."""
     kind, default, value = argument
+    layout = model.blocks(kind)
     if not isinstance(value, Mapping):
         array = framework.convert(label, value)
-        check_shape(label, array.shape, len(default))
+        check_shape(label, array.shape, layout.size)
         return array
-    spans = {"x": model.variables, "theta": model.parameters, "constraints": model.constraints}[kind]
-    if unknown := [name for name in value if name not in spans]:
-        raise ValueError(f"{label} has {unknown[0]!r}, but its blocks are {', '.join(map(repr, spans))}")
-    blocks = {label: framework.constant(default[:0])}
-    for name, shape in model.shapes(kind).items():
+    layout.check_names(value, label, needs_all=default is None)
+    blocks = {label: framework.constant(np.zeros(0))}
+    for name, shape in layout.shapes.items():
         what = f"{label}[{name!r}]"
-        is_given = name in value
-        block = framework.convert(what, value[name]) if is_given else framework.constant(default[spans[name]])
-        blocks[what] = _flat(what, block, shape) if is_given else block
+        if name in value:
+            blocks[what] = _flat(what, framework.convert(what, value[name]), shape)
+        elif default is not None:
+            blocks[what] = framework.constant(default[layout.spans[name]])
     return framework.xp.concatenate(_broadcast(framework, blocks)[1], axis=-1)
+
+
+def evaluator_inputs(framework: Framework, outputs: ModelOutputs, x: Any, theta: Any) -> tuple[Any, Any]:
+    """x and θ as whole arrays. θ stays None if it is."""
+    x = whole(framework, outputs.model, "x", Argument("x", None, x))
+    if theta is None:
+        return x, None
+    return x, whole(framework, outputs.model, "theta", Argument("theta", outputs.theta, theta))
 
 
 def _flat(what: str, block: Any, shape: Shape) -> Any:

@@ -51,7 +51,7 @@ def own_model(model: Model | BatchModel) -> Model:
 def default_theta(model: Model) -> np.ndarray:
     node = model.graph("theta")
     assert isinstance(node, Constant)
-    return node.values
+    return node.values.copy()  # torch.compile cannot read the graph's own array
 
 
 class ModelOutputs:
@@ -61,13 +61,13 @@ class ModelOutputs:
         if isinstance(names, str) or not names or not all(name in _GRAPHS for name in names):
             raise ValueError(f"outputs must be a tuple of names among {', '.join(_GRAPHS)}; got {names!r}")
         self.model, self.names, self.graphs = model, tuple(names), graphs or Outputs(model)
-        self.nvar, self.npar = model.nvar, model.npar
+        self.nvar, self.npar, self.theta = model.nvar, model.npar, default_theta(model)
         with BUILDING:
             nodes = [_GRAPHS[name](self.graphs) for name in names]
         shapes = [() if name in _SCALARS else (node.size,) for name, node in zip(names, nodes, strict=True)]
         x, theta = {"x": (self.nvar,)}, {"theta": (self.npar,)}
         self.of_both = Operation(Function(x | theta, nodes, shapes), partial(Compiled, {}))
-        self.of_x = Operation(Function(x, nodes, shapes), partial(Compiled, {"theta": default_theta(model)}))
+        self.of_x = Operation(Function(x, nodes, shapes), partial(Compiled, {"theta": self.theta}))
 
     def __reduce__(self) -> tuple[type, tuple[Model, tuple[str, ...]]]:
         return ModelOutputs, (self.model, self.names)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 from rich.progress import Progress
 
 from batchnlp.cluster import Pool, open_pool
@@ -43,6 +43,7 @@ from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.files.drafts import WriteError
 from batchnlp.modelling.model import Model
 from batchnlp.solver import Start
+from batchnlp.tables import Vectors
 
 
 def generate_dataset(
@@ -51,7 +52,7 @@ def generate_dataset(
     samples: int | None = None,
     *,
     sampler: Any = None,
-    theta: ArrayLike | str | os.PathLike[str] | None = None,
+    theta: Vectors | None = None,
     seed: int = 0,
     solve: bool = True,
     tol: float = 1e-6,
@@ -77,7 +78,7 @@ def generate_dataset(
         samples: How many; by default, all of `theta`.
         sampler: `Scaled`, `Box`, a function from a `numpy.random.Generator` to θ or to a dict of some of
             its blocks, or a list of those to apply in turn. Without `theta`, the default is `Scaled()`.
-        theta: An `(npar, B)` array or a file, to take the place of the default θ before sampling.
+        theta: An `(npar, B)` array, a dict of blocks or a file, in place of the default θ before sampling.
         solve: If false, evaluate the model at random points within the variables' bounds.
         warm_start: Whether to start each sample from the optimum of a typical one. By default, a trial on
             the first samples decides.

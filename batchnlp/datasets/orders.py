@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from batchnlp.datasets.fingerprints import model_hash
 from batchnlp.datasets.former import former_of
 from batchnlp.modelling.model import Former, Model
 from batchnlp.modelling.subscripts import as_item
-from batchnlp.tables import Layout, Source, Table, layout_of, locate, open_source
+from batchnlp.tables import Layout, Table, Vectors, layout_of, locate, open_source, table_of_blocks
 from batchnlp.tables.labels import counts, parse_label
 from batchnlp.tables.marks import Contents, Mark, contents_of
 
@@ -37,7 +38,7 @@ def in_present_order(table: Table, former: Former) -> Table:
 
 def open_vector(
     stack: ExitStack,
-    source: Source,
+    source: Vectors,
     model: Model,
     layout: Layout,
     progress: Progress | None = None,
@@ -47,6 +48,8 @@ def open_vector(
 
     `stored` is the former build, if the source goes with a dataset of that.
     """
+    if isinstance(source, Mapping):
+        return table_of_blocks(source, model.blocks(layout.name), layout)
     found = (
         contents_of(locate(source)[0])
         if model.order and isinstance(source, str | os.PathLike)

@@ -12,16 +12,16 @@ from batchnlp.datasets.layout import SPLITS
 from batchnlp.datasets.orders import open_vector
 from batchnlp.datasets.reading import Split
 from batchnlp.modelling.model import Model
-from batchnlp.tables import Layout, Source, Table, layout_of, locate, open_source
+from batchnlp.tables import Layout, Table, Vectors, layout_of, locate, open_source
 from batchnlp.tables.reading import holds_arrays
 
 _PIECE_VALUES = 2**20
 
 
 def open_theta(
-    stack: ExitStack, source: Source, model: Model, defaults: np.ndarray, progress: Progress | None = None
+    stack: ExitStack, source: Vectors, model: Model, defaults: np.ndarray, progress: Progress | None = None
 ) -> Table:
-    """The table of an array, a file, or a dataset's split such as `DIR/test`."""
+    """The table of an array, a dict of blocks, a file, or a dataset's split such as `DIR/test`."""
     layout = layout_of(model, "theta", defaults)
     if not isinstance(source, str | os.PathLike):
         return open_vector(stack, source, model, layout, progress)

@@ -31,7 +31,7 @@ def _followed(bm: BatchModel, nominal: Solution, theta: np.ndarray, options: dic
 
 def quicker_start(bm: BatchModel, theta: np.ndarray, samples: int, **options: Any) -> Start | None:
     """The `typical_optimum` if it solves more of the first samples, or as many sooner, and none worse."""
-    if bm.model.graph("start").reads:  # the model knows a start for each θ
+    if bm.start_varies:  # the model knows a start for each θ
         return None
     nominal = solve(bm, **options)
     # The special methods make their own use of the nominal instance.

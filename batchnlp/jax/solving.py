@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from batchnlp.bridges.arguments import Framework
 from batchnlp.bridges.model_outputs import own_model
 from batchnlp.bridges.optimum import Optimum
 from batchnlp.evaluation.batch_model import BatchModel
-from batchnlp.jax.primitive import apply, real_array
+from batchnlp.jax.arguments import framework, precision_of
+from batchnlp.jax.primitive import apply
 from batchnlp.modelling.model import Model
 from batchnlp.solver import Start
 
@@ -31,12 +31,9 @@ def solver(
     @jax.jit
     def traced(theta: Any, start: dict[str, Any]) -> Any:
         widest = jnp.result_type(float)  # float64 only under jax_enable_x64
-        framework = Framework(
-            jnp, lambda name, value: real_array(name, value).astype(widest), lambda a: jnp.asarray(a, widest)
-        )
-        batch, rows = optimum.rows(framework, theta, start)
+        batch, rows = optimum.rows(framework(widest), theta, start)
         solved, _, *values = apply(optimum.solving(tuple(start), np.dtype(widest)), *rows)
-        dtype = jnp.result_type(*jax.tree.leaves(theta), float)
+        dtype = precision_of(theta)
         return optimum.arranged(batch, [value.astype(dtype) for value in values], solved)
 
     def solve(theta: Any, x0: Any = None) -> Any:

@@ -1,4 +1,4 @@
-"""The points, parameters and reference objectives of a batch, from arrays or files."""
+"""The points, parameters and reference objectives of a batch, from arrays, dicts of blocks or files."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from batchnlp.datasets.parameter_files import open_theta
 from batchnlp.datasets.reading import locate_split
 from batchnlp.scorecard import splits
 from batchnlp.scorecard.references import OBJECTIVE, open_reference
-from batchnlp.tables import Layout, Source, Table, layout_of, locate
+from batchnlp.tables import Layout, Source, Table, Vectors, layout_of, locate
 from batchnlp.tables.layout import listing
 
 if TYPE_CHECKING:
@@ -31,15 +31,15 @@ PERTURBATION = 0.01
 
 
 class StartPoints:
-    """The start point, then seeded perturbations of it that cross none of the default bounds."""
+    """The start point, then seeded perturbations of it that cross none of the default bounds.
 
-    def __init__(self, bm: BatchModel, count: int, seed: int) -> None:
+    A start that depends on θ is that of each instance's `theta`.
+    """
+
+    def __init__(self, bm: BatchModel, count: int, seed: int, theta: Table | None = None) -> None:
         self.count, self.source, self._seed = count, "the batch", seed
-        self._start = bm.start.astype(np.float64)
-        lower, upper = bm.bounds()[:2]
-        reach = PERTURBATION * np.maximum(1, abs(self._start))
-        self._lowest = np.maximum(self._start - reach, np.minimum(lower, self._start))
-        self._span = np.minimum(self._start + reach, np.maximum(upper, self._start)) - self._lowest
+        self._bm, self._theta = bm, theta if bm.start_varies else None
+        self._lower, self._upper = bm.bounds()[:2]
         perturbed = f" and {count - 1:,} perturbations of it (up to {PERTURBATION:.0%}, seed {seed})"
         self.notes = [
             f"No x was given: these are the start point{perturbed}."
@@ -49,14 +49,18 @@ class StartPoints:
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """Instances `start` to `stop` as rows. They do not depend on how the batch is cut into chunks."""
+        bm, theta = self._bm, self._theta
+        centre = (bm.start_at(theta.read(start, stop).T).T if theta else bm.start[None]).astype(np.float64)
         if self.count == 1:
-            return np.tile(self._start, (stop - start, 1))
-        bits = np.random.PCG64(self._seed).advance(start * self._start.size)
-        rows = np.random.Generator(bits).random((stop - start, self._start.size))
-        rows *= self._span
-        rows += self._lowest
+            return np.broadcast_to(centre, (stop - start, bm.nvar)).copy()
+        reach = PERTURBATION * np.maximum(1, abs(centre))
+        lowest = np.maximum(centre - reach, np.minimum(self._lower, centre))
+        bits = np.random.PCG64(self._seed).advance(start * bm.nvar)
+        rows = np.random.Generator(bits).random((stop - start, bm.nvar))
+        rows *= np.minimum(centre + reach, np.maximum(self._upper, centre)) - lowest
+        rows += lowest
         if start == 0:
-            rows[0] = self._start
+            rows[0] = centre[0]
         return rows
 
 
@@ -88,8 +92,8 @@ class Inputs:
 def open_inputs(
     stack: ExitStack,
     bm: BatchModel,
-    x: Source | None,
-    theta: Source | None,
+    x: Vectors | None,
+    theta: Vectors | None,
     reference: Source | None = None,
     *,
     batch: int | None = None,
@@ -121,16 +125,15 @@ def open_inputs(
         remarks = [f"Blocks of x that are given by name are in the order of {owner.folder}."] * bool(
             layout.orders
         )
-    points = (
-        StartPoints(bm, batch or 1, seed) if x is None else open_vector(stack, x, model, layout, progress)
-    )
+    given = None if x is None else open_vector(stack, x, model, layout, progress)
     parameters = None if theta is None else open_theta(stack, theta, model, bm.theta, progress)
+    points = given or StartPoints(bm, batch or 1, seed, parameters)
     references = None if reference is None else open_reference(stack, reference, progress)
     count = _common_count(batch, points, parameters, references)
     return Inputs(count, points, parameters, references, _implied(model, points), remarks)
 
 
-def _owner(model: Model, sources: Mapping[str, Source | None]) -> Split | None:
+def _owner(model: Model, sources: Mapping[str, Vectors | None]) -> Split | None:
     """The split with this model's variables to which one of the files belongs."""
     for name, source in sources.items():
         split = locate_split(locate(source)[0], name) if isinstance(source, str | os.PathLike) else None
@@ -146,7 +149,7 @@ def _implied(model: Model, x: Table | StartPoints) -> dict[str, str]:
 def _against_split(
     stack: ExitStack,
     model: Model,
-    source: Source | None,
+    source: Vectors | None,
     layout: Layout,
     split: Split,
     progress: Progress | None,

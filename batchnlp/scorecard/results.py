@@ -10,7 +10,7 @@ import numpy as np
 from batchnlp.datasets.ownership import refuse_dataset_file
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.files.drafts import followed
-from batchnlp.tables import Field, Source, locate, open_writer
+from batchnlp.tables import Field, locate, open_writer
 from batchnlp.tables.layout import listing
 from batchnlp.tables.marks import Mark, contents_of
 from batchnlp.tables.writing import Append
@@ -39,7 +39,7 @@ def result_field(bm: BatchModel, name: str, count: int) -> Field:
 
 @contextmanager
 def open_results(
-    path: Path, bm: BatchModel, fields: Mapping[str, Field], sources: Mapping[str, Source | None]
+    path: Path, bm: BatchModel, fields: Mapping[str, Field], sources: Mapping[str, object]
 ) -> Iterator[Append]:
     """`open_writer`, unless `path` is one of the run's `sources` or holds anything but an earlier output."""
     for name, source in sources.items():

@@ -23,7 +23,7 @@ from batchnlp.scorecard.report import Report
 from batchnlp.scorecard.results import open_results, result_field
 from batchnlp.scorecard.rounding import allowances
 from batchnlp.scorecard.tally import GapTally, InstanceList, ViolationTally
-from batchnlp.tables import Field, Source, Table
+from batchnlp.tables import Field, Source, Table, Vectors
 
 if TYPE_CHECKING:
     from batchnlp.datasets import Split
@@ -162,8 +162,8 @@ def _finite_columns(results: Mapping[str, np.ndarray], names: Sequence[str]) -> 
 
 def score(
     bm: BatchModel,
-    x: Source | None = None,
-    theta: Source | None = None,
+    x: Vectors | None = None,
+    theta: Vectors | None = None,
     *,
     tol: float | None = None,
     reference: Source | Solution | None = None,
@@ -181,8 +181,8 @@ def score(
 
     Args:
         bm: The model.
-        x: An `(nvar, B)` array, or a file with one instance per row. None means the start point and
-            `batch - 1` small perturbations of it, drawn from `seed`.
+        x: An `(nvar, B)` array, a dict of blocks, or a file with one instance per row. None means the start
+            point and `batch - 1` small perturbations of it, drawn from `seed`.
         theta: The same for the parameters; None means the defaults. One vector or row serves all instances.
         tol: An instance is feasible if no constraint or bound is violated by more than this. By default
             it is 1e-6, or a dataset's own if that is larger, beyond what rounding to float32 accounts for.

@@ -7,7 +7,10 @@ from urllib.parse import unquote
 import numpy as np
 from numpy.typing import ArrayLike
 
+from batchnlp.evaluation.blocks import stacked
+from batchnlp.kernels.devices import open_device, precision_of
 from batchnlp.kernels.runtime.masks import unmasked
+from batchnlp.modelling.blocks import Blocks
 from batchnlp.tables.binary import Unreadable
 from batchnlp.tables.layout import (
     COMPANIONS,
@@ -137,6 +140,20 @@ def table_of_arrays(arrays: Mapping[str, Array], layout: Layout, source: str) ->
         and not (layout.is_foreign(key) or layout.is_foreign(key.rpartition("/")[2]))
     ]
     return Table(layout, source, list(parts.values()), layout.check_blocks(blocks, unused, doubtful))
+
+
+def table_of_blocks(given: Mapping[str, ArrayLike], blocks: Blocks, layout: Layout) -> Table:
+    """A table over blocks with the batch axis last. They keep float32, for whose rounding scores allow."""
+    whole = stacked(blocks, open_device("cpu"), np.dtype(np.float64), 0.0, given, layout.name)
+    layout.check_blocks(given, [], [])
+    rows = np.atleast_2d(whole.T)
+    count = count_instances(rows.shape, (blocks.size,), layout.name)
+    parts = [
+        Part(rows[:, span].astype(precision_of(given[name], np.float32), copy=False), count, span)
+        for name, span in blocks.spans.items()
+        if name in given
+    ]
+    return Table(layout, layout.name, parts)
 
 
 def table_of_columns(values: ArrayLike, layout: Layout) -> Table:

@@ -4,7 +4,7 @@ import gzip
 import os
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +21,7 @@ from batchnlp.tables.text import read_text
 from batchnlp.tables.workbooks import read_workbook
 
 Source = ArrayLike | str | os.PathLike[str]
+Vectors = Source | Mapping[str, ArrayLike]  # x and θ may also be dicts of blocks
 
 MOST_UNPACKED_BYTES = 2**30
 _GREATEST_RATIO = 1032  # of deflate

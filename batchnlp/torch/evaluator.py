@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from batchnlp.bridges.arguments import evaluator_inputs
 from batchnlp.bridges.model_outputs import (
     DEFAULT_OUTPUTS,
     VIOLATIONS,
@@ -16,6 +18,7 @@ from batchnlp.bridges.model_outputs import (
 )
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.modelling.model import Model
+from batchnlp.torch.arguments import Place, Vector
 from batchnlp.torch.autograd import apply
 from batchnlp.torch.tensors import check_tensor
 
@@ -27,6 +30,8 @@ class Evaluator(torch.nn.Module):
     bounds), which are (B,), and "constraints", "constraint_violations", "bound_violations", "x_lower",
     "x_upper", "c_lower" and "c_upper". Batch axes broadcast, and `theta=None` means the defaults. Results
     have the inputs' device and dtype, and are differentiable to any order in x and θ.
+
+    Either may be a dict of blocks, each with its batch axes and then its own shape. x needs every block.
     """
 
     def __init__(self, model: Model | BatchModel, outputs: Sequence[str] = DEFAULT_OUTPUTS) -> None:
@@ -36,14 +41,14 @@ class Evaluator(torch.nn.Module):
         self._violations = [ModelOutputs(model, [name], self._outputs.graphs) for name in VIOLATIONS]
         self._constraints, self._variables = _sizes(model.constraints), _sizes(model.variables)
 
-    def forward(self, x: Tensor, theta: Tensor | None = None) -> tuple[Tensor, ...]:
+    def forward(self, x: Vector, theta: Vector | None = None) -> tuple[Tensor, ...]:
         return _evaluate(self._outputs, x, theta)
 
-    def violations(self, x: Tensor, theta: Tensor | None = None) -> dict[str, Tensor]:
+    def violations(self, x: Vector, theta: Vector | None = None) -> dict[str, Tensor]:
         """For each block of constraints, its rows' distances to their bounds: (B, rows)."""
         return _by_block(_evaluate(self._violations[0], x, theta)[0], self._constraints)
 
-    def bound_violations(self, x: Tensor, theta: Tensor | None = None) -> dict[str, Tensor]:
+    def bound_violations(self, x: Vector, theta: Vector | None = None) -> dict[str, Tensor]:
         """The same for each block of variables."""
         return _by_block(_evaluate(self._violations[1], x, theta)[0], self._variables)
 
@@ -59,7 +64,10 @@ def _by_block(rows: Tensor, sizes: dict[str, int]) -> dict[str, Tensor]:
     return dict(zip(sizes, rows.split(list(sizes.values()), -1), strict=True))
 
 
-def _evaluate(outputs: ModelOutputs, x: Tensor, theta: Tensor | None) -> tuple[Tensor, ...]:
+def _evaluate(outputs: ModelOutputs, x: Any, theta: Any) -> tuple[Tensor, ...]:
+    if not (isinstance(x, Tensor) and (theta is None or isinstance(theta, Tensor))):
+        place = Place.of(x=x, theta={} if theta is None else theta)
+        x, theta = evaluator_inputs(place.framework(copy=False), outputs, x, theta)
     check_tensor("x", x)
     check_shape("x", x.shape, outputs.nvar)
     key, inputs, batch = outputs.of_x.key, [x], x.shape[:-1]

@@ -60,7 +60,7 @@ def call_on_arrays(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function of NumPy or CuPy arrays on the tensors' own memory; its arrays return as tensors."""
     with current_stream(next(value for value in arguments if isinstance(value, Tensor))):
         results = function(*(_as_array(value) if isinstance(value, Tensor) else value for value in arguments))
-        return tuple(map(_as_tensor, results)) if isinstance(results, tuple) else _as_tensor(results)
+        return tuple(map(as_tensor, results)) if isinstance(results, tuple) else as_tensor(results)
 
 
 def _as_array(tensor: Tensor) -> Array:
@@ -69,6 +69,6 @@ def _as_array(tensor: Tensor) -> Array:
     return open_device(str(tensor.device)).xp.from_dlpack(tensor.detach().resolve_neg())
 
 
-def _as_tensor(array: Array) -> Tensor:
-    is_host = isinstance(array, np.ndarray | np.generic)
+def as_tensor(array: Array) -> Tensor:
+    is_host = isinstance(array, (np.ndarray, np.generic))  # torch.compile cannot trace their union
     return torch.from_numpy(np.asarray(array)) if is_host else torch.from_dlpack(array)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.modelling.arguments import as_count
 from batchnlp.modelling.model import Model
 from batchnlp.scorecard.inputs import open_inputs
-from batchnlp.tables import Source
+from batchnlp.tables import Vectors
 from batchnlp.training import checkpoint as stored
 from batchnlp.training.optimizers import SGD, Adam, Optimizer, check_range
 from batchnlp.training.scenarios import common_bounds, mini_batches
@@ -52,12 +52,12 @@ class Training:
 
 def train(
     model: Model | BatchModel,
-    theta: Source | None = None,
+    theta: Vectors | None = None,
     *,
     optimizer: Optimizer = _DEFAULT_OPTIMIZER,
     steps: int = 1000,
     batch_size: int | None = None,
-    x0: Source | None = None,
+    x0: Vectors | None = None,
     penalty: float = 10.0,
     seed: int = 0,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -73,9 +73,10 @@ def train(
 
     Args:
         model: A `BatchModel` also gives the device and the dtype.
-        theta: (npar, scenarios), or a file with one scenario per row. None is the defaults alone.
+        theta: (npar, scenarios), a dict of blocks, or a file with one scenario per row. None is the
+            defaults alone.
         batch_size: The most scenarios in a step; by default all of them.
-        x0: One point, or its file; by default the model's start.
+        x0: One point, some of its blocks, or its file. The rest is the start for the default θ.
         penalty: The weight of the augmented Lagrangian's squared violations.
         seed: It decides the mini-batches.
         checkpoint: A file that is written every `checkpoint_every` steps. If it exists, the run resumes.
@@ -151,9 +152,11 @@ def _check_options(penalty: float, batch_size: int | None, checkpoint_every: int
 
 
 def _read(
-    bm: BatchModel, x0: Source | None, theta: Source | None
+    bm: BatchModel, x0: Vectors | None, theta: Vectors | None
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """The start, the scenarios as rows, and what was assumed about them."""
+    if isinstance(x0, Mapping):
+        x0 = bm.stacker("x", bm.start)(x0, "x0")
     with ExitStack() as stack:
         inputs = open_inputs(stack, bm, bm.start if x0 is None else x0, theta)
         if inputs.x.count != 1:

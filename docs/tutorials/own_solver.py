@@ -112,7 +112,7 @@ def chain(joints):
     inner = m.variable("joints", (joints, 2), start=start)
     points = bn.concatenate([np.zeros((1, 2)), inner, post[None]])
     m.minimize(bn.sum(inner[:, 1]))
-    m.constraint("links", bn.sum((points[1:] - points[:-1]) ** 2, axis=1), lower=1, upper=1)
+    m.constraint("links", bn.sum((points[1:] - points[:-1]) ** 2, axis=1) == 1)
     return m
 
 

@@ -138,7 +138,7 @@ def test_mistakes_are_named(solver):
         solver(instances(), bn.Start(y=instances()))
     with pytest.raises(ValueError, match=r"must broadcast, but theta has \(4,\), x0 has \(2,\)"):
         solver(instances(), torch.zeros(2, 3))
-    with pytest.raises(ValueError, match="theta has 'rom', but its blocks are 'target', 'room', 'cap'"):
+    with pytest.raises(ValueError, match="theta has 'rom', which is no parameter: did you mean 'room'"):
         solver({"rom": torch.ones(4)})
     with pytest.raises(ValueError, match="outputs must be one or a tuple of x, y"):
         Solver(projection(), ("x", "duals"))

@@ -36,3 +36,11 @@ def test_ac_opf(run, capfd):
     assert warm.solved.all()
     assert warm.objective == pytest.approx(cold.objective, rel=1e-5)
     assert warm.iterations.mean() < cold.iterations.mean()
+
+
+def test_fleet_mpc(run):
+    names = run("fleet_mpc.py", "--cars 3 --horizon 10 --periods 28 --budgets 3")
+    cold, last, shifted = (error[0] for error in names["errors"].values())
+    assert shifted < last < cold and shifted < 0.01
+    paths = names["runs"]["last plan, shifted"][0]
+    assert (paths[-1, 0] > 0).all() and (paths**2).sum(axis=1).min() > (0.98 * names["RADIUS"]) ** 2

@@ -28,10 +28,10 @@ def assert_beside_the_start(x, turns=NEAR):
     np.testing.assert_allclose(x, np.broadcast_to(2 * PI * turns, x.shape), atol=1e-4)
 
 
-def test_the_start_is_evaluated_for_each_instance(device):
-    bm = bn.BatchModel(periodic("newton").with_start("x", 7.0), device)
+def test_the_start_is_evaluated_for_each_instance():
+    bm = bn.BatchModel(periodic("newton").with_start("x", 7.0))
     assert not bm.start_varies and bm.start_at(NEAR).tolist() == [[7] * 4] * 2
-    bm = bn.BatchModel(periodic("newton"), device)
+    bm = bn.BatchModel(periodic("newton"))
     assert bm.start_varies and bm.start.tolist() == [0.3, 0.3]
     assert_beside_the_start(bm.start_at(NEAR) - 0.3)
 
@@ -96,6 +96,6 @@ def test_the_adapters_start_there(adapter):
 
 def test_datasets_start_there(tmp_path):
     m = periodic("newton")
-    bn.generate_dataset(m, tmp_path, 6, sampler=lambda rng: rng.integers(-9, 9, 1), test_share=0)
+    bn.generate_dataset(m, tmp_path, theta={"turns": NEAR[0]}, test_share=0)
     split = bn.load_dataset(tmp_path)
-    assert_beside_the_start(np.asarray(split.x), np.asarray(split.theta))
+    assert_beside_the_start(np.asarray(split.x))

@@ -6,6 +6,7 @@ from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.kernels.runtime.device import Array
 from batchnlp.loops import Factor, Method, Problem, State, repeat
 from batchnlp.modelling import functions as fn
+from batchnlp.modelling.blocks import choices
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.least_squares.normal_equations import NormalEquations
 from batchnlp.solver.solution import Solution
@@ -16,7 +17,9 @@ _SINGULAR = 1e14  # a variance inflation at which rounding leaves no digit
 _MOST_VARIABLES = 1000
 
 
-def covariance(bm: BatchModel, solution: Solution, *, absolute_sigma: bool = False) -> Array:
+def covariance(
+    bm: BatchModel, solution: Solution, *, absolute_sigma: bool = False, of: str | None = None
+) -> Array:
     """s²·(JᵀWJ)⁻¹ for an objective Σ wᵢ·rᵢ², as `(nvar, nvar, B)`. It is what SciPy's `curve_fit` gives.
 
     s² is Σ wᵢ·rᵢ² over the number of residuals less the number of free variables. A fixed variable has zeros,
@@ -25,18 +28,23 @@ def covariance(bm: BatchModel, solution: Solution, *, absolute_sigma: bool = Fal
 
     Args:
         absolute_sigma: The weights are the residuals' inverse variances as they stand, so that s² is 1.
+        of: A variable's name, for its part alone: its shape twice, and then the batch axis.
     """
     if not isinstance(bm, BatchModel) or not isinstance(solution, Solution):
         given = f"{type(bm).__name__} and {type(solution).__name__}"
         raise TypeError(f"covariance takes a BatchModel and its Solution, got {given}")
     if bm.nvar > _MOST_VARIABLES:
         raise ValueError(f"a covariance is dense, and so limited to {_MOST_VARIABLES:,} variables")
+    variables = bm.blocks["x"]
+    if of is not None and of not in variables.spans:
+        raise ValueError(f"of must name a variable, got {of!r}: {choices(of, variables.spans)}")
     try:
         method = traced_for(bm).method(covariance, lambda: _trace(bm))
     except Unfit as unfit:
         raise ValueError(f"covariance needs a least-squares fit, but {unfit}") from None
     flat = method(solution.x, solution.theta, np.asarray(solution.solved, float), float(absolute_sigma))
-    return flat.reshape(bm.nvar, bm.nvar, *flat.shape[1:])
+    whole = flat.reshape(bm.nvar, bm.nvar, *flat.shape[1:])
+    return whole if of is None else variables.pick(of, variables.pick(of, whole, axis=1))
 
 
 def _trace(bm: BatchModel) -> Method:

@@ -1,6 +1,7 @@
 """`Sensitivity`: the first derivatives of a `Solution` in θ."""
 
 import functools
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -9,8 +10,8 @@ from batchnlp.evaluation.call import Slot, batch_size
 from batchnlp.kernels.devices import device_of, home_of, open_device
 from batchnlp.kernels.runtime.device import Array
 from batchnlp.solver.sensitivity.derivative import Derivative
-from batchnlp.solver.sensitivity.optimum import field_shapes, optimum
-from batchnlp.solver.solution import VECTORS, Solution
+from batchnlp.solver.sensitivity.optimum import optimum
+from batchnlp.solver.solution import KIND_OF, VECTORS, Solution
 from batchnlp.solver.tracing import traced_for
 
 _COLUMNS = 16  # of a Jacobian, from one factorisation
@@ -20,8 +21,8 @@ class Sensitivity:
     """How the optimum of each instance moves with θ, bounds that depend on θ included.
 
     Each product factorises the KKT system of the active constraints, a few lanes at a time. Columns that are
-    not solved are NaN. A vector without a batch axis serves every column. `of` names what is
-    differentiated: "x", "y", "z_lower" or "z_upper".
+    not solved are NaN. A vector without a batch axis serves every column, and a dict of blocks is zero in
+    those that it leaves out. `of` names what is differentiated: "x", "y", "z_lower" or "z_upper".
     """
 
     def __init__(self, bm: BatchModel, solution: Solution) -> None:
@@ -33,16 +34,16 @@ class Sensitivity:
 
     def jprod(self, v: Array, *, of: str = "x") -> Array:
         """(dx*/dθ) v: `v` is (npar, B) and the result (nvar, B)."""
-        self._size(of)
-        return self._product(of, True, self._checked(v, self.bm.npar))
+        self._kind(of)
+        return self._product(of, True, self._checked(v, "theta"))
 
     def jtprod(self, v: Array, *, of: str = "x") -> Array:
         """(dx*/dθ)ᵀ v: `v` is (nvar, B) and the result (npar, B)."""
-        return self._product(of, False, self._checked(v, self._size(of)))
+        return self._product(of, False, self._checked(v, self._kind(of)))
 
     def jacobian(self, *, of: str = "x") -> Array:
         """dx*/dθ: (nvar, npar, B), by forward or reverse mode, whichever takes fewer solves."""
-        rows, columns, whole = self._size(of), self.bm.npar, self._whole
+        rows, columns, whole = self.bm.blocks[self._kind(of)].size, self.bm.npar, self._whole
         is_forward, count = columns <= rows, min(rows, columns, _COLUMNS)
         with (home := device_of(whole)).scope():
             jacobian = home.empty((rows, columns, *whole.shape[1:]), whole.dtype)
@@ -61,14 +62,16 @@ class Sensitivity:
         with (home := device_of(self.solution.x)).scope():
             return home.xp.concatenate([getattr(self.solution, name) for name in VECTORS])
 
-    def _size(self, of: str) -> int:
+    def _kind(self, of: str) -> str:
         if of not in VECTORS:
             raise ValueError(f"of must be one of {', '.join(map(repr, VECTORS))}, got {of!r}")
-        return field_shapes(self.bm)[of][0]
+        return KIND_OF[of]
 
-    def _checked(self, v: Array, rows: int) -> Array:
+    def _checked(self, v: Array, kind: str) -> Array:
         """So that an error speaks of `v`, and not of a traced method's argument."""
-        theta = self.solution.theta
+        theta, rows = self.solution.theta, self.bm.blocks[kind].size
+        if isinstance(v, Mapping):
+            v = self.bm.stacker(kind, 0.0)(v, "v")
         home = home_of([v], open_device(self.bm.resolved_device))
         with home.scope():
             v = home.adopt(v, theta.dtype, "v")
