@@ -145,9 +145,11 @@ def test_solving_on_a_cluster_equals_solving_here(client):
     assert there.status.tolist() == here.status.tolist() == [0] * 30 + [bn.Status.INFEASIBLE]
     np.testing.assert_allclose(there.x[:, :30], here.x[:, :30], atol=1e-7)
     assert set(solve(bm, theta, here, client=client, time_limit=0).status) == {bn.Status.TIME_LIMIT}
-    start = bn.Start({"pg": here.x[bm.model.variables["pg"]]}, y=here.y[:, 0])
-    here, there = (run(bm, None, start, time_limit=0) for run in (bn.solve, partial(solve, client=client)))
+    assert np.array_equal(there["pg"], there.x[bm.model.variables["pg"]])
+    start, loads = bn.Start({"pg": here["pg"]}, y=here.y[:, 0]), {"pd": here["pd"]}
+    here, there = (run(bm, loads, start, time_limit=0) for run in (bn.solve, partial(solve, client=client)))
     assert np.array_equal(there.x, here.x) and np.array_equal(there.y, here.y)
+    assert np.array_equal(there["pd"], loads["pd"])
 
 
 def test_a_dataset_survives_a_killed_worker(client, tmp_path):
