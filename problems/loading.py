@@ -16,8 +16,8 @@ from batchnlp.problems.importers.python_file import run_python, takes_option
 from batchnlp.problems.library.table import LIBRARY
 from batchnlp.problems.power.formulations import formulate
 from batchnlp.problems.power.grid import Grid
-from batchnlp.problems.power.matpower import read_matpower
 from batchnlp.problems.power.pglib import pglib_path
+from batchnlp.problems.power.sources import CASE_READERS, is_grid, read_grid
 
 _SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True)
 _SWITCHES |= dict.fromkeys(("false", "no", "off", "0", "none"), False)
@@ -36,9 +36,15 @@ def _instance_of(module: str, name: str) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
+@wraps(formulate)  # whose options it takes
+def _read_case(source: Any, **options: Any) -> bn.Model:
+    return formulate(read_grid(source, str(options.get("formulation")).lower() == "pf"), **options)
+
+
 # The first that accepts an object reads it.
 _IMPORTERS = [
     _Importer("a Model", _instance_of("batchnlp.modelling.model", "Model"), lambda model: model),
+    _Importer("a grid of PYPOWER, pandapower or load_grid", is_grid, _read_case),
 ]
 
 
@@ -58,12 +64,20 @@ def load(spec: Any, **options: Any) -> bn.Model:
     return _build(os.fspath(spec), build, options)
 
 
-def load_grid(spec: str | os.PathLike[str]) -> Grid:
-    """The data of a `.m` file or of `pglib:CASE`, for `ac_opf` or `dc_opf`."""
-    path = _file(spec)
-    if path is None or path.suffix.lower() != ".m":
-        raise ValueError(f"a grid comes from a .m file or from pglib:CASE, got {os.fspath(spec)!r}")
-    return read_matpower(path)
+def load_grid(spec: Any, *, costs: bool = True) -> Grid:
+    """The data of a `.m` or `.mat` file, of `pglib:CASE`, of a PYPOWER dict or of a pandapower net.
+
+    With `costs=False` it reads just what a power flow needs.
+    """
+    if is_grid(spec):
+        return read_grid(spec, not costs)
+    path = _file(spec) if isinstance(spec, str | os.PathLike) else None
+    if path is None or path.suffix.lower() not in CASE_READERS:
+        raise ValueError(
+            "a grid comes from a .m file or a .mat file, from pglib:CASE, or from a PYPOWER dict or a "
+            f"pandapower net, got {str(spec)[:60]!r}"
+        )
+    return read_grid(path, not costs)
 
 
 def _importer(value: Any) -> _Importer | None:
@@ -89,11 +103,6 @@ def _switch(name: str, value: Any) -> bool:
     return _SWITCHES[word]
 
 
-@wraps(formulate)  # whose options it takes
-def _read_case(path: Path, **options: Any) -> bn.Model:
-    return formulate(read_matpower(path), **options)
-
-
 def _read_python(path: Path, **options: Any) -> bn.Model:
     source, options = run_python(path, options, lambda value: _importer(value) is not None)
     importer = _importer(source)
@@ -101,7 +110,11 @@ def _read_python(path: Path, **options: Any) -> bn.Model:
     return _build(f"{path}, which gives {importer.name},", partial(importer.read, source), options)
 
 
-_READERS: dict[str, Callable[..., bn.Model]] = {".m": _read_case, ".nl": read_nl, ".py": _read_python}
+_READERS: dict[str, Callable[..., bn.Model]] = {
+    **dict.fromkeys(CASE_READERS, _read_case),
+    ".nl": read_nl,
+    ".py": _read_python,
+}
 
 
 def _file(spec: str | os.PathLike[str]) -> Path | None:

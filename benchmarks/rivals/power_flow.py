@@ -99,11 +99,16 @@ def _lightsim2grid(grid: Grid, blocks: Blocks) -> Solver:
     loaded = np.array([load.bus_id for load in network.get_loads()])
     pd, qd = (np.ascontiguousarray(base * blocks[name][loaded].T) for name in ("pd", "qd"))
     has_outages = "branch_status" in blocks
-    sweep = (lightsim2grid_cpp.ScenarioSweepCPP if has_outages else lightsim2grid_cpp.InjectionSweepCPP)(network)
+    sweep = (lightsim2grid_cpp.ScenarioSweepCPP if has_outages else lightsim2grid_cpp.InjectionSweepCPP)(
+        network
+    )
     sweep.change_algorithm("NRSing_KLUStaticPivot")
     sweep.nb_thread, config = CORES, sweep.get_algo_config()
     if has_outages:
-        is_open, is_line = blocks["branch_status"].T == 0, (grid.branches.tap == 1) & (grid.branches.shift == 0)
+        is_open, is_line = (
+            blocks["branch_status"].T == 0,
+            (grid.branches.tap == 1) & (grid.branches.shift == 0),
+        )
         sweep.set_contingency_lines(np.ascontiguousarray(is_open[:, is_line]))
         sweep.set_contingency_trafos(np.ascontiguousarray(is_open[:, ~is_line]))
     else:

@@ -1,7 +1,6 @@
-"""From a MATPOWER case file to a `Grid`, following the conventions of MATPOWER's `caseformat`."""
+"""From a MATPOWER case to a `Grid`, following the conventions of MATPOWER's `caseformat`."""
 
 import warnings
-from pathlib import Path
 
 import numpy as np
 
@@ -18,29 +17,29 @@ from batchnlp.problems.power.grid import (
     Grid,
     SetPoints,
 )
-from batchnlp.problems.power.tables import Table, read_tables
+from batchnlp.problems.power.tables import Case, Table
 
 
-def read_matpower(path: str | Path) -> Grid:
-    """Read a case file of version 1 or 2. A fault raises `ValueError` with the file and the line."""
-    function, base, tables = read_tables(Path(path))
+def build_grid(case: Case, is_for_power_flow: bool) -> Grid:
+    """A fault raises `ValueError` with its place. For a power flow, the costs are not read."""
+    tables, base, gen = case.tables, case.base_mva, case.tables["gen"]
+    costs = {} if is_for_power_flow else tables
     numbering = _Numbering(tables["bus"])
-    # PGLib's model has no dispatchable loads, though some of its generators have the limits of one.
-    has_loads = not function.startswith("pglib_")
-    generators = _generators(tables["gen"], tables.get("gencost"), numbering, base, has_loads)
-    bus, gen = tables["bus"].rows(numbering.live), tables["gen"]
+    has_loads = case.has_dispatchable_loads and not is_for_power_flow
+    generators = _generators(gen, costs.get("gencost"), numbering, base, has_loads)
+    bus = tables["bus"].rows(numbering.live)
     grid = Grid(
-        Path(path).stem,
+        case.name,
         base,
         _buses(bus, generators.bus[0], base),
         generators,
-        _branches(tables["branch"], numbering, base),
-        _dc_lines(tables.get("dcline"), tables.get("dclinecost"), numbering, base),
+        _branches(tables["branch"], tables.get("branch_g"), numbering, base),
+        _dc_lines(tables.get("dcline"), costs.get("dclinecost"), numbering, base),
         _set_points(bus, gen.rows(numbering.in_service(gen, "GEN_STATUS", "GEN_BUS")), base),
     )
-    if "gencost" not in tables:
+    if "gencost" not in tables and not is_for_power_flow:
         # Nothing else tells a file without costs from one that was cut off just before them.
-        warnings.warn(f"{path} has no gencost table, so generation costs nothing", stacklevel=2)
+        warnings.warn(f"{case.source} has no gencost table, so generation costs nothing", stacklevel=2)
     return grid
 
 
@@ -100,7 +99,9 @@ def _set_points(bus: Table, gen: Table, base: float) -> SetPoints:
     )
 
 
-def _branches(branch: Table, numbering: _Numbering, base: float) -> Branches:
+def _branches(branch: Table, conductance: Table | None, numbering: _Numbering, base: float) -> Branches:
+    if conductance is not None and len(conductance) != len(branch):
+        raise conductance.error(f"has {len(conductance)} entries for {len(branch)} branches")
     branch = branch.rows(numbering.in_service(branch, "BR_STATUS", "F_BUS", "T_BUS"))
     if not len(branch):
         raise branch.error("has no branch in service")
@@ -121,6 +122,7 @@ def _branches(branch: Table, numbering: _Numbering, base: float) -> Branches:
         angle_min=np.where(free | (abs(low) >= 360), -np.inf, np.radians(low)),
         angle_max=np.where(free | (abs(high) >= 360), np.inf, np.radians(high)),
         row=branch.row,
+        conductance=0.0 if conductance is None else conductance.rows(branch.row)["BR_G"],
     )
 
 

@@ -14,6 +14,7 @@ from batchnlp.problems.power.fields import Term, is_constant, switched
 from batchnlp.problems.power.grid import PV, REFERENCE, Grid, SetPoints
 from batchnlp.problems.power.grid_model import GridModel
 from batchnlp.problems.power.network import Complex
+from batchnlp.problems.power.start import shifted_angles
 
 _FIELDS = ("gs", "bs", "impedance", "charging", "tap", "shift")
 _SPARE_SLACKS = 3  # PV buses that take over in turn when outages leave no reference bus a generator
@@ -68,7 +69,7 @@ def power_flow(grid: Grid, *, outages: bool = False, parameters: Iterable[str] =
         is_free = _State(everywhere, everywhere, can_balance, can_regulate)
     else:
         is_free = _State(roles.is_slack == 0, roles.is_held == 0, roles.balances == 1, can_regulate)
-    start = _State(given.va, given.vm.copy(), given.pg, given.qg)
+    start = _State(_start_angles(grid, given), given.vm.copy(), given.pg, given.qg)
     start.vm[bus[can_regulate]] = given.vg[can_regulate]
     variables = []
     for name, free, value, first in zip(_State._fields, is_free, scheduled, start, strict=True):
@@ -94,6 +95,12 @@ def _set_points(grid: Grid) -> SetPoints:
     if grid.dc_lines:
         warnings.warn(f"as in MATPOWER's runpf, the DC lines of {grid.name} carry nothing", stacklevel=3)
     return given
+
+
+def _start_angles(grid: Grid, given: SetPoints) -> np.ndarray:
+    """Those of the case, unless they are flat and so ignore the phase shifts and the reference angle."""
+    is_flat = not np.delete(given.va, grid.buses.reference).any()
+    return shifted_angles(grid) if is_flat and (given.va.any() or grid.branches.shift.any()) else given.va
 
 
 def _total(values: Term, ids: np.ndarray, count: int) -> Term:

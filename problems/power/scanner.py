@@ -18,8 +18,8 @@ _BLANK_SEPARATOR = re.compile(r"[0-9][ \t]++[-+.0-9]")
 
 
 def error_at(path: str, line: int, message: str) -> ValueError:
-    """The error for a fault on a line of a file."""
-    return ValueError(f"{path}, line {line}: {message}")
+    """The error for a fault on a line of a file, or with `line` 0 for one in a source without lines."""
+    return ValueError(f"{path}, line {line}: {message}" if line else f"{path}: {message}")
 
 
 class Scanner:

@@ -1,7 +1,9 @@
-"""The tables of a MATPOWER case file, with named columns and the line of every row."""
+"""The tables of a MATPOWER case, with named columns and the place of every row."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from batchnlp.problems.power.scanner import error_at
 
 MAX_FILE_BYTES = 500 * 2**20  # the largest PGLib case has 27 MB
 HUGE = 1e30  # larger entries count as infinite and those below 1/HUGE as zero, so no conversion overflows
+NO_LINE = 0  # of what is not text
 
 # MATPOWER's names for the columns of each table, in order. Those after the bar may be left out.
 _LAYOUTS = {
@@ -21,6 +24,7 @@ _LAYOUTS = {
     "dcline": "F_BUS T_BUS BR_STATUS PF PT QF QT VF VT PMIN PMAX QMINF QMAXF QMINT QMAXT LOSS0 LOSS1 |",
     "gencost": "MODEL STARTUP SHUTDOWN NCOST | COST",
     "dclinecost": "MODEL STARTUP SHUTDOWN NCOST | COST",
+    "branch_g": "BR_G |",  # pandapower's conductance to ground, mostly transformers' iron losses
 }
 _COLUMNS = {table: layout.replace("|", "").split() for table, layout in _LAYOUTS.items()}
 
@@ -31,7 +35,9 @@ _SOLVED_VERSION_1 = {"gen": (14,), "branch": (15, 17)}
 _UNSUPPORTED = {
     "user-defined constraints": ("A", "zl", "zu", "user_constraints", "userfcn"),
     "user-defined costs": ("N", "Cw", "H"),
-    "DC grids": ("busdc", "convdc", "branchdc", "dcbus", "dcconv", "dcbranch"),
+    "DC grids": ("busdc", "convdc", "branchdc", "dcbus", "dcconv", "dcbranch", "bus_dc", "vsc"),
+    "FACTS devices": ("svc", "tcsc", "ssc"),
+    "asymmetric branches": ("branch_r_asym", "branch_x_asym", "branch_g_asym", "branch_b_asym"),
     "reserve requirements": ("reserves.req",),
     "interface limits": ("if",),
     "soft limits": ("softlims",),
@@ -105,41 +111,62 @@ class Table:
 
     def row_error(self, message: str, row: int = 0) -> ValueError:
         """The error for a fault of one row."""
-        return error_at(self.path, self.row_lines[row], f"in the {self.name} table, {message}")
+        place = "" if self.row_lines[row] else f"row {self.row[row] + 1} of "
+        return error_at(self.path, self.row_lines[row], f"in {place}the {self.name} table, {message}")
 
     def error(self, message: str) -> ValueError:
         """The error for a fault of the whole table."""
         return error_at(self.path, self.line, f"the {self.name} table {message}")
 
 
-def read_tables(path: Path) -> tuple[str, float, dict[str, Table]]:
-    """The name of a case file's function, its MVA base, and those of its tables that have rows."""
+class Case(NamedTuple):
+    """`source` is what messages call it, and `tables` holds those that have rows."""
+
+    name: str
+    source: str
+    base_mva: float
+    tables: dict[str, Table]
+    has_dispatchable_loads: bool
+
+
+def has_dispatchable_loads(name: str) -> bool:
+    """PGLib's model has none, though some of its generators have the limits of one."""
+    return not name.startswith("pglib_")
+
+
+def read_case_file(path: Path) -> Case:
+    """A `.m` file of version 1 or 2."""
     file = str(path)
     workspace = run_matlab(_read_text(path), file, _INDEX_FUNCTIONS)
     # Version 1 has plain variables where version 2 has the fields of one struct.
     struct = (workspace.outputs[0] if len(workspace.outputs) == 1 else "mpc") + "."
     in_struct = {n.removeprefix(struct): v for n, v in workspace.variables.items() if n.startswith(struct)}
-    for name, (value, line, _) in in_struct.items():
-        for feature, names in _UNSUPPORTED.items():
-            if (name in names or name.partition(".")[0] in names) and np.size(value):
-                raise error_at(file, line, f"{feature} ({struct}{name[:40]}) are not supported")
+    refuse_unsupported(file, in_struct, struct)
     fields = {name.lower(): variable for name, variable in (in_struct or workspace.variables).items()}
 
     for name in ("baseMVA", "bus", "gen", "branch"):
         if name.lower() not in fields:
             message = f"the file ends without {struct}{name}: it is truncated, or not a MATPOWER case"
             raise error_at(file, workspace.last_line, message)
+    version = fields["version"].value if "version" in fields else "2" if in_struct else "1"
+    base, tables = tabulate(file, fields, str(version))
+    return Case(path.stem, file, base, tables, has_dispatchable_loads(workspace.function))
+
+
+def refuse_unsupported(source: str, fields: Mapping[str, Variable], prefix: str) -> None:
+    for name, (value, line, _) in fields.items():
+        for feature, names in _UNSUPPORTED.items():
+            if (name in names or name.partition(".")[0] in names) and np.size(value):
+                raise error_at(source, line, f"{feature} ({prefix}{name[:40]}) are not supported")
+
+
+def tabulate(source: str, fields: Mapping[str, Variable], version: str) -> tuple[float, dict[str, Table]]:
+    """The MVA base and the tables among a case's fields, whose names are in lower case."""
     base, line, _ = fields["basemva"]
     if isinstance(base, str) or base.size != 1 or not 1e-9 <= base.item() <= 1e9:
-        raise error_at(file, line, "baseMVA must be one number from 1e-9 to 1e9")
-    version = fields["version"].value if "version" in fields else "2" if in_struct else "1"
-
-    tables = {name: _table(file, name, fields[name], str(version)) for name in _LAYOUTS if name in fields}
-    return (
-        workspace.function,
-        base.item(),
-        {name: table for name, table in tables.items() if table.values.size},
-    )
+        raise error_at(source, line, "baseMVA must be one number from 1e-9 to 1e9")
+    tables = {name: _table(source, name, fields[name], version) for name in _LAYOUTS if name in fields}
+    return base.item(), {name: table for name, table in tables.items() if table.values.size}
 
 
 def _table(file: str, name: str, variable: Variable, version: str) -> Table:
@@ -160,10 +187,14 @@ def _table(file: str, name: str, variable: Variable, version: str) -> Table:
     return table
 
 
+def check_size(path: Path) -> None:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"{path}: a case file may have at most {MAX_FILE_BYTES // 2**20} MB")
+
+
 def _read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"{path}: a case file may have at most {MAX_FILE_BYTES // 2**20} MB")
+        check_size(path)
         text = path.read_text(encoding="utf-8-sig", errors="replace")  # only comments and names leave ASCII
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from error

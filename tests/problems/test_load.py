@@ -24,7 +24,7 @@ def test_every_built_in_takes_its_sizes_and_refuses_others(name):
     ("spec", "message"),
     [
         ("luksan-vleck:10", "did you mean luksan-vlcek"),
-        ("case9.mat", r"ending in \.m, \.nl, \.py"),
+        ("case9.raw", r"ending in \.m, \.mat, \.nl, \.py"),
         ("absent.m", "absent.m: no such file"),
         ("absent.nl", "no such file"),
         ("absent.py", "no such file"),
