@@ -28,6 +28,7 @@ nav:
       - tutorials/fleet-mpc.md
       - tutorials/own-solver.md
       - problems.md
+      - power-grids.md
       - nl-files.md
       - command.md
       - files.md
