@@ -9,7 +9,7 @@ import numpy as np
 import batchnlp as bn
 from batchnlp.problems import load_grid, power_flow
 from batchnlp.problems.power.grid import PQ, PV, REFERENCE, Branches, Buses, Generators, Grid, SetPoints
-from batchnlp.problems.power.grid_model import bridges
+from batchnlp.problems.power.outages import bridges
 from benchmarks.rivals.race import TOL, Outcome, Peer, Race, Solver, batched
 from benchmarks.timing import CORES
 
