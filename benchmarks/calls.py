@@ -51,6 +51,7 @@ CALLS = {
     "bounds_jtprod": Call("bounds_jtprod", {"v": ("dx", "dx", "y", "y")}),
 }
 USUAL_CALLS = tuple(CALLS)[:8]
+SYMBOLS = dict(zip(CALLS, ("f", "∇f", "c", "Jacobian", "Hessian", "J v", "Jᵀ v", "H v"), strict=False))
 FIRST_ORDER = USUAL_CALLS[:4]
 FUSED = ("objective", "objective_gradient", "constraints", "constraint_violations")  # outputs of `evaluate`
 STRUCTURES = {"constraints_jacobian": "jacobian_structure", "lagrangian_hessian": "hessian_structure"}

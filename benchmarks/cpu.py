@@ -2,6 +2,7 @@
 
 import sys
 
+from benchmarks.page import publish
 from benchmarks.steps import Step, run_steps
 
 STEPS = {
@@ -29,4 +30,4 @@ STEPS = {
 }
 
 if __name__ == "__main__":
-    sys.exit(run_steps(STEPS, __doc__, {}, None))
+    sys.exit(run_steps(STEPS, __doc__, None, publish))

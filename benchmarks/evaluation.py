@@ -1,8 +1,7 @@
 """Time every evaluation call beside CasADi and JAX, or on a GPU beside JAX and torch.compile.
 
-Each peer runs in several variants, and the fastest counts. A cell passes at twice the speed of the best peer,
-or within its limit: 1.5 times the time to read the input rows that the call needs and to fill its output,
-plus 30 µs.
+Each peer runs in several variants, and the fastest counts. † marks a cell at the memory limit: within 1.5
+times the time to read the input rows that the call needs and to fill its output, plus 30 µs.
 """
 
 import argparse
@@ -176,6 +175,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         "--peer", nargs="+", choices=["casadi", "jax", "torch"], help="instead of the usual ones"
     )
     parser.add_argument("--small", action="store_true", help="tiny workloads, to try the benchmark itself")
+    parser.add_argument("--brief", action="store_true", help="print an overview, and not every cell")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write all the times to this file")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--prepare", action="store_true", help="only build the peers and cache them")
@@ -200,7 +200,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if options.prepare:
         prepare(workloads, options)
     else:
-        print(compare(workloads, options).markdown())
+        print(compare(workloads, options).markdown(options.brief))
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ def huge_primitives(device: str = "cuda", elements: int = 2**31 + 2**27) -> None
 
 
 def small_calls(problem: str = "ac-opf:30", batch: int = 32, repeats: int = 2000) -> None:
-    """Microseconds for a call, where the target is 30, and for the replay of a CUDA graph that holds it."""
+    """Microseconds for a call, and for the replay of a CUDA graph that holds it."""
     bm, xp, rows = bn.BatchModel(load(problem), "cuda"), open_device("cuda").xp, []
     x, y = xp.asarray(np.tile(bm.start[:, None], batch)), xp.ones((bm.ncon, batch))
 

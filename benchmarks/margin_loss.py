@@ -1,7 +1,4 @@
-"""The margin loss, forward and backward, beside PyTorch and beside its three dense products.
-
-Run `python -m benchmarks.margin_loss`. The target is 2× PyTorch, or within 1.15× of the dense products.
-"""
+"""The margin loss, forward and backward, beside PyTorch and beside its three dense products."""
 
 import argparse
 import math

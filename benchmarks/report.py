@@ -7,9 +7,9 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, ClassVar, Self
 
-from benchmarks.calls import FIRST_ORDER
+from benchmarks.calls import FIRST_ORDER, SYMBOLS
 
-CELL_TARGET, MEAN_TARGET = 2, 5
+WELL_AHEAD = 2
 SMALL_NOTE = "**Tiny stand-ins** for the models, not the sizes that are named."
 
 
@@ -42,13 +42,8 @@ class Cell:
         return min(self.peers.values(), default=0) / self.ours
 
     @property
-    def verdict(self) -> str:
-        """Whether the cell meets its target, and how."""
-        if self.ratio >= CELL_TARGET:
-            return "pass"
-        if self.ours <= self.limit:
-            return "pass (limit)"
-        return "**miss**" if self.peers else "–"
+    def is_at_limit(self) -> bool:
+        return self.ours <= self.limit
 
 
 @dataclass
@@ -84,25 +79,35 @@ class Run:
         )
         return before
 
-    def markdown(self) -> str:
-        """The table, worst ratio first, with the means and the notes under it."""
+    def markdown(self, is_brief: bool = False) -> str:
+        """Every cell, worst ratio first, or else an overview; and the means and the notes under it."""
         cells = sorted(self.cells, key=lambda cell: (cell.ratio, cell.limit / cell.ours))
         absences = (
-            f"- Not run for {cell.workload} {cell.call} at B = {cell.batch}: {name} ({reason})."
+            f"- Not run for {cell.workload}{'' if is_brief else f' {cell.call}'}: {name} ({reason})."
             for cell in self.cells
             for name, reason in cell.withdrawn.items()
         )
         paragraphs = [
-            f"{self.dtype} on {self.hardware}. {self.versions}. Median times in milliseconds.",
+            f"{self.dtype} on {self.hardware}. {self.versions}.",
             *self.notes,
-            table([self.row(cell) for cell in cells]),
+            self.overview() if is_brief else f"Median milliseconds.\n\n{table(list(map(self.row, cells)))}",
             *self.means(),
             "\n".join(dict.fromkeys(absences)),
         ]
         return "\n\n".join(filter(None, paragraphs))
 
+    def overview(self) -> str:
+        """The ratios alone, with a column for each call."""
+        rows: dict[tuple[str, int], dict[str, str]] = {}
+        for cell in self.cells:
+            row = rows.setdefault(
+                (cell.workload, cell.batch), {"model": cell.workload, "B": f"{cell.batch:,}"}
+            )
+            row[SYMBOLS[cell.call]] = f"{cell.ratio:.1f}{'†' * cell.is_at_limit}"
+        return table(list(rows.values()))
+
     def means(self) -> list[str]:
-        """How each group of cells does against its target."""
+        """A sentence for each group of cells."""
         return [
             _summary("First order", [cell for cell in self.cells if cell.call in FIRST_ORDER]),
             _summary(
@@ -121,28 +126,29 @@ class Run:
             "without `out=`": milliseconds(cell.ours_allocating),
             "best peer": milliseconds(cell.peers[best]) if best else "–",
             "which": best or "–",
-            "ratio": f"{cell.ratio:.2f}" if best else "–",
+            "ratio": f"{cell.ratio:.2f}{'†' * cell.is_at_limit}" if best else "–",
             "limit": milliseconds(cell.limit),
         }
         if self.device == "cuda":
             row["of copy bandwidth"] = f"{cell.transfer / cell.ours:.0%}"
-        return row | {"verdict": cell.verdict}
+        return row
 
 
 def _summary(group: str, cells: list[Cell]) -> str:
     compared = [cell for cell in cells if cell.peers]
-    passed = sum(cell.verdict.startswith("pass") for cell in compared)
-    return summary(group, [cell.ratio for cell in compared], passed, f"{CELL_TARGET}× or the limit")
+    limited = sum(cell.ratio < WELL_AHEAD and cell.is_at_limit for cell in compared)
+    text = summary(group, [cell.ratio for cell in compared])
+    return f"{text} Of the others, {limited} are at the memory limit." if limited else text
 
 
-def summary(group: str, ratios: Sequence[float], passed: int, target: str) -> str:
-    """The ratios' geometric mean against its target, and that `passed` of them reach their own `target`."""
+def summary(group: str, ratios: Sequence[float]) -> str:
+    """A sentence on some speed-ups."""
     if not ratios:
         return ""
-    mean = geometric_mean(ratios)
+    ahead = sum(ratio >= WELL_AHEAD for ratio in ratios)
     return (
-        f"{group}: geometric mean {mean:.2f}× ({'pass' if mean >= MEAN_TARGET else '**miss**'}, target "
-        f"{MEAN_TARGET}×); {passed} of {len(ratios)} cells reach {target}."
+        f"{group}: geometric mean {geometric_mean(ratios):.2f}×, worst {min(ratios):.2f}×; "
+        f"{ahead} of {len(ratios)} reach {WELL_AHEAD}×."
     )
 
 

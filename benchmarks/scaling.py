@@ -24,7 +24,7 @@ from batchnlp.kernels.runtime import host_arrays
 from batchnlp.problems import load
 from benchmarks.calls import FIRST_ORDER, USUAL_CALLS, bind, draw_inputs, relative_difference
 from benchmarks.report import SMALL_NOTE, milliseconds, table
-from benchmarks.timing import Cpu, versions
+from benchmarks.timing import CORES, Cpu, versions
 from benchmarks.wide.models import tiny
 from benchmarks.workloads import SMALL_WORKLOADS, USUAL_WORKLOADS, WORKLOADS
 
@@ -35,7 +35,7 @@ Rows = Iterator[dict[str, str]]
 
 
 def overhead(small: bool) -> Rows:
-    """Microseconds for a call on a model of four variables. The target is 15."""
+    """Microseconds for a call on a model of four variables."""
     workload, cpu = tiny(), Cpu()
     for call in USUAL_CALLS:
         inputs = draw_inputs(workload, workload.batched.ncon, 1)
@@ -51,21 +51,22 @@ def overhead(small: bool) -> Rows:
 
 
 def starting(small: bool) -> Rows:
-    """Seconds for a whole Python process: the median of three, except with an empty cache."""
+    """Seconds for a whole Python process: the median of several, except with an empty cache."""
     evaluate = ["-m", "batchnlp", "eval", "pglib:case14_ieee" if small else "pglib:case13659_pegase"]
     commands = {
-        "Python alone": (["-c", "pass"], 3, "–"),
-        "`import batchnlp`": (["-c", "import batchnlp"], 3, "0.5"),
-        "`batchnlp --help`": (["-m", "batchnlp", "--help"], 3, "0.5"),
-        "`batchnlp eval` on 13,659 buses, empty cache": (evaluate, 1, "20"),
-        "the same, filled cache": (evaluate, 3, "4"),
+        "Python alone": (["-c", "pass"], 3),
+        "`import batchnlp`": (["-c", "import batchnlp"], 3),
+        "`batchnlp --help`": (["-m", "batchnlp", "--help"], 3),
+        "`batchnlp eval` on 13,659 buses, empty cache": (evaluate, 1),
+        "the same, filled cache": (evaluate, 3),
+        "`batchnlp eval` on 30 buses": (["-m", "batchnlp", "eval", "ac-opf:30", "--batch", "16"], 5),
     }
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"BATCHNLP_CACHE_DIR": cache}
-        for name, (arguments, repeats, target) in commands.items():
+        for name, (arguments, repeats) in commands.items():
             run = partial(subprocess.check_output, [sys.executable, *arguments], env=environment)
             seconds = statistics.median(Cpu().seconds(run) for _ in range(repeats))
-            yield {"process": name, "seconds": f"{seconds:.2f}", "target": target}
+            yield {"process": name, "seconds": f"{seconds:.2f}"}
 
 
 def growth(small: bool) -> Rows:
@@ -117,8 +118,8 @@ def _in_a_new_process(function: Callable[..., dict[str, float]], *arguments: Any
 def building(small: bool) -> Rows:
     """Seconds from a case file to the Jacobian's pattern, and then of its first call, with an empty cache.
 
-    Each case has a process of its own. The target for 13,659 buses is 2 s in all before the first call.
-    Some terms are compiled only after a few calls; the last column is all the time beyond the median call's.
+    Each case has a process of its own. Some terms are compiled only after a few calls; the last column is all
+    the time beyond the median call's.
     """
     for case in ("case14_ieee", "case30_ieee") if small else ("case118_ieee", "case13659_pegase"):
         times = _in_a_new_process(_cold_start, case)
@@ -197,10 +198,7 @@ def _call_all(calls: dict[str, Callable[[], Any]]) -> dict[str, Any]:
 
 
 def dense(small: bool) -> Rows:
-    """Milliseconds for the constraints A·x − θ, with a dense 500 × 1,000 matrix, and for NumPy's A @ X alone.
-
-    The target is a ratio of at most 1.2.
-    """
+    """Milliseconds for the constraints A·x − θ, with a dense 500 × 1,000 matrix, and for NumPy's A @ X."""
     rng = np.random.default_rng(0)
     matrix = rng.normal(size=(50, 100) if small else (500, 1000))
     model = bn.Model()
@@ -231,8 +229,26 @@ def _require_close(values: np.ndarray, reference: np.ndarray) -> None:
         raise ValueError(f"the two results differ by {difference:.1e} of the largest entry")
 
 
+def threads(small: bool) -> Rows:
+    """Milliseconds with `set_num_threads` at eight times the cores, and at the cores."""
+    batched = bn.BatchModel(load("ac-opf:14" if small else "ac-opf:118"))
+    x, theta = np.tile(batched.start[:, None], 256), np.tile(batched.theta[:, None], 64)
+    calls = {"Jacobian": partial(batched.constraints_jacobian, x), "solve": partial(bn.solve, batched, theta)}
+    for name, call in calls.items():
+        settings = {"too many": 8 * CORES, "one for each core": CORES}
+        yield {"call": name} | _race(
+            {label: partial(_with_threads, n, call) for label, n in settings.items()}
+        )
+
+
+def _with_threads(count: int, call: Callable[[], object]) -> None:
+    bn.set_num_threads(count)
+    call()
+
+
 SECTIONS = {
-    section.__name__: section for section in (overhead, starting, building, growth, scratch, fusion, dense)
+    section.__name__: section
+    for section in (overhead, starting, building, growth, scratch, fusion, dense, threads)
 }
 
 
@@ -247,7 +263,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(f"\n{SMALL_NOTE}")
     for name in options.section:
         section = SECTIONS[name]
-        print(f"\n## {name.capitalize()}\n\n{inspect.getdoc(section)}\n")
+        print(f"\n**{name.capitalize()}.** {inspect.getdoc(section)}\n")
         print(table(list(section(options.small))), flush=True)
 
 

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +22,6 @@ class Step(NamedTuple):
 
     command: str
     minutes: float
-    is_shown: bool = False  # its output also goes to the terminal
 
 
 def run_step(name: str, step: Step, folder: Path, seconds: float, environment: Mapping[str, str]) -> str:
@@ -50,10 +49,13 @@ def run_step(name: str, step: Step, folder: Path, seconds: float, environment: M
 def run_steps(
     steps: Mapping[str, Step],
     description: str | None,
-    environment: Mapping[str, str],
     arguments: Sequence[str] | None,
+    publish: Callable[[str, str], None],
 ) -> int:
-    """Run the steps that the command line chooses. A failure stops nothing, and makes the result 1."""
+    """Run the steps that the command line chooses. A failure stops nothing, and makes the result 1.
+
+    `publish` gets the name and the output of each step that succeeds.
+    """
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     parser.add_argument("--step", nargs="+", choices=steps, default=list(steps))
@@ -64,9 +66,9 @@ def run_steps(
     for name in options.step:
         print(f"{name}: {steps[name].command}", file=sys.stderr, flush=True)
         begin, seconds = time.perf_counter(), 60 * (options.minutes or steps[name].minutes)
-        result = run_step(name, steps[name], folder, seconds, {"PYTHONUNBUFFERED": "1", **environment})
-        if steps[name].is_shown:
-            print((folder / f"{name}.md").read_text(encoding="utf-8"), flush=True)
+        result = run_step(name, steps[name], folder, seconds, {"PYTHONUNBUFFERED": "1"})
+        if result == "done":
+            publish(name, (folder / f"{name}.md").read_text(encoding="utf-8"))
         rows.append({"step": name, "result": result, "seconds": f"{time.perf_counter() - begin:.0f}"})
         (folder / "summary.md").write_text(table(rows) + "\n", encoding="utf-8")
     print(f"\n{table(rows)}\n\nEach step's output is in {folder}.")

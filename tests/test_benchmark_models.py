@@ -122,11 +122,7 @@ def test_report_puts_the_worst_first_and_survives_json(tmp_path):
     Run("cpu", "float64", "a machine", "versions", cells=cells).save(tmp_path / "run.json")
     text = Run.load(tmp_path / "run.json").markdown()
     rows = [line.strip("| ").split(" | ") for line in text.splitlines() if line.startswith("|")][2:]
-    assert [(row[0], row[-1]) for row in rows] == [
-        ("bound", "pass (limit)"),
-        ("slow", "**miss**"),
-        ("fast", "pass"),
-    ]
+    assert [(row[0], row[-2]) for row in rows] == [("bound", "0.50†"), ("slow", "1.50"), ("fast", "8.00")]
     assert "First order: geometric mean 2.00×" in text
     assert "products: geometric mean 1.50×" in text
     assert "b (too large)" in text

@@ -1,6 +1,7 @@
 """The runner behind `make bench` and `make gpu`, and the GPU's check of large arrays at a small size."""
 
 from benchmarks.gpu_checks import huge_arrays
+from benchmarks.page import publish
 from benchmarks.steps import Step, run_steps
 
 
@@ -12,7 +13,8 @@ def test_no_failure_stops_the_later_steps(tmp_path):
         "absent": Step("no-such-program", 1),
         "works": Step("python -c print(6*7)", 1),
     }
-    assert run_steps(steps, None, {}, ["--out", str(tmp_path)]) == 1
+    published = {}
+    assert run_steps(steps, None, ["--out", str(tmp_path)], published.__setitem__) == 1
     results = [line.split(" | ")[1] for line in (tmp_path / "summary.md").read_text().splitlines()[2:]]
     assert results == [
         "**failed** with status 3",
@@ -20,8 +22,15 @@ def test_no_failure_stops_the_later_steps(tmp_path):
         "skipped: no no-such-program on the PATH",
         "done",
     ]
-    assert (tmp_path / "works.md").read_text() == "42\n"
-    assert run_steps(steps, None, {}, ["--out", str(tmp_path), "--step", "absent", "works"]) == 0
+    assert published == {"works": "42\n"}
+    assert run_steps(steps, None, ["--out", str(tmp_path), "--step", "absent", "works"], print) == 0
+
+
+def test_a_step_rewrites_only_its_own_section(tmp_path):
+    section = "<!-- benchmark: {} -->\n\n{}\n\n<!-- end -->\nProse.\n".format
+    (page := tmp_path / "page.md").write_text(section("one", "old") + section("two", "kept"))
+    publish("one", "| new \\1 |\n", page)
+    assert page.read_text() == section("one", "| new \\1 |") + section("two", "kept")
 
 
 def test_the_check_of_huge_arrays_passes_on_small_ones(capsys):

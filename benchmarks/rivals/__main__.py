@@ -19,7 +19,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from benchmarks.report import CELL_TARGET, summary, table_line
+from benchmarks.report import summary, table_line
 from benchmarks.rivals.infeasible import infeasible_cost
 from benchmarks.rivals.race import Result, Score, run_race
 from benchmarks.rivals.workloads import SIZES, WORKLOADS
@@ -106,8 +106,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             notes += [f"- {name}, {size}: {remark}." for remark in remarks(result)]
             if result.best:
                 ratios.append(result.ours.rate / result.best.rate)
-        passed = sum(ratio >= CELL_TARGET for ratio in ratios)
-        means.append(summary(f"At the {size} sizes", ratios, passed, f"{CELL_TARGET}×"))
+        means.append(summary(f"At the {size} sizes", ratios))
     for paragraph in filter(None, [*means, "\n".join(notes)]):
         print(f"\n{paragraph}", flush=True)
     if "infeasible" in options.names:

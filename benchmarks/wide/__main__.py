@@ -142,7 +142,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for cell in measure(points, options, clock):
         record(run, cell, earlier, options.json)
     if run.cells:
-        print(run.markdown())
+        print(run.markdown(options.brief))
 
 
 if __name__ == "__main__":

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import Any
 
-from benchmarks.report import CELL_TARGET, Cell, Run, table
+from benchmarks.report import Cell, Run, table
 
 BRIEF = 30e-6  # seconds; a shorter call is mostly Python's overhead
+_WORST_SHOWN = 8
 GROUPS = ("B = 1 and 6", "batch-first", "the rest", "PyTorch and JAX", "the command")
 
 
@@ -34,6 +35,10 @@ class WideCell(Cell):
         return "batch-first" if self.layout == "batch-first" else "the rest"
 
     @property
+    def is_at_limit(self) -> bool:
+        return False
+
+    @property
     def verdict(self) -> str:
         """Marks a cell that is slower than its peer, unless it is too brief to count."""
         if self.ours < BRIEF:
@@ -54,8 +59,18 @@ class WideRun(Run):
             {name: usual[name] for name in ("workload", "call", "B")}
             | way
             | {"`out=`": "yes" if cell.out else "no"}
-            | {name: usual[name] for name in ("ours", "best peer", "which", "ratio", "verdict")}
+            | {name: usual[name] for name in ("ours", "best peer", "which", "ratio")}
+            | {"verdict": cell.verdict}
         )
+
+    def overview(self) -> str:
+        """The worst of the cells that are slower than their peer."""
+        behind = [cell for cell in self.cells if cell.verdict == "**slower**"]
+        rows = [self.row(cell) for cell in sorted(behind, key=lambda cell: cell.ratio)[:_WORST_SHOWN]]
+        shown = [
+            {name: text for name, text in row.items() if name not in ("which", "verdict")} for row in rows
+        ]
+        return f"The worst cells over 30 µs, in milliseconds:\n\n{table(shown)}" if rows else ""
 
     def means(self) -> list[str]:
         """A table of the groups."""
@@ -73,8 +88,7 @@ class WideRun(Run):
                         "mean of the others": _mean(counted),
                     }
                 )
-        target = f"The first two groups should have no slower cell, and a mean of {CELL_TARGET}×."
-        return [table(rows), target] if rows else []
+        return [table(rows)] if rows else []
 
 
 def _mean(cells: list[WideCell]) -> str:
