@@ -108,7 +108,9 @@ class CpuProducts:
 
         vectors = -(-(skew + width) // elements)
         panels = -(-vectors // (17 if vector_bytes() == 64 else 9))  # about half of the registers
-        panel = Panel(elements, -(-vectors // panels), skew > 0 or padded > width, 0)
+        panel = Panel(elements, -(-vectors // panels), skew > 0 or padded > width, 0, 0)
+        if panels == 1 < vectors and padded > width:
+            panel = panel._replace(is_ragged=False, last_elements=1 << (width % elements - 1).bit_length())
         lines = -(-min(pitch + skew * size, panel.vectors * elements * size) // CACHE_LINE)
         lines += pitch >= CACHE_LINE and not (is_aligned or is_packed)
         steps: list[_Step] = []

@@ -64,12 +64,15 @@ class Panel(NamedTuple):
     Attributes:
         elements: Of a vector.
         is_ragged: Whether the first and the last vector are masked.
+        last_elements: If not 0, the last vector has only so many and ends with the row, overlapping the one
+            before. Even masked out, a load that reaches into one more cache line costs a second access.
         fetched_lines: How many cache lines of a coming row to prefetch.
     """
 
     elements: int
     vectors: int
     is_ragged: bool
+    last_elements: int
     fetched_lines: int
 
 
@@ -87,7 +90,11 @@ def _segment_summer(dtype: np.dtype, panel: Panel) -> Any:
             masks[i] = memory.lanes_between(
                 b, panel.elements, *(b.sub(end, WORD(i * panel.elements)) for end in (head, tail))
             )
-        sums = [[cgutils.alloca_once_value(b, kind(None)) for _ in masks] for _ in range(chains)]
+        kinds, offsets = [kind] * panel.vectors, [WORD(i * step) for i in range(panel.vectors)]
+        if panel.last_elements:
+            kinds[-1] = memory.vector_type(dtype, panel.last_elements)
+            offsets[-1] = b.mul(b.sub(tail, WORD(panel.last_elements)), WORD(dtype.itemsize))
+        sums = [[cgutils.alloca_once_value(b, each(None)) for each in kinds] for _ in range(chains)]
 
         def row_of(entry: ir.Value) -> ir.Value:
             return b.add(
@@ -95,10 +102,9 @@ def _segment_summer(dtype: np.dtype, panel: Panel) -> Any:
             )
 
         def add_row(slots: list[ir.Value], row: ir.Value, weight: ir.Value) -> None:
-            weights = splat(b, weight, panel.elements)
-            for i, slot in enumerate(slots):
-                x = memory.load(b, kind, b.add(row, WORD(i * step)), masks[i])
-                b.store((x * weights + Vector(b, b.load(slot))).value, slot)
+            for slot, each, offset, mask in zip(slots, kinds, offsets, masks, strict=True):
+                x = memory.load(b, each, b.add(row, offset), mask)
+                b.store((x * splat(b, weight, each.count) + Vector(b, b.load(slot))).value, slot)
 
         def add_entry(slots: list[ir.Value], entry: ir.Value) -> None:
             coming = row_of(b.add(entry, WORD(ahead)))
@@ -115,7 +121,7 @@ def _segment_summer(dtype: np.dtype, panel: Panel) -> Any:
             for chain, slots in enumerate(sums):
                 add_entry(slots, b.add(entry, WORD(chain)))
         parts = [[Vector(b, b.load(slot)) for slot in slots] for slots in zip(*sums, strict=True)]
-        stores = [(sum(part[1:], part[0]), b.add(target, WORD(i * step))) for i, part in enumerate(parts)]
+        stores = [(sum(part[1:], part[0]), b.add(target, offsets[i])) for i, part in enumerate(parts)]
         with b.if_else(b.icmp_signed("!=", stream, WORD(0))) as branches:
             for branch, write in zip(branches, (memory.stream, memory.store), strict=True):
                 with branch:
