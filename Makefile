@@ -5,8 +5,11 @@ GPU_PYTHON ?= 3.12
 
 .PHONY: demo test lint docs bench emulate gpu gpu-wheels ptxas
 
+# Solves 2,000 optimal power flows with random loads, and scores the answers.
 demo: .venv/base
-	$(BIN)/batchnlp eval ac-opf:1354 --batch 1024
+	rm -rf build/demo
+	$(BIN)/batchnlp dataset ac-opf:118 --samples 2000 --out build/demo
+	$(BIN)/batchnlp eval ac-opf:118 --dataset build/demo --x build/demo/test/ACOPF/primal.h5
 
 test: .venv/dev
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal

@@ -29,7 +29,7 @@ from benchmarks.workloads import SMALL_WORKLOADS, WORKLOADS, Workload
 
 CASES = ("ac-opf-118", "cart-pole", "ac-opf-1354")
 PEERS = {"eager": "eager PyTorch", "compiled": "torch.compile", "jax": "JAX"}
-OURS = ("torch bridge", "JAX bridge", "torch bridge, squares in torch")
+OURS = ("torch bridge", "JAX bridge", "squares in eager torch", "squares under torch.compile")
 TOLERANCES = {"float64": 1e-9, "float32": 1e-3}
 HIDDEN = 256
 
@@ -86,6 +86,9 @@ class Case:
         yield OURS[0], in_torch(self.fused_loss)
         yield OURS[1], in_jax(jax.value_and_grad(lambda *inputs: sum(self.jax(*inputs))))
         yield OURS[2], in_torch(self.loss_of_rows)
+        if "compiled" in peers:
+            torch.compiler.reset()
+            yield OURS[3], in_torch(torch.compile(self.loss_of_rows, fullgraph=True, dynamic=False))
         if "jax" in peers:
             by_hand = partial(self.by_hand, jax_peer.namespace(arrays[0].dtype))
             yield PEERS["jax"], in_jax(jax.value_and_grad(by_hand))
@@ -180,6 +183,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "\n".join(
             f"- {name}: geometric mean {geometric_mean(values):.2f}×, worst {min(values):.2f}×."
             for name, values in ratios.items()
+            if values
         ),
         f"A training step with two hidden layers of {HIDDEN}:\n\n{table(sharing)}" if sharing else "",
     ]

@@ -61,7 +61,7 @@ def test_the_design_covers_every_factor(device):
         (batch, dtype) for batch in design.BATCHES for dtype in design.DTYPES
     }
     assert len({(point.layout, point.out) for point in points if point.interface != "command"}) == 6
-    interfaces = {"numpy", "torch", "jax", "command"} | ({"cupy"} if device == "cuda" else set())
+    interfaces = {"numpy", "torch", "autograd", "jax", "command"} | ({"cupy"} if device == "cuda" else set())
     assert {point.interface for point in points} == interfaces
 
 

@@ -29,6 +29,15 @@ def apply(key: str, *inputs: Tensor) -> tuple[Tensor, ...]:
     return _apply(Operation.find(key), inputs)
 
 
+@torch.compiler.allow_in_graph
+def differentiate(
+    key: str, by: int, weighted: Positions, is_twice: bool, *inputs: Tensor
+) -> tuple[Tensor, ...]:
+    """The same for the operation's pullback to one input, or for that pullback's pushforward along it."""
+    pullback = Operation.find(key).pullback((by,), weighted)
+    return _apply(pullback.pushforward((by,)) if is_twice else pullback, inputs)
+
+
 def _apply(operation: Operation, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
     if torch._C._are_functorch_transforms_active():
         return _Transformable.apply(operation, *inputs)

@@ -52,7 +52,7 @@ def contest(
     def ours(point: Point) -> Contestant:
         if point.interface == "command":
             return interfaces.as_command(workload, call, inputs, clock.name, Path(folder))
-        if point.interface in ("torch", "jax"):
+        if point.interface in interfaces.BRIDGES:
             return getattr(interfaces, f"through_{point.interface}")(model, call, inputs)
         arrays = clock if point.interface == "cupy" else Cpu()
         return interfaces.on_arrays(model, call, inputs, arrays, point.layout, point.out)
@@ -116,7 +116,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--call", nargs="+", choices=CALLS)
     parser.add_argument("--batch", nargs="+", type=int)
     parser.add_argument("--dtype", nargs="+", choices=DTYPES)
-    parser.add_argument("--interface", nargs="+", choices=["numpy", "cupy", "torch", "jax", "command"])
+    parser.add_argument("--interface", nargs="+", choices=["numpy", "cupy", *interfaces.BRIDGES, "command"])
     parser.add_argument("--layout", nargs="+", choices=interfaces.LAYOUTS)
     parser.add_argument("--all", action="store_true", help="unfiltered: the three new models, up to B = 1000")
     parser.add_argument(

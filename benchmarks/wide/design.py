@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from benchmarks.calls import CALLS, USUAL_CALLS
-from benchmarks.wide.interfaces import BRIDGED, COMMAND_CALLS, LAYOUTS
+from benchmarks.wide.interfaces import BRIDGED, BRIDGES, COMMAND_CALLS, LAYOUTS
 from benchmarks.workloads import USUAL_WORKLOADS
 
 BATCHES = (1, 6, 64, 1000, 65_536)
@@ -38,6 +38,11 @@ _EXTREMES = [
     ("ac-opf-78484", "constraints_jtprod", 1),
     ("ac-opf-78484", "constraints", 64),
 ]
+# Light calls whose arrays are a little larger than the caches.
+_GRID = [
+    ("ac-opf-200", "constraints_jacobian", 250, "batch-first"),
+    *(("ac-opf-200", call, 1024, "columns") for call in ("constraints_jtprod", "lagrangian_hprod")),
+]
 _COMMANDS = [("ac-opf-118", "constraints", 1000), ("luksan-vlcek", "objective_gradient", 1000)]
 
 
@@ -58,16 +63,20 @@ def _ways(call: str, device: str) -> tuple[list[Way], list[Way]]:
     arrays = "cupy" if device == "cuda" else "numpy"
     plain = [(arrays, layout, out) for out in (True, False) for layout in LAYOUTS]
     plain += [("numpy", "columns", False)] * (device == "cuda")
-    return plain, [(bridge, "batch-first", False) for bridge in ("torch", "jax") if call in BRIDGED]
+    bridges = () if call not in BRIDGED else BRIDGES if BRIDGED[call][1] else ("torch", "jax")
+    return plain, [(bridge, "batch-first", False) for bridge in bridges]
 
 
 def covering(device: str) -> list[Point]:
     """Each contest in the fastest way, in one other way and through the bridges; every third in float32."""
-    points = []
+    points, arrays = [], "cupy" if device == "cuda" else "numpy"
     for turn, (workload, call, batch) in enumerate(_contests()):
         (fastest, *others), bridged = _ways(call, device)
         for way in (fastest, others[turn % len(others)], *bridged):
             points.append(Point(workload, call, batch, DTYPES[turn % 3 == 0], *way))
+    points += [
+        Point(name, call, batch, "float64", arrays, layout, True) for name, call, batch, layout in _GRID
+    ]
     points += [Point(*contest, "float64", "command", "files", False) for contest in _COMMANDS]
     if device == "cuda":  # as in `USUAL_WORKLOADS`
         return [point._replace(workload=point.workload.replace("ac-opf", "grid")) for point in points]

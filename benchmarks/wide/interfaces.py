@@ -31,6 +31,7 @@ BRIDGED = {
     "lagrangian_gradient_theta": (("objective", "constraints"), 1),
     "lagrangian_hprod": (("objective", "constraints"), 2),
 }
+BRIDGES = ("torch", "autograd", "jax")
 COMMAND_CALLS = ("objective", "objective_gradient", "constraints")  # those that fit a .npy file
 
 
@@ -66,6 +67,28 @@ def _batch_first(
 
 
 def through_torch(model: bn.BatchModel, call: str, inputs: Inputs) -> Contestant:
+    """`Evaluator`, and its own methods for derivatives."""
+    import torch
+
+    import batchnlp.torch
+
+    (outputs, order), wrt = BRIDGED[call], CALLS[call].pair[0]
+    evaluator = batchnlp.torch.Evaluator(model, outputs)
+    tensors, weights = _batch_first(call, inputs, partial(torch.tensor, device=model.device))
+    x, theta = tensors["x"], tensors["theta"]
+    run = (
+        lambda: evaluator(x, theta)[0],
+        lambda: evaluator.gradient(x, theta, weights, wrt),
+        lambda: evaluator.hessian_product(x, theta, weights, v=tensors["dx"]),
+    )[order]
+    return _contestant("the torch bridge", run, _from_torch)
+
+
+def _from_torch(result: Any) -> np.ndarray:
+    return as_rows(result.cpu().numpy().T)
+
+
+def through_autograd(model: bn.BatchModel, call: str, inputs: Inputs) -> Contestant:
     """`Evaluator`, and autograd for derivatives."""
     import torch
 
@@ -74,15 +97,14 @@ def through_torch(model: bn.BatchModel, call: str, inputs: Inputs) -> Contestant
     outputs, order = BRIDGED[call]
     evaluator = batchnlp.torch.Evaluator(model, outputs)
     tensors, weights = _batch_first(call, inputs, partial(torch.tensor, device=model.device))
-    leaf = tensors[CALLS[call].pair[0]].requires_grad_(order > 0)
+    leaf = tensors[CALLS[call].pair[0]].requires_grad_()
 
     def run() -> torch.Tensor:
         results = evaluator(tensors["x"], tensors["theta"])
-        if order > 0:
-            results = torch.autograd.grad(results, leaf, weights, create_graph=order > 1)
+        results = torch.autograd.grad(results, leaf, weights, create_graph=order > 1)
         return torch.autograd.grad(results, leaf, tensors["dx"])[0] if order > 1 else results[0]
 
-    return _contestant("the torch bridge", run, lambda result: as_rows(result.cpu().numpy().T))
+    return _contestant("torch's autograd", run, _from_torch)
 
 
 def through_jax(model: bn.BatchModel, call: str, inputs: Inputs) -> Contestant:

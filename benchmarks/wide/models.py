@@ -119,6 +119,8 @@ WORKLOADS: dict[str, Callable[[], Workload]] = workloads.WORKLOADS | {
     "equilibrium": partial(equilibrium, 150),
     "tiny": tiny,
     "luksan-vlcek-1e6": partial(luksan_vlcek, 1_000_000),
+    "ac-opf-200": partial(ac_opf, "case200_activ"),
+    "grid-200": partial(ac_opf, 200),
     "ac-opf-78484": partial(ac_opf, "case78484_epigrids"),
     "grid-78484": partial(ac_opf, 78_484),
 }
@@ -128,6 +130,8 @@ SMALL_WORKLOADS: dict[str, Callable[[], Workload]] = workloads.SMALL_WORKLOADS |
     "equilibrium": partial(equilibrium, 12),
     "tiny": tiny,
     "luksan-vlcek-1e6": partial(luksan_vlcek, 12),
+    "ac-opf-200": partial(ac_opf, "case14_ieee"),
+    "grid-200": partial(ac_opf, 14),
     "ac-opf-78484": partial(ac_opf, "case14_ieee"),
     "grid-78484": partial(ac_opf, 14),
 }

@@ -8,7 +8,13 @@ from benchmarks.report import Cell, Run, table
 
 BRIEF = 30e-6  # seconds; a shorter call is mostly Python's overhead
 _WORST_SHOWN = 8
-GROUPS = ("B = 1 and 6", "batch-first", "the rest", "PyTorch and JAX", "the command")
+_INTERFACES = {
+    "torch": "PyTorch",
+    "autograd": "PyTorch, by autograd",
+    "jax": "JAX",
+    "command": "the command",
+}
+GROUPS = ("B = 1 and 6", "batch-first", "the rest", *_INTERFACES.values())
 
 
 @dataclass(kw_only=True)
@@ -28,8 +34,8 @@ class WideCell(Cell):
     @property
     def group(self) -> str:
         """The one of `GROUPS` that the cell counts in."""
-        if self.interface not in ("numpy", "cupy"):
-            return "the command" if self.interface == "command" else "PyTorch and JAX"
+        if self.interface in _INTERFACES:
+            return _INTERFACES[self.interface]
         if self.batch <= 6:
             return "B = 1 and 6"
         return "batch-first" if self.layout == "batch-first" else "the rest"
@@ -86,6 +92,9 @@ class WideRun(Run):
                         "under 30 µs": str(len(cells) - len(counted)),
                         "of the others, slower than the peer": str(sum(cell.ratio < 1 for cell in counted)),
                         "mean of the others": _mean(counted),
+                        "over 30 µs behind": str(
+                            sum(cell.ours - min(cell.peers.values()) > BRIEF for cell in cells)
+                        ),
                     }
                 )
         return [table(rows)] if rows else []

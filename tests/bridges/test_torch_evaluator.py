@@ -209,3 +209,43 @@ def test_large_results_take_in_place_operations_and_gradients(evaluator):
     assert_close(
         torch.autograd.grad(loss(ours), inputs), torch.autograd.grad(loss(2 * t for t in theirs), inputs)
     )
+
+
+@pytest.mark.parametrize("batch", [(), (6,), (2, 3)])
+def test_direct_derivatives_are_those_of_the_twin(evaluator, batch):
+    (x, theta), (v, _) = points(*batch), points(*batch, seed=1)
+    y = torch.linspace(-1, 2, 4, dtype=x.dtype)
+    weights = (0.5, y, None, None, torch.full(batch, 3.0, dtype=x.dtype))
+
+    def total(x, theta):
+        f, c, _, _, penalty = vmap(by_hand)(x.reshape(-1, 5), theta.reshape(-1, 3))
+        return (0.5 * f + c @ y + 3 * penalty).sum()
+
+    by_x, by_theta = torch.autograd.grad(total(x, theta), (x, theta), create_graph=True)
+    (curvature,) = torch.autograd.grad(by_x, x, v)
+    assert_close(gradient := evaluator.gradient(x, theta, weights), by_x)
+    assert_close(evaluator.gradient(x, theta, weights, wrt="theta"), by_theta)
+    assert_close(evaluator.hessian_product(x, theta, weights, v=v), curvature)
+    assert_close(torch.autograd.grad(gradient, x, v)[0], curvature)
+
+
+def test_a_direct_gradient_with_defaults_and_compiled(evaluator):
+    x, _ = points(3)
+    (expected,) = torch.autograd.grad(sum(output.sum() for output in evaluator(x)), x)
+    assert_close(evaluator.gradient(x), expected)
+    assert_close(torch.compile(evaluator.gradient, fullgraph=True, backend="aot_eager")(x), expected)
+    assert not evaluator.gradient(x, weights=[None] * 5).any()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"wrt": "theta"}, "'theta' if that is given"),
+        ({"weights": (1.0,)}, "an entry for each of the outputs"),
+        ({"weights": (1, torch.ones(3).double(), 1, 1, 1)}, r"constraints must broadcast to shape \(3, 4\)"),
+        ({"weights": (torch.ones(3), 1, 1, 1, 1)}, "weight of objective is torch.float32"),
+    ],
+)
+def test_a_wrong_direct_gradient_is_refused(evaluator, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        evaluator.gradient(points(3)[0], **options)
