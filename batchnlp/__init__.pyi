@@ -62,6 +62,7 @@ from .modelling.functions import (
 from .modelling.graph_layers import gcn as gcn, gin as gin, spmm as spmm
 from .modelling.model import Model as Model
 from .modelling.scanning import scan as scan
+from .modelling.splines import spline as spline
 from .scorecard import Report as Report, score as score
 from .solver import (
     Sensitivity as Sensitivity,

@@ -142,7 +142,7 @@ def rows_read(model: Model, method: str, wrt: Wrt = "x") -> int:
     program = Compilation(Outputs(model).nodes(Request(method, wrt, METHODS[method].arguments))).program(True)
     read: list[list[np.ndarray]] = [[] for _ in program.inputs]
     for term in program.terms:
-        for buffer, rows in zip(term.buffers, term.index, strict=True):
+        for buffer, rows in zip(term.buffers, term.reached, strict=True):
             if buffer < len(read):
                 read[buffer].append(rows)
     return sum(int(np.count_nonzero(np.bincount(np.concatenate(rows)))) for rows in read if rows)

@@ -23,6 +23,8 @@ from batchnlp.graph.nodes import (
     Input,
     Node,
     Scatter,
+    Take,
+    is_input_slice,
     operands,
     ordered,
 )
@@ -105,6 +107,10 @@ class _Timing:
                 whole = self.copied(node)
                 self.stored |= dict.fromkeys([*whole, node] if _is_call(node) else whole)
                 stage = max((self.stage[arg] + 1 for arg in whole), default=0)
+            elif isinstance(node, Take):
+                whole = [] if is_input_slice(node.table) else [node.table]
+                self.stored |= dict.fromkeys([*whole, *filter(_is_barrier, [node.position])])
+                stage = max([self.first_use(node.position), *(self.stage[table] + 1 for table in whole)])
             elif isinstance(node, Scatter) and node.fold == INTO:
                 stage = max(map(self.first_use, node.args))
             elif isinstance(node, Scatter) and node.is_disjoint:
@@ -120,12 +126,12 @@ class _Timing:
         needed: dict[Node, set[int]] = defaultdict(set, {node: {self.first_use(node)} for node in outputs})
         for node in reversed(order):
             stages = needed.pop(node, set())
-            if isinstance(node, Apply) and len(stages) > 1 and node.cost > _CHEAP:
+            if isinstance(node, Apply | Take) and len(stages) > 1 and node.cost > _CHEAP:
                 self.stored[node] = None
             for arg in node.args:
                 if isinstance(node, Scatter):
                     needed[arg].add(self.first_use(arg))
-                elif isinstance(node, Apply | Scan):
+                elif isinstance(node, Apply | Scan) or (isinstance(node, Take) and arg is node.position):
                     needed[arg] |= {self.stage[node]} if node in self.stored or _is_barrier(node) else stages
 
     def reads_in_place(self, call: Node) -> bool:

@@ -3,14 +3,16 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchnlp.graph import build
+from batchnlp.graph.constructors.lookups import clamped
 from batchnlp.graph.grouping import run_ends
-from batchnlp.graph.nodes import Apply, Constant, Data, Gather, Integers, Node, ordered
+from batchnlp.graph.nodes import Apply, Constant, Data, Gather, Integers, Node, Take, ordered
 from batchnlp.graph.recurrence import Scan, slot
+from batchnlp.kernels.ir.operators import TAKE
 from batchnlp.kernels.ir.program import CARRY, START, Body, Term
 
 _MOST_RESULTS = 64
@@ -36,6 +38,19 @@ class Store(NamedTuple):
 
     def shifted(self, offset: int) -> "Store":
         return self._replace(rows=np.where(self.rows >= 0, self.rows + offset, self.rows))
+
+
+class _Window(NamedTuple):
+    """A node as a table. The same body may also read it row by row."""
+
+    node: Node
+
+
+class _Lookup(NamedTuple):
+    """The operands of an indexed load."""
+
+    table: _Window | Data
+    position: Node
 
 
 def make_terms(
@@ -89,7 +104,7 @@ def _sharing_work(stores: list[Store], locations: dict[Node, Location]) -> list[
                 leader[find(i)] = find(first_user[node])
             else:
                 first_user[node] = i
-                stack += node.args if _is_computed(node, locations) else ()
+                stack += _operands(node) if _is_computed(node, locations) else ()
     groups = defaultdict(list)
     for i, store in enumerate(stores):
         groups[find(i)].append(store)
@@ -97,42 +112,75 @@ def _sharing_work(stores: list[Store], locations: dict[Node, Location]) -> list[
 
 
 def _is_computed(node: Node, locations: dict[Node, Location]) -> bool:
-    return isinstance(node, Apply) and node not in locations
+    return isinstance(node, Apply | Take) and node not in locations
+
+
+def _operands(node: Node) -> tuple[Node, ...]:
+    """The arguments of a computed node that a loop reads row by row."""
+    return (node.position,) if isinstance(node, Take) else node.args
 
 
 def _is_literal(node: Constant) -> bool:
     return node.number is not None and (node.size > 1 or node.number in _COMMON_LITERALS)
 
 
+def _steps(values: list[Node], locations: dict[Node, Location]) -> tuple[list[Node], dict[Node, _Lookup]]:
+    """All that one row of `values` takes, operands first, and those of them that are indexed loads.
+
+    Each clamps its position in the same body, so that no lane reads out of bounds, whatever it holds.
+    """
+    order = ordered(values, lambda node: _is_computed(node, locations))
+    lookups: dict[Node, _Lookup] = {}
+    for node in filter(lambda node: _is_computed(node, locations), order):
+        if isinstance(node, Take):
+            lookups[node] = _Lookup(_Window(node.table), clamped(node.position, node.table.size))
+        elif isinstance(table := node.fields[0], Data):
+            lookups[node] = _Lookup(table, clamped(node.args[0], len(table)))
+    if not lookups:
+        return order, lookups
+    used = {*values, *(arg for node in order if _is_computed(node, locations) for arg in _operands(node))}
+    steps: list[Node] = []
+    for node in filter(used.__contains__, order):
+        steps += [*lookups[node].position.args, lookups[node].position, node] if node in lookups else [node]
+    return list(dict.fromkeys(steps)), lookups
+
+
 def _term(stores: list[Store], runs: Data | None, locations: dict[Node, Location]) -> Term:
     """One loop for these stores. Its body numbers the loads, then the data, the literals and the steps."""
     size = stores[0].value.size
-    nodes = ordered([store.value for store in stores], lambda node: _is_computed(node, locations))
+    nodes, lookups = _steps([store.value for store in stores], locations)
+    tables = dict.fromkeys(lookup.table for lookup in lookups.values())
+    windows, constants = (
+        [t for t in tables if isinstance(t, _Window)],
+        [t for t in tables if isinstance(t, Data)],
+    )
     loads = [n for n in nodes if not isinstance(n, Constant) and not _is_computed(n, locations)]
     data = [n for n in nodes if isinstance(n, Constant) and not _is_literal(n)]
     literals = [n for n in nodes if isinstance(n, Constant) and _is_literal(n)]
-    computed = [n for n in nodes if isinstance(n, Apply) and n not in locations]
-    number = {node: i for i, node in enumerate([*loads, *data, *literals, *computed])}
+    computed: list[Any] = [n for n in nodes if _is_computed(n, locations)]
+    number = {value: i for i, value in enumerate([*loads, *windows, *data, *literals, *constants, *computed])}
+    instructions = [(TAKE, lookups[node]) if node in lookups else (node.op, node.args) for node in computed]
     body = Body(
-        len(loads),
+        len(loads) + len(windows),
         len(data),
-        tuple(repr(node.number) for node in literals),
-        tuple((node.op, tuple(number[arg] for arg in node.args)) for node in computed),
+        (*(repr(node.number) for node in literals), *(table.bytes for table in constants)),
+        tuple((op, tuple(number[arg] for arg in args)) for op, args in instructions),
         tuple((number[store.value], store.fold) for store in stores),
+        tuple((number[window], window.node.size) for window in windows),
     )
 
-    index = np.full((len(loads) + len(stores), size), CARRY, np.int32)
+    index = np.full((body.loads + len(stores), size), CARRY, np.int32)
     buffers = []
-    for row, node in zip(index, loads, strict=False):
+    for i, node in enumerate([*loads, *(window.node for window in windows)]):
         if node in locations:
-            (buffer, offset), rows = locations[node], np.arange(size)
+            (buffer, offset), rows = locations[node], np.arange(node.size)
         else:
             assert isinstance(node, Gather)
             (buffer, offset), rows = locations[node.source], node.index.array
-        row[:] = rows + offset
+        index[i] = offset + (rows if i < len(loads) else rows[0])
         buffers.append(buffer)
     ends = None if runs is None else run_ends(runs.array)
-    for row, store in zip(index[len(loads) :], stores, strict=True):
+    for row, store in zip(index[body.loads :], stores, strict=True):
         row[slice(None) if store.runs is None else ends] = store.rows
         buffers.append(store.buffer)
     starts = (

@@ -12,6 +12,7 @@ from batchnlp.graph.constructors.arrays import (
     transpose,
 )
 from batchnlp.graph.constructors.elementwise import apply, only, split_only
+from batchnlp.graph.constructors.lookups import take
 from batchnlp.graph.constructors.products import product, sparse_product
 from batchnlp.graph.constructors.scatters import concatenate, follow, scatter
 from batchnlp.graph.kinds.table import KINDS
@@ -35,6 +36,7 @@ __all__ = [
     "sparse_product",
     "split_only",
     "substitute",
+    "take",
     "transpose",
 ]
 

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from batchnlp.kernels.ir.operators import OPERATORS
+from batchnlp.kernels.ir.operators import OPERATORS, TAKE, Operator
 from batchnlp.kernels.lazy import cached_property
 
 Integers = NDArray[np.int64]
@@ -30,6 +30,7 @@ class Data:
     """A read-only array that is compared and hashed by identity, because equal ones are one object."""
 
     array: NDArray[Any]
+    bytes: bytes
 
     def __new__(cls, values: ArrayLike, dtype: DTypeLike = np.int64) -> Self:
         # Keyed by bytes, so 0.0 and -0.0 stay apart and NaN equals itself.
@@ -37,7 +38,7 @@ class Data:
         data = _interned.get(key)
         if data is None:
             data = super().__new__(cls)
-            data.array = np.frombuffer(key[1], dtype)
+            data.bytes, data.array = key[1], np.frombuffer(key[1], dtype)
             _interned[key] = data
         return data
 
@@ -135,15 +136,19 @@ class Constant(Node):
 
 
 class Apply(Node):
-    """A scalar operator, applied element by element to arguments of its own size."""
+    """A scalar operator, applied element by element to arguments of its own size.
+
+    Attributes:
+        op: The operator's name. Or a constant table, in which its one argument is a position as for `Take`.
+    """
 
     __slots__ = ("op",)
 
-    op: str
+    op: str | Data
 
     def _derive(self) -> None:
         self.op = self.fields[0]
-        operator = OPERATORS[self.op]
+        operator = operator_of(self.op)
         exponent = number_of(self.args[1]) if self.op == "pow" else None
         own_cost = 2 if exponent in (2, 3, 4) else operator.cost
         self.cost = min(_HIGHEST_COST, own_cost + sum(arg.cost for arg in set(self.args)))
@@ -163,6 +168,24 @@ class Gather(Node):
     @property
     def index(self) -> Data:
         return self.fields[0]
+
+
+class Take(Node):
+    """`table[position]`, in a table that is not constant. A position is rounded down and clamped to it."""
+
+    __slots__ = ()
+
+    @property
+    def table(self) -> Node:
+        return self.args[0]
+
+    @property
+    def position(self) -> Node:
+        return self.args[1]
+
+    def _derive(self) -> None:
+        self.slopes = self.table.slopes
+        self.cost = min(_HIGHEST_COST, OPERATORS[TAKE].cost + self.position.cost)
 
 
 class Scatter(Node):
@@ -251,7 +274,11 @@ class MatrixFunction(Node):
 
 
 # The kinds that the loops of a program are made of. Any other expands into them, or runs as a call.
-TERM_KINDS = (Apply, Gather, Constant, Scatter, Input)
+TERM_KINDS = (Apply, Take, Gather, Constant, Scatter, Input)
+
+
+def operator_of(op: str | Data) -> Operator:
+    return OPERATORS[TAKE if isinstance(op, Data) else op]
 
 
 def number_of(node: Node) -> float | None:
@@ -267,6 +294,15 @@ def operands(node: Node, *ops: str) -> tuple[Node, ...]:
 def is_leaf(node: Node) -> bool:
     """Whether `node` is at hand without computing anything."""
     return isinstance(node, Constant) or (isinstance(node, Gather) and isinstance(node.source, Input))
+
+
+def is_input_slice(node: Node) -> bool:
+    """Whether `node` is adjacent rows of an input, and so can be read as an array where it lies."""
+    return (
+        isinstance(node, Gather)
+        and isinstance(node.source, Input)
+        and bool((np.diff(node.index.array) == 1).all())
+    )
 
 
 def arrivals(target: Integers, size: int) -> Integers:

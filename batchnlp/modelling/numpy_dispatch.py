@@ -9,7 +9,7 @@ import numpy as np
 
 from batchnlp.kernels.ir.operators import OPERATORS
 from batchnlp.kernels.runtime.masks import unmasked
-from batchnlp.modelling import array_functions, contractions, linear_algebra, reductions
+from batchnlp.modelling import array_functions, contractions, linear_algebra, piecewise, reductions
 from batchnlp.modelling.arguments import no_matrix
 from batchnlp.modelling.products import matmul
 from batchnlp.modelling.symbolic import S, Symbolic
@@ -73,6 +73,7 @@ _NAMESAKES = {
         np.diff, np.trapezoid, np.polyval, np.sinc, np.linspace, np.append, np.pad, np.where,
     ),
     contractions: (np.dot, np.inner, np.vdot, np.outer, np.tensordot, np.kron, np.cross),
+    piecewise: (np.interp,),
     linear_algebra: (np.linalg.solve, np.linalg.inv, np.linalg.det, np.linalg.cholesky),
 }
 # fmt: on

@@ -6,9 +6,20 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from batchnlp.graph import build
+from batchnlp.graph.constructors.matrix_functions import eliminated
 from batchnlp.graph.constructors.products import as_sum
 from batchnlp.graph.constructors.scans import on_rows
-from batchnlp.graph.nodes import Apply, Constant, Gather, Node, Product, Scatter, ordered
+from batchnlp.graph.nodes import (
+    Apply,
+    Constant,
+    Gather,
+    MatrixFunction,
+    Node,
+    Product,
+    Scatter,
+    Take,
+    ordered,
+)
 from batchnlp.graph.recurrence import Scan, slot
 
 _ZERO = build.filled(0, 1)
@@ -20,6 +31,10 @@ def operation_count(node: Node) -> int:
         return node.rows * len(ordered(node.step.results))
     if isinstance(node, Product):
         return 2 * node.args[0].size * node.dims[2]
+    if isinstance(node, MatrixFunction):
+        return 2 * node.pattern.shape[-1] * (node.pattern.size + node.size)
+    if isinstance(node, Take):
+        return 2 * node.size * node.table.size
     if isinstance(node, Scatter):
         return sum(part.size for part in node.args) * (not node.is_disjoint)
     return node.size * isinstance(node, Apply)
@@ -57,14 +72,17 @@ class Scalars:
             self._known[node] = self._elements(node)
 
     def _elements(self, node: Node) -> list[Node]:
-        if isinstance(node, Product):
-            self._add([total := as_sum(node, node.args)])
-            return self.of(total)
+        if isinstance(node, Product | MatrixFunction):
+            simpler = as_sum(node, node.args) if isinstance(node, Product) else eliminated(node, node.args)
+            self._add([simpler])
+            return self.of(simpler)
         args = [self.of(arg) for arg in node.args]
         if isinstance(node, Gather):
             return [args[0][i] for i in node.index.array.tolist()]
         if isinstance(node, Scatter):
             return _scattered(node, args)
+        if isinstance(node, Take):
+            return [_chosen(args[0], position) for position in args[1]]
         if isinstance(node, Scan):
             return _unrolled(node, args)
         return [build.rebuild(node, operands) for operands in zip(*args, strict=True)]
@@ -78,6 +96,14 @@ def _scattered(node: Scatter, parts: list[list[Node]]) -> list[Node]:
     fold = functools.partial(build.apply, node.fold)
     totals = [functools.reduce(fold, elements or [_ZERO]) for elements in arrived[:-1]]
     return totals if node.fold == "add" else [build.apply("detach", total) for total in totals]
+
+
+def _chosen(table: list[Node], position: Node) -> Node:
+    """A look-up as a choice among all entries, since a step has slots but no arrays."""
+    chosen = table[0]
+    for row, entry in enumerate(table[1:], 1):
+        chosen = build.apply("where", build.apply("le", row, position), entry, chosen)
+    return chosen
 
 
 def _unrolled(node: Scan, operands: list[list[Node]]) -> list[Node]:

@@ -8,6 +8,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from batchnlp.kernels.cpu import memory
+from batchnlp.kernels.cpu.lookups import Table
 from batchnlp.kernels.cpu.memory import element
 from batchnlp.kernels.cpu.records import TILE, WIDEST_TILE
 from batchnlp.kernels.cpu.tracing import Access, Wrapper, trace
@@ -78,7 +79,9 @@ class AcrossColumns(Wrapper):
             if self._is_prefetched(slot)
         ]
         places = {
-            slot: (starts[slot], 0) for slot in range(body.loads) if self.access[slot] is Access.REPEATED
+            slot: (starts[slot], 0)
+            for slot in range(body.loads)
+            if self.access[slot] is Access.REPEATED and slot not in self.windows
         }
         places |= {body.loads + i: (self.data, self.position(i, row)) for i in range(body.data)}
         known = {number: element(builder, *place, self.kind.element) for number, place in places.items()}
@@ -116,9 +119,12 @@ class AcrossColumns(Wrapper):
                     self._store(slot, result, self._at(row.starts[slot], column), edge)
             return []
 
-        varying = [slot for slot in range(loads) if slot not in row.known]
-        operands = {number: splat(builder, value, lanes) for number, value in row.known.items()}
+        varying = [slot for slot in range(loads) if slot not in row.known and slot not in self.windows]
+        operands: dict[int, Vector | Table] = {
+            number: splat(builder, value, lanes) for number, value in row.known.items()
+        }
         operands |= dict(zip(varying, either(fetch), strict=True))
+        operands |= {slot: self._window(slot, row.starts[slot], column, lanes) for slot in self.windows}
         results = self.results([operands[number] for number in sorted(operands)], zero)
         for i, (fold, total) in self.sums.items():
             results[i] = trace(fold, memory.load(builder, kind, self._at(total, column)), results[i])
@@ -127,6 +133,17 @@ class AcrossColumns(Wrapper):
                 zero.constant(FOLD_START[fold]).replace(carries, results[i]), self._at(total, column)
             )
         either(deliver)
+
+    def _window(self, slot: int, start: ir.Value, column: ir.Value, lanes: int) -> Table:
+        """Each column's own table. An element beyond the tile's edges reads that of column 0."""
+        builder, stride, words = self.builder, self.views[slot].row_stride, ir.VectorType(WORD, lanes)
+        if self.access[slot] is Access.REPEATED:
+            return Table(start, stride)
+        first, width = (splat(builder, word, lanes).value for word in (column, self.width))
+        columns = builder.add(first, words(list(range(lanes))))
+        inside = builder.select(builder.icmp_unsigned("<", columns, width), columns, words(None))
+        offsets = builder.mul(inside, words([self.itemsize] * lanes))
+        return Table(builder.add(splat(builder, start, lanes).value, offsets), stride)
 
     def _store(self, slot: int, result: Vector, place: ir.Value, edge: Mask | None) -> None:
         mode = self.body.results[slot - self.body.loads][1]

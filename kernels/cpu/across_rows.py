@@ -6,6 +6,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from batchnlp.kernels.cpu import memory
+from batchnlp.kernels.cpu.lookups import Table
 from batchnlp.kernels.cpu.memory import element
 from batchnlp.kernels.cpu.tracing import INDEX, Access, Wrapper, trace
 from batchnlp.kernels.cpu.vector import Mask, Vector, either_way, splat
@@ -42,7 +43,10 @@ class AcrossRows(Wrapper):
         """Run the rows from `row` on, and store the range of elements that is `own`."""
         builder, body = self.builder, self.body
         is_full = builder.icmp_signed("==", builder.sub(own[1], own[0]), WORD(self.lanes))
-        operands = [self._load(slot, row) for slot in range(body.loads)]
+        operands = [
+            self._window(slot, row) if slot in self.windows else self._load(slot, row)
+            for slot in range(body.loads)
+        ]
         for slot in range(body.data):
             offset = builder.mul(self.position(slot, row), WORD(self.itemsize))
             operands.append(memory.load(builder, self.kind, builder.add(self.data, offset)))
@@ -86,6 +90,15 @@ class AcrossRows(Wrapper):
             return [self._address(slot, builder.add(row, WORD(item))) for item in range(self.lanes)]
         strides = [self.views[slot].row_stride] * (self.lanes - 1)
         return list(itertools.accumulate(strides, builder.add, initial=self._address(slot, row)))
+
+    def _window(self, slot: int, row: ir.Value) -> Table:
+        builder, stride = self.builder, self.views[slot].row_stride
+        if self.access[slot] is Access.FIXED:
+            return Table(self.row_address(slot, self.firsts[slot]), stride)
+        firsts = ir.VectorType(WORD, self.lanes)(ir.Undefined)
+        for item, address in enumerate(self._addresses(slot, row)):
+            firsts = builder.insert_element(firsts, address, INDEX(item))
+        return Table(firsts, stride)
 
     def _load(self, slot: int, row: ir.Value) -> Vector:
         builder = self.builder

@@ -124,6 +124,18 @@ def make_interpreter(dtype: np.dtype) -> Callable[..., None]:
                     elif opcode == code.DATUM:
                         for row in range(count):
                             move(here + row * line, fields.data + (a * rows + top + row) * size, 0, columns)
+                    elif opcode == code.TAKE_CONSTANT:
+                        table = pointer(pointer(fields.tables, np.int64)[a], real)
+                        positions = pointer(registers + words[i + 3] * _PITCH, real)
+                        for item in range(count * columns):
+                            pointer(here, real)[item] = table[int(positions[item])]
+                    elif opcode == code.TAKE_ROW:
+                        start, row_stride, column_stride = view_of(step, tile, a)
+                        positions = pointer(registers + words[i + 3] * _PITCH, real)
+                        for item in range(count * columns):
+                            target = index[a * rows + top + item // columns] + int(positions[item])
+                            place = start + target * row_stride + (column + item % columns) * column_stride
+                            pointer(here, real)[item] = pointer(place, real)[0]
                     else:
                         start, row_stride, column_stride = view_of(step, tile, a)
                         for row in range(count):

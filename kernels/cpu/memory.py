@@ -51,9 +51,14 @@ def lanes_between(builder: ir.IRBuilder, width: int, start: ir.Value, stop: ir.V
 
 
 def _masked(
-    builder: ir.IRBuilder, name: str, kind: ir.VectorType, result: ir.Type, *args: ir.Value
+    builder: ir.IRBuilder,
+    name: str,
+    kind: ir.VectorType,
+    result: ir.Type,
+    *args: ir.Value,
+    pointers: str = "p0",
 ) -> ir.Value:
-    symbol = f"llvm.masked.{name}.v{kind.count}{kind.element.intrinsic_name}.p0"
+    symbol = f"llvm.masked.{name}.v{kind.count}{kind.element.intrinsic_name}.{pointers}"
     function = builder.module.declare_intrinsic(symbol, fnty=ir.FunctionType(result, [a.type for a in args]))
     return builder.call(function, args)
 
@@ -66,6 +71,14 @@ def load(builder: ir.IRBuilder, kind: ir.VectorType, address: ir.Value, mask: Ma
     return Vector(
         builder, _masked(builder, "load", kind, kind, place, _INT(alignment), mask.value, kind(None))
     )
+
+
+def gather(builder: ir.IRBuilder, kind: ir.VectorType, addresses: ir.Value) -> Vector:
+    """The element at each of a vector of addresses."""
+    places = builder.inttoptr(addresses, ir.VectorType(kind.element.as_pointer(), kind.count))
+    every = ir.VectorType(ir.IntType(1), kind.count)([1] * kind.count)
+    arguments = places, _INT(_element_bytes(kind)), every, kind(None)
+    return Vector(builder, _masked(builder, "gather", kind, kind, *arguments, pointers=f"v{kind.count}p0"))
 
 
 def store(vector: Vector, address: ir.Value, mask: Mask | None = None) -> None:

@@ -26,6 +26,7 @@ STEP = _record(
     "starts",  # the address of each chunk's first row, or 0 if each row is a chunk
     "index",  # the address of `Term.index`; for a copy, its first row
     "data",
+    "tables",  # the address of the addresses of the body's constant tables
     "code",  # the address of the interpreter's bytecode
 )
 

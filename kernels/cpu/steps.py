@@ -4,7 +4,7 @@ import math
 import os
 import threading
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,7 @@ class Steps:
         """`access` says how each buffer is reached."""
         self.dtype, self._access = dtype, access
         self._alive: list[NDArray[np.generic]] = []
+        self._tables: dict[bytes, int] = {}
         self._waiting: dict[Recipe, _Kernel] = defaultdict(_Kernel)
         self._choosing: dict[int, threading.Lock] = {}  # by process, as a fork may find it held
         self.stages = [
@@ -84,12 +85,23 @@ class Steps:
         self._alive.append(array)
         return array.ctypes.data
 
+    def _table(self, entries: bytes) -> int:
+        if entries not in self._tables:
+            with np.errstate(over="ignore"):
+                self._tables[entries] = self._keep(np.frombuffer(entries).astype(self.dtype, copy=False))
+        return self._tables[entries]
+
     def _record(self, term: Term, is_shared_out: bool) -> np.ndarray:
         record = new_step(term.buffers)
         record["rows"] = record["chunks"] = term.rows
         record["index"] = self._keep(np.ascontiguousarray(term.index))
         with np.errstate(over="ignore"):
             record["data"] = self._keep(np.ascontiguousarray(term.data, self.dtype))
+        body = term.body
+        if body.tables:
+            record["tables"] = self._keep(np.array([*map(self._table, body.tables.values())], np.int64))
+            # A kernel serves any tables, and its cache must not keep these alive.
+            body = replace(body, literals=tuple(b"" if isinstance(x, bytes) else x for x in body.literals))
         if term.starts is not None:
             record["chunks"], record["starts"] = len(term.starts) - 1, self._keep(term.starts)
         if not is_shared_out and any(mode in (START, INTO) for _, mode in term.body.results):
@@ -101,7 +113,7 @@ class Steps:
             access = tuple(map(_along_rows, access, term.index, term.jumps))
         elif is_single:
             access = (Access.SINGLE,) * len(access)
-        variant = Variant(term.body, access, tuple((term.index[term.body.loads :].min(1) < 0).tolist()))
+        variant = Variant(body, access, tuple((term.index[term.body.loads :].min(1) < 0).tolist()))
         kernel = self._waiting[AcrossRows if is_across_rows else AcrossColumns, variant]
         kernel.records.append(record)
         kernel.work += -(-term.rows * term.body.cost // (2 if is_across_rows else 1))

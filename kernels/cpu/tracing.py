@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 
 from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.elementary import FUNCTIONS
+from batchnlp.kernels.cpu.lookups import Table, take
 from batchnlp.kernels.cpu.memory import element, field
 from batchnlp.kernels.cpu.native import lane_count
 from batchnlp.kernels.cpu.records import STEP, STEP_BYTES, TILE_BYTES, VIEW, VIEW_BYTES
@@ -68,8 +69,9 @@ class Wrapper:
     def __init__(
         self, builder: ir.IRBuilder, variant: Variant, dtype: np.dtype, step: ir.Value, tile: ir.Value
     ) -> None:
-        self.builder, self.itemsize, self.tile = builder, dtype.itemsize, tile
+        self.builder, self.itemsize, self.step, self.tile = builder, dtype.itemsize, step, tile
         self.body, self.access, self.skips = variant
+        self.windows = dict(self.body.windows)
         self.lanes = lane_count(dtype)
         self.kind = memory.vector_type(dtype, self.lanes)
         self.zero = Vector(builder, self.kind(None))
@@ -83,9 +85,12 @@ class Wrapper:
     def emit(self, first: ir.Value, last: ir.Value) -> None:
         raise NotImplementedError
 
-    def results(self, operands: list[Vector], like: Vector) -> list[Vector]:
+    def results(self, operands: list[Vector | Table], like: Vector) -> list[Vector]:
         """Run the body's generated source on vectors, which emits its arithmetic."""
-        names = _namespace(like)
+        names: dict[str, Any] = _namespace(like) | {"take": take}
+        for i, value in enumerate(self.body.tables):
+            first = element(self.builder, field(self.builder, self.step, STEP, "tables"), i)
+            names[self.body.names[value]] = Table(first, WORD(self.itemsize))
         exec(self.body.source(), names)
         return list(names["body"](*operands))
 

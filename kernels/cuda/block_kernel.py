@@ -89,7 +89,7 @@ def _is_heavy_on_scratch(program: Program) -> bool:
 
 def _launch(shares: list[Share], size: int, columns: int) -> BlockLaunch:
     slots = max(share.slots for share in shares) | 1  # odd, so that columns fall into different banks
-    tables, chunks = Tables(), 1
+    tables, chunks = Tables(shares[0].program.terms), 1
     tables.layout.append(slots)
     for share in shares:
         program, first_slots = _in_shared_memory(share)
@@ -101,7 +101,7 @@ def _launch(shares: list[Share], size: int, columns: int) -> BlockLaunch:
     while columns * chunks < _THREADS and 2 * columns * slots * size <= _SHARED_BYTES:
         columns *= 2
     threads = max(columns, min(_THREADS, max(2 * WARP, power_of_two(columns * chunks))))
-    source = _source(program, list(first_slots))  # all shares have the same bodies
+    source = _source(program, list(first_slots), tables.constants)  # all shares have the same bodies
     launch = Launch(source, list(range(program.scratch)), len(shares), *tables.arrays())
     return BlockLaunch(launch, columns, threads, slots)
 
@@ -124,7 +124,7 @@ def _in_shared_memory(share: Share) -> tuple[Program, dict[int, int]]:
     return with_terms(share.program, moved), first_slots
 
 
-def _source(program: Program, buffered: list[int]) -> str:
+def _source(program: Program, buffered: list[int], constants: dict[bytes, int]) -> str:
     lines, word = [], 0
     for stage in filter(lambda stage: stage.terms, program.stages):
         loop = ["chunk = following", "following += cuda.blockDim.y"]
@@ -133,7 +133,7 @@ def _source(program: Program, buffered: list[int]) -> str:
                 "own_slots[{}]" if buffer in (*buffered, program.scratch) else global_place(buffer)
                 for buffer in term.buffers
             ]
-            loop += term_lines(term, f"words + {word}", places, "continue")
+            loop += term_lines(term, f"words + {word}", places, "continue", constants)
             word += LAYOUT_WORDS
         lines += [
             "following = cuda.threadIdx.y + 0",

@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from batchnlp.kernels.cuda.term_kernel import Launch, chunk_count, global_place, indented, kernel_source
+from batchnlp.kernels.cuda.term_kernel import (
+    Launch,
+    chunk_count,
+    constant_tables,
+    global_place,
+    indented,
+    kernel_source,
+)
 from batchnlp.kernels.ir.bytecode import (
     DATUM,
     FOLD_ADD,
@@ -12,6 +19,8 @@ from batchnlp.kernels.ir.bytecode import (
     LOAD,
     PRIMITIVES,
     STORE,
+    TAKE_CONSTANT,
+    TAKE_ROW,
     assemble,
 )
 from batchnlp.kernels.ir.program import CARRY, Term
@@ -26,12 +35,19 @@ def interpreted_launch(terms: list[Term], buffers: int, is_guarded: bool = False
     index: list[np.ndarray] = [np.repeat(np.arange(len(terms)), counts)]  # first, each chunk's term
     data: list[np.ndarray] = [np.zeros(1)]
     layout, first, index_size, data_size, registers = [sum(counts)], 0, sum(counts), 1, _FEWEST_REGISTERS
+    constants = {}
+    for table in constant_tables(terms):
+        data.append(np.frombuffer(table))
+        constants[table], data_size = data_size, data_size + len(data[-1])
     for term, count in zip(terms, counts, strict=True):
         bytecode = assemble(term.body)
         code = bytecode.instructions
-        reaches_buffer = np.isin(code[:, 0], (LOAD, STORE, FOLD_ADD, FOLD_MAXIMUM))
+        is_sum, is_constant = np.isin(code[:, 0], (FOLD_ADD, FOLD_MAXIMUM)), code[:, 0] == TAKE_CONSTANT
+        reaches_buffer = is_sum | np.isin(code[:, 0], (LOAD, TAKE_ROW, STORE))
+        table_starts = np.array([constants[table] for table in term.body.tables.values()], np.int32)
+        code[is_constant, 2] = table_starts[code[is_constant, 2]]
         code[reaches_buffer, 4] = np.take(term.buffers, code[reaches_buffer, 2])
-        code[reaches_buffer, 3] += bytecode.registers  # the running sums come after the registers
+        code[is_sum, 3] += bytecode.registers  # the running sums come after the registers
         registers = max(registers, bytecode.registers + bytecode.sums)
         index += [term.index.ravel(), code.ravel(), np.zeros(0, int) if term.starts is None else term.starts]
         data += [term.data.ravel(), np.array(bytecode.literals)]
@@ -65,8 +81,9 @@ def _lines(buffers: int, registers: int) -> list[str]:
     ]
     access = [
         "slot = index_start + a * rows + row",
-        "i = index[slot]",
-        f"if opcode == {LOAD}:",
+        "i = index[slot] + 0",
+        f"if opcode == {TAKE_ROW}: i += uint32(r[b])",
+        f"if opcode == {LOAD} or opcode == {TAKE_ROW}:",
         *indented(for_each_buffer("r[target] = {}")),
         "else:",
         *indented(store),
@@ -78,6 +95,7 @@ def _lines(buffers: int, registers: int) -> list[str]:
         *indented(operators),
         f"elif opcode == {DATUM}: r[target] = data[data_start + a * rows + row]",
         f"elif opcode == {LITERAL}: r[target] = data[literals + a]",
+        f"elif opcode == {TAKE_CONSTANT}: r[target] = data[a + uint32(r[b])]",
         "else:",
         *indented(access),
     ]

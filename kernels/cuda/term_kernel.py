@@ -22,7 +22,7 @@ class Launch:
     """A kernel with its tables. The grid covers `chunks` by the columns.
 
     The kernel takes a pointer for each of `buffers`; each one's row and column strides in elements; the
-    three tables; and the number of columns. Its source depends on the terms' bodies, never on sizes.
+    three tables; and the number of columns. Its source depends on the terms' bodies, not on their rows.
     """
 
     source: str
@@ -89,12 +89,21 @@ def _group(slots: int) -> int:
     return min(_GROUP, power_of_two(max(1, slots)))
 
 
-class Tables:
-    """The `layout`, `index` and `data` of a launch."""
+def constant_tables(terms: list[Term]) -> list[bytes]:
+    return list(dict.fromkeys(table for term in terms for table in term.body.tables.values()))
 
-    def __init__(self) -> None:
+
+class Tables:
+    """The `layout`, `index` and `data` of a launch.
+
+    Attributes:
+        constants: Where in `data` each constant table of `terms` starts. They come before any term's data.
+    """
+
+    def __init__(self, terms: list[Term]) -> None:
         self.layout: list[int] = []
         self.index, self.data = Table(np.int32), Table(np.float64)
+        self.constants = {table: self.data.add(np.frombuffer(table)) for table in constant_tables(terms)}
 
     def add_terms(self, terms: list[Term]) -> int:
         """Add `LAYOUT_WORDS` for each of the terms of one stage, and return the number of their chunks."""
@@ -114,11 +123,11 @@ class Tables:
 
 def _launch(terms: list[Term], is_guarded: bool) -> Launch:
     used = [0] * is_guarded + [buffer for term in terms for buffer in term.buffers]
-    buffers, tables = list(dict.fromkeys(used)), Tables()
+    buffers, tables = list(dict.fromkeys(used)), Tables(terms)
     chunks, lines = tables.add_terms(terms), []
     for number, term in enumerate(terms):
         places = [global_place(buffers.index(buffer)) for buffer in term.buffers]
-        lines += term_lines(term, f"{number * LAYOUT_WORDS}", places, "return")
+        lines += term_lines(term, f"{number * LAYOUT_WORDS}", places, "return", tables.constants)
     return Launch(kernel_source(len(buffers), lines, is_guarded), buffers, chunks, *tables.arrays())
 
 
@@ -151,12 +160,19 @@ def indented(lines: list[str]) -> list[str]:
     return [textwrap.indent(line, "    ") for line in lines]
 
 
-def term_lines(term: Term, word: str, places: list[str], leave: str) -> list[str]:
+def term_lines(
+    term: Term, word: str, places: list[str], leave: str, constants: dict[bytes, int]
+) -> list[str]:
     """If the thread's `chunk` is of the term whose layout is at `word`, run it and then `leave`."""
     body = term.body
 
     def place(slot: int) -> str:
         return places[slot].format(f"i{slot}")
+
+    def take(table: int, position: str) -> str:
+        if table in body.tables:
+            return f"data[{constants[body.tables[table]]} + uint32({position})]"
+        return places[table].format(f"i{table} + uint32({position})")
 
     def fetched(table: str, letter: str, slots: int) -> list[str]:
         group = _group(slots)
@@ -168,8 +184,10 @@ def term_lines(term: Term, word: str, places: list[str], leave: str) -> list[str
 
     # All indices come before the first branch, so that they are fetched together.
     indices, early = fetched("index", "i", len(places)), -(-body.loads // _group(len(places)))
-    loop = indices[:early] + [f"a{slot} = {place(slot)}" for slot in range(body.loads)]
-    loop += fetched("data", "d", body.data) + body.lines() + indices[early:]
+    loop = indices[:early] + [
+        f"a{slot} = {place(slot)}" for slot in range(body.loads) if slot not in dict(body.windows)
+    ]
+    loop += fetched("data", "d", body.data) + body.lines(take) + indices[early:]
     restarts = []
     for slot, (value, fold) in enumerate(body.results, body.loads):
         result = body.names[value]

@@ -5,16 +5,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from batchnlp.kernels.ir.operators import OPERATORS, Operator
+from batchnlp.kernels.ir.operators import OPERATORS, TAKE, Operator
 from batchnlp.kernels.ir.program import INTO, START, Body
 
 # An instruction is (opcode, register, a, b, c). Opcodes from 0 up number the primitive operators, whose
 # operands are the registers a, b, c. For the others a is a slot, a row of data or a literal's number,
-# and b of a sum numbers a register of its own.
-LOAD, DATUM, LITERAL, STORE, ADD_INTO, FOLD_ADD, FOLD_MAXIMUM = range(-7, 0)
+# and b of a sum numbers a register of its own. An indexed load has its position in register b, and a is the
+# slot of its window or its place among the body's constant tables.
+TAKE_ROW, TAKE_CONSTANT, LOAD, DATUM, LITERAL, STORE, ADD_INTO, FOLD_ADD, FOLD_MAXIMUM = range(-9, 0)
 INSTRUCTION_WORDS = 5
 
-PRIMITIVES: list[Operator] = [row for row in OPERATORS.values() if row.code is not None]
+PRIMITIVES: list[Operator] = [row for row in OPERATORS.values() if row.code is not None and row.name != TAKE]
 _OPCODES = {row.name: opcode for opcode, row in enumerate(PRIMITIVES)}
 _STORES = {None: STORE, START: STORE, INTO: ADD_INTO, "add": FOLD_ADD, "maximum": FOLD_MAXIMUM}
 FOLD_OPCODES = _OPCODES["add"], _OPCODES["maximum"]
@@ -53,11 +54,18 @@ def assemble(body: Body) -> Bytecode:
             free.append(place)
 
     for i, (op, args) in enumerate(body.instructions):
+        if op != TAKE:
+            opening = [_OPCODES[op]]
+        elif args[0] in body.tables:
+            opening, args = [TAKE_CONSTANT, list(body.tables).index(args[0])], args[1:]
+        else:
+            opening, args = [TAKE_ROW, args[0]], args[1:]
         for arg in args:
             if arg not in register:
                 define(arg, *fetches[arg])
         free += {register[arg] for arg in args if last_use[arg] == i}
-        define(len(fetches) + i, _OPCODES[op], *(register[arg] for arg in args))
+        define(len(fetches) + i, *opening, *(register[arg] for arg in args))
     for value in list(stores):
         define(value, *fetches[value])
-    return Bytecode(np.array(code, np.int32), [float(literal) for literal in body.literals], count, sums)
+    literals = [0.0 if isinstance(literal, bytes) else float(literal) for literal in body.literals]
+    return Bytecode(np.array(code, np.int32), literals, count, sums)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 LARGEST_MULTIPLIED_POWER = 16
+TAKE = "take"
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +133,10 @@ _ROWS = [
     Operator("le", 2, "where({0} <= {1}, real(1), real(0))"),
     Operator("eq", 2, "where({0} == {1}, real(1), real(0))"),
     Operator("ne", 2, "where({0} != {1}, real(1), real(0))"),
+    # The indexed load, from a table at a position. Back ends spell it themselves, since it reads memory.
+    Operator(TAKE, 2, "take({0}, {1})", cost=16),
+    # a within 0 … b, and 0 for a NaN. Every position comes from one of these.
+    Operator("clamped", 2, "where({0} > real(0), where({0} < {1}, {0}, {1}), real(0))"),
     Operator("both", 2, None, expand=lambda o, a, b: o.where(a, b, 0)),
     Operator("either", 2, None, expand=lambda o, a, b: o.where(a, 1, b)),
     Operator("detach", 1, None, None, 0, lambda o, a: a),

@@ -1,13 +1,14 @@
 """What the compiler hands to a back end: loops over rows of index and data arrays, in stages."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from batchnlp.kernels.ir.operators import OPERATORS
+from batchnlp.kernels.ir.operators import OPERATORS, TAKE
 from batchnlp.kernels.lazy import cached_property
 
 # Nothing is stored to a negative row. This one also carries a running sum on to the next row.
@@ -27,18 +28,27 @@ class Body:
     Values are numbered: first the loads, then the data, the literals and the instructions.
 
     Attributes:
-        literals: Numbers as `repr` spells them, so that 0.0 and -0.0 differ and NaN equals itself.
+        literals: Numbers as `repr` spells them, so that 0.0 and -0.0 differ and NaN equals itself. A constant
+            table is the bytes of its float64 entries.
         instructions: An operator's name and the numbers of its operands.
         results: The number of each value to store, and None, a key of `FOLD_START`, `START` or `INTO`.
+        windows: The loads that stand for a table instead of a number, each with the number of its rows.
         is_recurrent: Whether a row may load what the row before it stored, and so must wait for it.
     """
 
     loads: int
     data: int
-    literals: tuple[str, ...]
+    literals: tuple[str | bytes, ...]
     instructions: tuple[tuple[str, tuple[int, ...]], ...]
     results: tuple[tuple[int, str | None], ...]
+    windows: tuple[tuple[int, int], ...] = ()
     is_recurrent: bool = False
+
+    @cached_property
+    def tables(self) -> dict[int, bytes]:
+        """The constant tables, by the numbers of their values."""
+        literals = enumerate(self.literals, self.loads + self.data)
+        return {value: literal for value, literal in literals if isinstance(literal, bytes)}
 
     @cached_property
     def names(self) -> list[str]:
@@ -46,16 +56,24 @@ class Body:
         return [
             *(f"a{i}" for i in range(self.loads)),
             *(f"d{i}" for i in range(self.data)),
-            *(f"real({literal})" for literal in self.literals),
+            *(
+                f"table{value}" if isinstance(literal, bytes) else f"real({literal})"
+                for value, literal in enumerate(self.literals, self.loads + self.data)
+            ),
             *(f"t{i}" for i in range(len(self.instructions))),
         ]
 
-    def lines(self) -> list[str]:
-        """Python statements on the loads `a0, …` and the data `d0, …`; all back ends run these."""
-        return [
-            f"t{i} = " + str(OPERATORS[op].code).format(*(self.names[arg] for arg in args))
-            for i, (op, args) in enumerate(self.instructions)
-        ]
+    def lines(self, take: Callable[[int, str], str] | None = None) -> list[str]:
+        """Python statements on the loads `a0, …` and the data `d0, …`; all back ends run these.
+
+        `take` spells an indexed load in place of a call, from its table's number and its position's name.
+        """
+
+        def expression(op: str, args: tuple[int, ...]) -> str:
+            names = [self.names[arg] for arg in args]
+            return take(args[0], names[1]) if take and op == TAKE else str(OPERATORS[op].code).format(*names)
+
+        return [f"t{i} = {expression(*instruction)}" for i, instruction in enumerate(self.instructions)]
 
     def source(self, name: str = "body") -> str:
         """The statements as a function."""
@@ -78,6 +96,7 @@ class Body:
             tuple(self.literals[value - literals] for value in number if literals <= value < instructions),
             tuple((op, tuple(number[arg] for arg in args)) for op, args in kept),
             tuple((number[self.results[i][0]], self.results[i][1]) for i in results),
+            tuple((number[load], length) for load, length in self.windows if load in number),
         ), operands
 
     @cached_property
@@ -94,6 +113,7 @@ class Term:
     Attributes:
         buffers: For each load and then each result, the number of its buffer.
         index: (loads + results, rows): the row of that buffer, or for a result −1 or `CARRY`.
+            For a window it is the first row.
         data: (data, rows).
         starts: With running sums or a recurrent body, the rows at which the loop may be cut, and last the
             number of rows.
@@ -108,6 +128,14 @@ class Term:
     @property
     def rows(self) -> int:
         return self.index.shape[1]
+
+    @property
+    def reached(self) -> list[NDArray[np.int32]]:
+        """The rows of `index`, but for a window all that it may read."""
+        rows = list(self.index)
+        for slot, length in self.body.windows:
+            rows[slot] = np.add.outer(np.unique(rows[slot]), np.arange(length, dtype=np.int32)).ravel()
+        return rows
 
     def only(self, results: list[int]) -> "Term":
         """The term that stores just these results."""
@@ -219,8 +247,11 @@ class Program:
         """The rows that the terms touch in each input and output."""
         low, high = [2**31] * (self.scratch + 1), [0] * (self.scratch + 1)
         for term in self.terms:
-            for buffer, least, most in zip(term.buffers, term.index.min(1), term.index.max(1), strict=True):
-                low[buffer], high[buffer] = min(low[buffer], max(0, least)), max(high[buffer], most + 1)
+            stops = term.index.max(1) + 1
+            for slot, length in term.body.windows:
+                stops[slot] += length - 1
+            for buffer, least, stop in zip(term.buffers, term.index.min(1), stops, strict=True):
+                low[buffer], high[buffer] = min(low[buffer], max(0, least)), max(high[buffer], stop)
         return [range(int(start), int(stop)) for start, stop in zip(low[:-1], high[:-1], strict=True)]
 
     def source(self) -> str:

@@ -52,10 +52,10 @@ def cut_down(program: Program, owners: Owners, numbers: range) -> Program:
         rows = np.flatnonzero(np.any(is_stored, axis=0))
         index = term.index.take(rows, axis=1)
         index[loads:][~np.take(is_stored, rows, axis=1)] = -1
-        for buffer, sources in zip(term.buffers[:loads], index, strict=False):
+        kept[term] = Term(term.body, term.buffers, index, term.data.take(rows, axis=1), None)
+        for buffer, sources in zip(term.buffers[:loads], kept[term].reached, strict=False):
             if buffer == program.scratch:
                 is_live[sources] = True
-        kept[term] = Term(term.body, term.buffers, index, term.data.take(rows, axis=1), None)
     return _closed_up(with_terms(program, lambda term: [kept[term]]))
 
 

@@ -27,6 +27,8 @@ from batchnlp.graph.nodes import (
     Node,
     Part,
     Scatter,
+    Take,
+    operands,
     ordered,
 )
 
@@ -84,7 +86,7 @@ class _Views:
         if isinstance(node, Gather):  # a[index][v] = a[index[v]]
             index = node.index
             return {v: self.ask(node.source, index if v is None else index.array[v.array]) for v in views}
-        if isinstance(node, Apply) and _is_worth_recomputing(node, views):
+        if isinstance(node, Apply | Take) and _is_worth_recomputing(node, views):
             return {view: self._recomputed(node, view) for view in views}
         if isinstance(node, Scatter):
             return (
@@ -95,8 +97,11 @@ class _Views:
         args = [self.ask(arg, None) for arg in node.args]
         return self._stored(node, lambda: build.rebuild(node, [arg() for arg in args]), views)
 
-    def _recomputed(self, node: Apply, view: View) -> Recipe:
-        """f(a, b)[v] = f(a[v], b[v])."""
+    def _recomputed(self, node: Apply | Take, view: View) -> Recipe:
+        """f(a, b)[v] = f(a[v], b[v]), and table[position][v] = table[position[v]]."""
+        if isinstance(node, Take):
+            table, position = self.ask(node.table, None), self.ask(node.position, view)
+            return lambda: build.take(table(), position())
         args = [self.ask(arg, view) for arg in node.args]
         return lambda: build.apply(node.op, *(arg() for arg in args))
 
@@ -193,9 +198,9 @@ def _sharing_work(parts: Iterable[Node], cost: int) -> set[Node]:
     return {part for part in costly if sizes[part.size] > 1}
 
 
-def _is_worth_recomputing(node: Apply, views: list[View]) -> bool:
+def _is_worth_recomputing(node: Apply | Take, views: list[View]) -> bool:
     """Whether reads·cost ≤ size·(cost + store) + reads·load."""
-    if len(views) > _MOST_VIEWS or node.op == "stored":
+    if len(views) > _MOST_VIEWS or operands(node, "stored"):
         return False
     reads = sum(node.size if view is None else len(view) for view in views)
     stored_cost = node.size * (node.cost + _STORE_COST) + reads * LOAD_COST

@@ -10,14 +10,16 @@ from batchnlp.graph.constructors.arrays import constant, filled
 from batchnlp.graph.nodes import (
     Apply,
     Constant,
+    Data,
     Node,
     number_of,
     operands,
+    operator_of,
 )
 from batchnlp.kernels.ir.operators import OPERATORS, numpy_namespace
 
 
-def apply(op: str, *args: Node | float) -> Node:
+def apply(op: str | Data, *args: Node | float) -> Node:
     """`op` of nodes of one size; plain numbers are repeated to that size."""
     size = next(arg.size for arg in args if isinstance(arg, Node))
     nodes = tuple([arg if isinstance(arg, Node) else filled(arg, size) for arg in args])
@@ -37,8 +39,8 @@ def split_only(node: Node) -> tuple[Node | None, Node]:
     return (args[0], args[1]) if args and number_of(args[2]) == 0 else (None, node)
 
 
-def _fold(op: str, nodes: Sequence[Any]) -> Node:
-    if OPERATORS[op].code is None:
+def _fold(op: str | Data, nodes: Sequence[Any]) -> Node:
+    if operator_of(op).code is None:
         simpler = expanded(op, nodes)
         assert simpler is not None
         return simpler
@@ -47,14 +49,20 @@ def _fold(op: str, nodes: Sequence[Any]) -> Node:
     return filled(values[0], nodes[0].size) if len(values) == 1 else constant(values)
 
 
+def numpy_function(op: str | Data) -> Callable[..., Any]:
+    if isinstance(op, Data):
+        return lambda position: op.array[_evaluator("clamped")(position, len(op) - 1).astype(np.int64)]
+    return _evaluator(op)
+
+
 @functools.cache
-def numpy_function(op: str) -> Callable[..., Any]:
+def _evaluator(op: str) -> Callable[..., Any]:
     names = "abc"[: OPERATORS[op].arity]
     code = str(OPERATORS[op].code).format(*names)
     return eval(f"lambda {', '.join(names)}: {code}", numpy_namespace(np.float64))
 
 
-def _simplify(op: str, nodes: tuple[Node, ...]) -> Node | None:
+def _simplify(op: str | Data, nodes: tuple[Node, ...]) -> Node | None:
     a, b = nodes[0], nodes[-1]
     negated_a, negated_b = operands(a, "neg"), operands(b, "neg")
     left, right = number_of(a), number_of(b)
@@ -138,14 +146,14 @@ def _as_node(value: Symbol | float | None, size: int) -> Node | None:
     return value.node if isinstance(value, Symbol) else filled(value, size)
 
 
-def expanded(op: str, args: Sequence[Node]) -> Node | None:
+def expanded(op: str | Data, args: Sequence[Node]) -> Node | None:
     """`op` of `args` in simpler operators, if the table has such a form."""
-    rule = OPERATORS[op].expand
+    rule = operator_of(op).expand
     return _as_node(rule(_RuleOperators(), *map(Symbol, args)), args[0].size) if rule else None
 
 
 def partials(node: Apply) -> list[Node | None]:
     """The derivative of `node` by each of its arguments; None where it is zero everywhere."""
-    rule = OPERATORS[node.op].partials
+    rule = operator_of(node.op).partials
     assert rule is not None
     return [_as_node(slope, node.size) for slope in rule(_RuleOperators(), *map(Symbol, (node, *node.args)))]

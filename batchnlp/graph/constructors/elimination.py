@@ -1,7 +1,7 @@
 """Gaussian elimination with partial pivoting, written out in elementwise operators.
 
 Each entry of the matrix is a node with one element for each matrix of the stack, and rows are exchanged by
-`where`, so that every instance has pivots of its own. None of this is ever differentiated.
+`where`, so that every instance has pivots of its own. Only the step of a scan is differentiated in this form.
 """
 
 import functools
@@ -78,8 +78,9 @@ class Elimination:
         for j in range(k, self.n):
             for row, entry in zip(a, _exchanged([row[j] for row in a], k, is_pivot), strict=True):
                 row[j] = entry
-        # Under a zero pivot all is zero already, and the determinant must not become NaN.
-        reciprocal = apply("where", apply("eq", a[k][k], 0), 0, apply("div", 1, a[k][k]))
+        # Under a zero pivot all is zero already, and the determinant must not become NaN. Its slope must.
+        reciprocal = apply("div", 1, a[k][k])
+        reciprocal = apply("with_slope", apply("where", apply("eq", a[k][k], 0), 0, reciprocal), reciprocal)
         for i in self.candidates[k]:
             a[i][k] = apply("mul", a[i][k], reciprocal)
             for j in range(k + 1, self.n):

@@ -19,10 +19,10 @@ from batchnlp.graph.kinds.record import (
     Values,
     own_fields,
 )
-from batchnlp.graph.nodes import DROPPED, Apply, Constant, Node
+from batchnlp.graph.nodes import DROPPED, Apply, Constant, Data, Node
 from batchnlp.graph.row_sets import Bits
 from batchnlp.graph.slopes import Slope, local_slopes
-from batchnlp.graph.spelling import ADD, COMPARE, MULTIPLY, POWER, Printer, Spelling
+from batchnlp.graph.spelling import ADD, COMPARE, MULTIPLY, POWER, Printer, Spelling, listed
 
 _KEEP_ZEROS = ("add", "sub", "mul", "div", "neg", "where")
 _INFIX = {
@@ -79,6 +79,8 @@ def _support(node: Apply, masks: list[Mask]) -> Mask:
 
 
 def _spelling(node: Apply, printer: Printer) -> Spelling:
+    if isinstance(node.op, Data):  # without its position, whose search would fill the whole formula
+        return Spelling(listed(node.op.array) + "[…]")
     if node.op in ("with_slope", "detach", "stored"):  # these have their first argument's value
         return printer.spell(node.args[0], printer)
     if node.op == "neg":

@@ -22,7 +22,7 @@ from batchnlp.graph.kinds.record import (
     Values,
     own_fields,
 )
-from batchnlp.graph.nodes import DROPPED, Constant, Gather, Input, Integers, Node, Product
+from batchnlp.graph.nodes import DROPPED, Constant, Gather, Integers, Node, Product, is_input_slice
 from batchnlp.graph.row_sets import Bits, merged
 from batchnlp.graph.slopes import Slope
 from batchnlp.graph.spelling import MULTIPLY, NEGATE, Printer, Spelling
@@ -121,9 +121,7 @@ def forecast_by_pattern(node: Product, bits: Bits, rows: Integers, columns: Inte
 def _reads_in_place(node: Product) -> bool:
     """BLAS can multiply a constant matrix by a slice of an input where that lies."""
     left, right = node.args
-    if not (node.dims[2] == 1 and isinstance(left, Constant) and isinstance(right, Gather)):
-        return False
-    return isinstance(right.source, Input) and bool((np.diff(right.index.array) == 1).all())
+    return node.dims[2] == 1 and isinstance(left, Constant) and is_input_slice(right)
 
 
 def _lowering(node: Product, scratch: Scratch) -> MatrixProduct:

@@ -12,6 +12,7 @@ from batchnlp.graph.kinds.record import Kind
 from batchnlp.graph.kinds.scan.rules import SCAN
 from batchnlp.graph.kinds.scatter import SCATTER
 from batchnlp.graph.kinds.sparse_product import SPARSE_PRODUCT
+from batchnlp.graph.kinds.take import TAKE
 from batchnlp.graph.nodes import Node
 
 
@@ -32,5 +33,6 @@ _RECORDS: list[Kind[Any]] = [
     SPARSE_PRODUCT,
     SCAN,
     MATRIX_FUNCTION,
+    TAKE,
 ]
 KINDS = _Table((kind.of, kind) for kind in _RECORDS)

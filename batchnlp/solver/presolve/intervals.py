@@ -10,7 +10,7 @@ import numpy as np
 from batchnlp.graph.nodes import Apply, Constant, Gather, Input, Node, Scatter, number_of, ordered
 
 _X = Input(0, (), "x")
-_RANGES = {
+_RANGES: dict[object, tuple[float, ...]] = {
     **dict.fromkeys(["sin", "cos", "tanh", "erf"], (-1.0, 1.0)),
     **dict.fromkeys(["exp", "sqrt", "abs", "relu", "softplus"], (0.0, np.inf)),
     "sigmoid": (0.0, 1.0),
