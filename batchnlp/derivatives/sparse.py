@@ -45,11 +45,6 @@ class SparseMatrix(NamedTuple):
     values: Node
 
 
-def _check_limit(entries: int) -> None:
-    if entries > MOST_ENTRIES:
-        raise TooManyEntries(int(entries))
-
-
 class _SizeCheck:
     """Called with the number of entries of each block, before a sweep forms it."""
 
@@ -59,7 +54,8 @@ class _SizeCheck:
         self._until_forecast: float = _ENTRIES_BEFORE_A_FORECAST + 2 * sum(node.size for node in order)
 
     def __call__(self, entries: int) -> None:
-        _check_limit(entries)
+        if entries > MOST_ENTRIES:
+            raise TooManyEntries(int(entries))
         self._until_forecast -= entries
         if self._until_forecast < 0:
             self._until_forecast = math.inf
@@ -69,10 +65,13 @@ class _SizeCheck:
 
 def jacobian(root: Node, wrt: str, size: int, *, lower_triangle: bool = False) -> SparseMatrix:
     """The derivative of `root` by the `size` rows of input `wrt`; `lower_triangle` needs it symmetric."""
-    return _assemble(_sweep([root], wrt, {}), size, lower_triangle)
+    blocks, check = _sweep([root], wrt, {})
+    return _assemble(blocks, size, lower_triangle, check)
 
 
-def _sweep(roots: Sequence[Node], wrt: str, derivatives: dict[Node, list[Entries]]) -> list[Entries]:
+def _sweep(
+    roots: Sequence[Node], wrt: str, known: dict[Node, list[Entries]]
+) -> tuple[list[Entries], _SizeCheck]:
     """The blocks that reach the input. The rows of each root follow those of the one before."""
     pending: dict[Node, list[Entries]] = defaultdict(list)
     rows = 0
@@ -83,7 +82,7 @@ def _sweep(roots: Sequence[Node], wrt: str, derivatives: dict[Node, list[Entries
     order = moving(list(roots), wrt)[::-1]
     source, leaves = Input(0, (), wrt), Leaves(order, wrt)
     check = _SizeCheck(order, Forecast(order, wrt, leaves, rows, pending))
-    sweep = SparseSweep(wrt, leaves.of, check, lambda others: _sweep(others, wrt, derivatives), derivatives)
+    sweep = SparseSweep(wrt, leaves.of, check, lambda others: _sweep(others, wrt, known)[0], known)
     for node in order:
         if node is source:
             continue
@@ -92,7 +91,7 @@ def _sweep(roots: Sequence[Node], wrt: str, derivatives: dict[Node, list[Entries
             for arg, block in KINDS[type(node)].sparsity(node, blocks, sweep):
                 pending[arg].append(block)
         del pending[node]  # only now, so that a forecast on the way sees its entries
-    return pending[source]
+    return pending[source], check
 
 
 def _coalesced(blocks: list[Entries], size: int, check: _SizeCheck) -> list[Entries]:
@@ -113,17 +112,17 @@ def _coalesced(blocks: list[Entries], size: int, check: _SizeCheck) -> list[Entr
     return [Entries(keys // size, keys % size, slopes.scatter(len(keys), parts))]
 
 
-def _assemble(blocks: list[Entries], size: int, lower_triangle: bool) -> SparseMatrix:
+def _assemble(blocks: list[Entries], size: int, lower_triangle: bool, check: _SizeCheck) -> SparseMatrix:
     """The sum of the blocks that have reached the input."""
     if not blocks:
         return SparseMatrix(np.zeros(0, np.int64), np.zeros(0, np.int64), build.filled(0, 0))
     if lower_triangle:
         keys, targets = distinct(
-            [np.minimum(b.rows, b.places) + _triangle_row(b) * size for b in blocks], _check_limit
+            [np.minimum(b.rows, b.places) + _triangle_row(b) * size for b in blocks], check
         )
         _keep_one_side(blocks, targets, len(keys))
     else:
-        keys, targets = distinct([block.rows * size + block.places for block in blocks], _check_limit)
+        keys, targets = distinct([block.rows * size + block.places for block in blocks], check)
     parts = [(block.slope.value, target) for block, target in zip(blocks, targets, strict=True)]
     return SparseMatrix(keys // size, keys % size, build.scatter(len(keys), parts))
 
