@@ -6,6 +6,7 @@ from batchnlp.problems.loading import load, load_grid
 from batchnlp.problems.power.ac_opf import ac_opf, compact_ac_opf
 from batchnlp.problems.power.dc_opf import dc_opf
 from batchnlp.problems.power.economic_dispatch import economic_dispatch
+from batchnlp.problems.power.generator_samplers import PermutedCosts, Reserves
 from batchnlp.problems.power.grid import Grid
 from batchnlp.problems.power.outages import OneOutage, Outages
 from batchnlp.problems.power.pglearn_opf import pglearn_opf
@@ -18,7 +19,9 @@ __all__ = [
     "Grid",
     "OneOutage",
     "Outages",
+    "PermutedCosts",
     "Problem",
+    "Reserves",
     "ac_opf",
     "compact_ac_opf",
     "dc3_samples",

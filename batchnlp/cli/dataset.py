@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import runpy
 import sys
 from contextlib import ExitStack, redirect_stdout
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from typer import Exit, Option
 
 from batchnlp.cli import arguments
 from batchnlp.cli.arguments import Precision
-
-if TYPE_CHECKING:
-    from batchnlp import Model
+from batchnlp.cli.samplers import SamplerOptions
 
 
 class Distribution(StrEnum):
@@ -49,6 +46,25 @@ def run(
     sampler: Annotated[
         Path | None, Option(metavar="FILE.py", help="Draw θ with this file's function sample(rng).")
     ] = None,
+    profile: Annotated[
+        str | None, Option(metavar="FILE", help="Take sample i's scale from row i of this time series.")
+    ] = None,
+    profile_column: Annotated[
+        str | None, Option(metavar="NAME", help="Its column, if it has several.  [default: load]")
+    ] = None,
+    perturb: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=NOISE", help="Also give each entry of a parameter its own factor. Repeatable."),
+    ] = None,
+    permute_costs: Annotated[
+        bool, Option("--permute-costs", help="Also shuffle the generators' costs. Needs --parameters cost.")
+    ] = False,
+    reserves: Annotated[
+        str | None, Option(metavar="LOW,HIGH", help="For ed: require so many times the largest generator.")
+    ] = None,
+    outage_count: Annotated[
+        str | None, Option(metavar="[FEWEST,]MOST", help="N-k: take so many parts out, not --outages' one.")
+    ] = None,
     formulation: arguments.Formulation = None,
     outages: arguments.Outages = False,
     parameters: arguments.Fields = None,
@@ -68,11 +84,11 @@ def run(
         ),
     ] = None,
     layout: Annotated[
-        str | None, Option(metavar="NAME", help="blocks, or pglearn, which is the default for AC-OPF.")
+        str | None, Option(metavar="NAME", help="blocks, or a grid's default: pglearn, or primal for pf.")
     ] = None,
     dtype: Annotated[
         Precision | None,
-        Option(case_sensitive=False, help="The precision on disk: float64, or float32 for pglearn."),
+        Option(case_sensitive=False, help="The precision on disk: float64, or float32 in a grid's layouts."),
     ] = None,
     test_share: Annotated[float, Option(metavar="F", help="The test split's part of the solved.")] = 0.2,
     plot: Annotated[
@@ -94,11 +110,23 @@ def run(
     from batchnlp.cli.terminal import show, show_json
     from batchnlp.datasets import generate_dataset
 
-    options = arguments.problem_options(option, formulation, outages, parameters)
-    scaling: dict[str, Any] = {"noise": noise, "distribution": distribution and distribution.value}
-    scaling["parameters"] = vary and arguments.comma_separated(vary)
-    if scale is not None:
-        scaling["low"], scaling["high"] = _interval(scale, "--scale")
+    options = arguments.problem_options(option, formulation, outages or bool(outage_count), parameters)
+    drawing = SamplerOptions(
+        theta=theta,
+        sampler=sampler,
+        box=box or [],
+        profile=profile,
+        profile_column=profile_column,
+        scale=scale,
+        noise=noise,
+        distribution=distribution and distribution.value,
+        vary=vary,
+        perturb=perturb or [],
+        permute_costs=permute_costs,
+        reserves=reserves,
+        outages=outages,
+        outage_count=outage_count,
+    )
 
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))  # what a user's files print is not the summary
@@ -114,7 +142,7 @@ def run(
                 model,
                 out,
                 samples,
-                sampler=_samplers(model, scaling, box or [], sampler, theta is not None, outages),
+                sampler=drawing.samplers(model),
                 theta=theta,
                 seed=seed,
                 solve=solve,
@@ -143,35 +171,3 @@ def run(
     if summary.splits["infeasible"] == summary.samples:
         print("Error: every sample is infeasible or failed, so train and test are empty", file=sys.stderr)
         raise Exit(arguments.UNSOLVED_EXIT)
-
-
-def _interval(text: str, option: str) -> tuple[float, float]:
-    try:
-        low, high = map(float, text.split(","))
-    except ValueError:
-        raise ValueError(f"{option} needs two numbers as LOW,HIGH, not {text!r}") from None
-    return low, high
-
-
-def _samplers(
-    model: Model, scaling: dict[str, Any], boxes: list[str], file: Path | None, has_theta: bool, outages: bool
-) -> list[Any] | None:
-    """What the options ask for, in the order function, boxes, scale, outage; None for the default."""
-    from batchnlp.datasets import Box, Scaled, conventions_of
-
-    samplers: list[Any] = []
-    if file:
-        function = runpy.run_path(str(file)).get("sample")
-        if not callable(function):
-            raise ValueError(f"{file} defines no function sample(rng)")
-        samplers.append(function)
-    if boxes:
-        pairs = [box.rpartition("=") for box in boxes]
-        samplers.append(Box({name.strip(): _interval(text, f"--box {name}") for name, _, text in pairs}))
-    if settings := {name: value for name, value in scaling.items() if value is not None}:
-        samplers.append(Scaled(**settings))
-    if not (samplers or has_theta):
-        return None
-    # A file or a function may set the statuses itself.
-    adds_outage = outages or not (file or has_theta)
-    return [*samplers, *(conventions_of(model).samplers if adds_outage else ())]

@@ -8,7 +8,9 @@ from .layout import (
     Array as Array,
     FileLayout as FileLayout,
     block_key as block_key,
+    by_block as by_block,
 )
+from .profiles import Profile as Profile
 from .reading import Split as Split, load_dataset as load_dataset
 from .samplers import Box as Box, Scaled as Scaled
 from .summary import Summary as Summary

@@ -153,10 +153,10 @@ def _choose_layout(model: Model, name: str | None, solved: bool) -> FileLayout:
 
 def _probe(sampling: Sampling, chunk: Chunk) -> np.ndarray:
     """The first samples. They show a faulty sampler at once, and tell one user's function from another."""
-    theta = sampling.draw(chunk)[0]
-    if not np.array_equal(theta, sampling.draw(chunk)[0], equal_nan=True):
+    theta = sampling.draw(chunk, rounded=False)[0]
+    if not np.array_equal(theta, sampling.draw(chunk, rounded=False)[0], equal_nan=True):
         raise ValueError(
             "the sampler is not repeatable: draw all its randomness from the generator it is given"
         )
-    sampling.as_stored(theta)
+    sampling.draw(chunk)  # which refuses what the layout cannot store
     return theta

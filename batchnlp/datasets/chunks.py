@@ -86,7 +86,7 @@ class ChunkJob:
 
     def _records(self, bm: BatchModel, chunk: Chunk) -> np.ndarray:
         theta, uniforms = self._sampling.draw(chunk, 0 if self._solver else bm.nvar)
-        theta = self._sampling.as_stored(theta).T
+        theta = theta.T
         began, count = time.perf_counter(), theta.shape[1]
         columns = (
             self._solved(bm, theta, chunk.x0) if self._solver else self._evaluated(bm, theta, uniforms.T)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,27 @@ if TYPE_CHECKING:
     from batchnlp.modelling.model import Model
 
 Draw = Callable[[np.random.Generator, np.ndarray], None]
+
+
+@dataclass(frozen=True)
+class BatchDraw:
+    """A draw that changes many samples at once, from a row of `count` random numbers for each.
+
+    Attributes:
+        apply: Takes those numbers, the samples' indices, and their rows of θ to change in place.
+        numbers: Takes a sample's generator and the count. None stands for `Generator.random`.
+    """
+
+    count: int
+    apply: Callable[[np.ndarray, np.ndarray, np.ndarray], None]
+    numbers: Callable[[np.random.Generator, int], np.ndarray] | None = None
+
+    def __call__(self, rng: np.random.Generator, theta: np.ndarray) -> None:
+        """As the `Draw` of sample 0, for a sampler that builds on this one."""
+        self.apply(self.drawn(rng)[None], np.zeros(1, int), theta[None])
+
+    def drawn(self, rng: np.random.Generator) -> np.ndarray:
+        return self.numbers(rng, self.count) if self.numbers else rng.random(self.count)
 
 
 class Sampler(ABC):

@@ -61,10 +61,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     )
 
 
-def stored_problem_hash(folder: Path) -> str | None:
-    """That of the dataset in a folder, finished or not."""
+def stored_recipe(folder: Path) -> dict[str, Any]:
+    """That of the dataset in a folder, finished or not. It is empty if there is none."""
     path = next(filter(Path.is_file, (folder / MANIFEST, folder / UNFINISHED / _CHECKPOINT)), None)
-    return _read_json(path)["recipe"]["problem_hash"] if path else None
+    return _read_json(path)["recipe"] if path else {}
 
 
 def another_dataset(folder: Path, differences: Sequence[str]) -> ValueError:

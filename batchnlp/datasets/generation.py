@@ -29,15 +29,16 @@ from batchnlp.datasets.folder import (
     json_bytes,
     locked,
     remove_journal,
-    stored_problem_hash,
+    stored_recipe,
 )
 from batchnlp.datasets.former import former_of
+from batchnlp.datasets.layout import BY_BLOCK
 from batchnlp.datasets.ownership import file_hash, move_into_place, require_whole
 from batchnlp.datasets.redrawing import finished_theta, journal_theta, require_same_samples
 from batchnlp.datasets.sampling import Chunk
 from batchnlp.datasets.summary import WORRYING_SHARE, Summary, summarise
 from batchnlp.datasets.warm_start import MEDIAN_SAMPLES, are_solved, quicker_start, typical_optimum
-from batchnlp.datasets.writing import DRAFTS, new_file, rows_of, split_sizes, write_splits
+from batchnlp.datasets.writing import DRAFTS, arrays_of, new_file, split_sizes, write_splits
 from batchnlp.display import as_json_values, progress_bar
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.files.drafts import WriteError
@@ -84,8 +85,9 @@ def generate_dataset(
             the first samples decides.
         store: Further quantities: "objective_gradient", "constraints", "constraints_jacobian",
             "constraint_violations", "objective_sensitivity" (df*/dθ) and "solution_sensitivity" (dx*/dθ).
-        layout: "blocks", or "pglearn", which is the default for AC-OPF.
-        dtype: The precision on disk: by default float64, and float32 in PGLearn's layout.
+        layout: "blocks", "pglearn" or "primal". A grid's default is one of the last two, unless the folder
+            was begun in blocks.
+        dtype: The precision on disk: by default float64, and float32 in a grid's layouts.
         test_share: The part of the solved samples that goes to the test split.
         device: Where to solve; by default a `BatchModel`'s own, or the CPU.
         chunk: The samples that are solved and saved together.
@@ -94,7 +96,8 @@ def generate_dataset(
     """
     began, folder = time.perf_counter(), Path(out).expanduser()
     plain, runner, device = _placed(model, device)
-    if plain.recall_former and (former := former_of(plain, stored_problem_hash(folder))):
+    stored = stored_recipe(folder)
+    if former := former_of(plain, stored.get("problem_hash")):
         plain = runner = former.model
     if not 0 < tol < math.inf:
         raise ValueError(f"tol must be a positive number, got {tol}")
@@ -112,7 +115,7 @@ def generate_dataset(
             seed=seed,
             solver=solver,
             store=store,
-            layout=layout,
+            layout=BY_BLOCK if layout is None and stored.get("layout") == BY_BLOCK else layout,
             dtype=dtype,
             test_share=test_share,
         )
@@ -172,8 +175,7 @@ def _agreed_start(folder: Path, stored: bool | None, asked: bool | None) -> bool
 def _shared_start(blueprint: Blueprint, pool: Pool, warm_start: bool | None) -> Start | None:
     if warm_start is False or not blueprint.recipe["solved"]:
         return None
-    sampling = blueprint.sampling
-    theta = sampling.as_stored(sampling.draw(blueprint.chunk(0, MEDIAN_SAMPLES, nominal=False))[0]).T
+    theta = blueprint.sampling.draw(blueprint.chunk(0, MEDIAN_SAMPLES, nominal=False))[0].T
     find = typical_optimum if warm_start else partial(quicker_start, samples=blueprint.recipe["samples"])
     # Every worker gets the task, so that they all trace the solver now and not one after another.
     start, *_ = pool.map([partial(find, theta=theta)] * pool.width)
@@ -225,7 +227,7 @@ def _fill(
 
     def save(records: np.ndarray) -> None:
         if layout.documents and records["index"][0] < resumed:
-            nominal = {array.name: rows_of(array, records[:1])[0] for array in layout.arrays}
+            nominal = {array.name: rows[0] for array, rows in arrays_of(layout, records[:1])}
             documents.update(layout.documents(nominal, blueprint.recipe))
             records = records[1:]
         with _explaining_failure(folder, journal):
@@ -279,7 +281,9 @@ def _finish(
             "cause": cause,
             "implied": dict(conventions_of(blueprint.model).implied),
             "arrays": [array.to_json() for array in layout.arrays],
-            "documents": {name: file_hash(folder / DRAFTS / name) for name in documents},
+            "documents": {
+                name: file_hash(folder / DRAFTS / name) for name in (*documents, *layout.constants)
+            },
         }
         _draft_json(folder, MANIFEST, manifest)
         journal.confirm()

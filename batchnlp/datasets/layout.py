@@ -36,7 +36,8 @@ class Array:
         name: What the loader calls it.
         file: Its file's path in the folder, with `{split}` for the split's name.
         key: Its path in that file.
-        source: The quantity that it comes from, such as "theta", "y" or "status"; None for a constant.
+        source: The quantity that it comes from, such as "theta", "y" or "status"; None for a constant,
+            or for what the layout derives.
         shape: That of a row.
         entries: Which of the source's entries make a row, with 0 for `ABSENT`; None means all.
         sign: The factor on the source.
@@ -122,6 +123,8 @@ class FileLayout:
         precision: The default type of its real numbers.
         documents: Makes JSON files, by name, from the arrays at the default θ and the dataset's recipe.
         notes: What users should know about this dataset.
+        derived: Computes, from the samples' records, the rows of some arrays that have no source.
+        constants: Further HDF5 files, each with the arrays that it holds for all samples.
     """
 
     name: str
@@ -130,12 +133,14 @@ class FileLayout:
     precision: str = "float64"
     documents: Documents | None = None
     notes: list[str] = field(default_factory=list)
+    derived: Callable[[np.ndarray], Mapping[str, np.ndarray]] | None = None
+    constants: Mapping[str, Mapping[str, np.ndarray]] = field(default_factory=dict)
 
     @property
     def files(self) -> list[str]:
         """The paths of its HDF5 files."""
         paths = (array.path(split) for split in SPLITS for array in self.arrays)
-        return list(dict.fromkeys([MODEL_FILE, *paths]))
+        return list(dict.fromkeys([MODEL_FILE, *self.constants, *paths]))
 
     def with_quantities(self, shapes: Mapping[str, tuple[int, ...]]) -> FileLayout:
         """The layout with one more array for each of these quantities."""
@@ -152,11 +157,11 @@ def block_key(name: str) -> str:
     return re.sub(r"[%/\0]|^\.$", lambda found: f"%{ord(found[0]):02X}", name)
 
 
-def by_block(model: Model, solved: bool) -> FileLayout:
+def by_block(model: Model, solved: bool, duals: bool = True) -> FileLayout:
     """One file for each split, with a group for each vector and in it an array for each block."""
     file = "{split}.h5"
     arrays = []
-    for source in ("theta", "x", "y", "z_lower", "z_upper") if solved else ("theta", "x"):
+    for source in ("theta", "x", "y", "z_lower", "z_upper") if solved and duals else ("theta", "x"):
         kind = BLOCKS_OF[source]
         for name, span in getattr(model, kind).items():
             shape = (span.stop - span.start,) if kind == "constraints" else model[name].shape

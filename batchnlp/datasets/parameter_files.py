@@ -40,8 +40,8 @@ def open_theta(
         shapes = {**layout.shapes, **{name: entries.shape for name, entries in short.items()}}
         try:
             table = open_source(stack, source, replace(layout, shapes=shapes, orders=short), progress)
-        except ValueError:
-            raise error from None
+        except ValueError as as_short:
+            raise (as_short if path.name.startswith("input.h5") else error) from None
     for label in table.labels:
         if size := conventions.always_on.get(label.rpartition("/")[2]):
             _require_ones(open_source(stack, path / member / label, Layout(label, size, {})))

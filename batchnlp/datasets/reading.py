@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -66,7 +67,7 @@ class Split:
         return self.read(name)
 
     def read(self, name: str, rows: slice = slice(None)) -> np.ndarray:
-        """Some rows of a stored array, or of a whole quantity such as "theta", "x" or "objective"."""
+        """Some rows of a stored array, a quantity such as "theta" or "objective", or a block: "x/pg"."""
         if name in self.arrays:
             return self._stored(self.arrays[name], rows)
         parts = [array for array in self.arrays.values() if array.source == name]
@@ -74,6 +75,10 @@ class Split:
             return self._vector(name, parts, rows)
         if parts:
             return self._stored(parts[0], rows)
+        vector, _, block = name.partition("/")
+        if vector in BLOCKS_OF and block in (sizes := self.recipe["blocks"][BLOCKS_OF[vector]]):
+            stop = dict(zip(sizes, accumulate(sizes.values()), strict=True))[block]
+            return self.read(vector, rows)[:, stop - sizes[block] : stop]
         if name == "index":
             return self.read("seed", rows) - self.manifest["first_seed"]
         if name in ("z_lower", "z_upper") and any(array.source == "z" for array in self.arrays.values()):
@@ -81,14 +86,15 @@ class Split:
         raise KeyError(f"the dataset has no {name!r}; it has {listing(self.arrays, 40)}")
 
     def as_start(self, model: Model) -> Start:
-        """What `bn.solve` makes of this split as `x0`: its points and, if it was solved, their multipliers.
+        """What `bn.solve` makes of this split as `x0`: its points, and their multipliers if it has any.
 
         The model may differ from the dataset's in anything but the blocks that these fill.
         """
         from batchnlp.solver import Start  # reading a dataset need not load the solver
 
         former = former_of(model, self.recipe["problem_hash"]) or Former(model)
-        names = ("x", "y", "z_lower", "z_upper") if self.recipe["solved"] else ("x",)
+        has_duals = any(array.source in ("z", "z_lower") for array in self.arrays.values())
+        names = ("x", "y", "z_lower", "z_upper") if has_duals else ("x",)
         filled = {BLOCKS_OF[name]: self.recipe["blocks"][BLOCKS_OF[name]] for name in names}
         if found := size_differences(former.model, block_sizes(former.model) | filled):
             raise ValueError(f"{self.folder} was made for another problem ({joined(found)})")

@@ -42,9 +42,7 @@ def require_same_samples(
     """Refuse the folder unless the blueprint draws these rows of θ again."""
     start = 0
     for theirs in saved:
-        ours = blueprint.sampling.as_stored(
-            blueprint.sampling.draw(blueprint.chunk(start, len(theirs), nominal=False))[0]
-        )
+        ours = blueprint.sampling.draw(blueprint.chunk(start, len(theirs), nominal=False))[0]
         scale = np.abs(ours, where=np.isfinite(ours), out=np.zeros_like(ours)).max(axis=0)
         rounding = np.finfo(theirs.dtype)
         near = np.isclose(theirs, ours, 2 * rounding.eps, _SLACK * scale + rounding.tiny, equal_nan=True)

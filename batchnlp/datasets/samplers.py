@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from batchnlp.datasets.conventions import conventions_of
-from batchnlp.datasets.draws import Draw, Sampler
+from batchnlp.datasets.draws import BatchDraw, Draw, Sampler
 from batchnlp.modelling.symbolic import real_array
 from batchnlp.tables.layout import listing
 
@@ -46,18 +46,27 @@ class Scaled(Sampler, is_fully_described=True):
             object.__setattr__(self, "parameters", [self.parameters])
 
     def bind(self, model: Model) -> Draw:
-        names = self.parameters or conventions_of(model).scaled or model.parameters
-        entries = _entries(model, dict.fromkeys(names))
+        return self.bind_with_scales(model, np.ones(1))
 
-        def draw(rng: np.random.Generator, theta: np.ndarray) -> None:
-            scale = rng.uniform(self.low, self.high)
-            if self.distribution == "uniform":
-                factors = rng.uniform(1 - self.noise, 1 + self.noise, len(entries))
-            else:
-                factors = rng.lognormal(-(self.noise**2) / 2, self.noise, len(entries))
-            theta[entries] *= scale * factors
+    def bind_with_scales(self, model: Model, series: np.ndarray) -> BatchDraw:
+        """The draw in which sample i is also multiplied by entry i of a periodic series."""
+        names = dict.fromkeys(self.parameters or conventions_of(model).scaled or model.parameters)
+        spans, is_uniform = _spans(model, names), self.distribution == "uniform"
+        ends = np.cumsum([span.stop - span.start for span in spans])
 
-        return draw
+        def lognormal(rng: np.random.Generator, count: int) -> np.ndarray:
+            return np.append(rng.random(), rng.lognormal(-(self.noise**2) / 2, self.noise, count - 1))
+
+        def apply(numbers: np.ndarray, index: np.ndarray, theta: np.ndarray) -> None:
+            scale = _between(self.low, self.high, numbers[:, :1]) * series[index % len(series), None]
+            factors = (
+                _between(1 - self.noise, 1 + self.noise, numbers[:, 1:]) if is_uniform else numbers[:, 1:]
+            )
+            factors *= scale
+            for span, end in zip(spans, ends, strict=True):
+                theta[:, span] *= factors[:, end - (span.stop - span.start) : end]
+
+        return BatchDraw(1 + int(ends[-1]), apply, None if is_uniform else lognormal)
 
     def describe(self) -> dict[str, Any]:
         numbers = {name: float(getattr(self, name)) for name in ("low", "high", "noise")}
@@ -71,14 +80,14 @@ class Box(Sampler, is_fully_described=True):
     bounds: Mapping[str, tuple[ArrayLike, ArrayLike]]
 
     def bind(self, model: Model) -> Draw:
-        entries = _entries(model, self.bounds)
+        entries = np.r_[tuple(_spans(model, self.bounds))]
         sides = [self._sides(model, name) for name in self.bounds]
         lower, upper = np.concatenate(sides, axis=1)
 
-        def draw(rng: np.random.Generator, theta: np.ndarray) -> None:
-            theta[entries] = rng.uniform(lower, upper)
+        def apply(numbers: np.ndarray, index: np.ndarray, theta: np.ndarray) -> None:
+            theta[:, entries] = _between(lower, upper, numbers)
 
-        return draw
+        return BatchDraw(len(entries), apply)
 
     def describe(self) -> dict[str, Any]:
         bounds = {
@@ -141,11 +150,18 @@ def _require_parameters(known: Mapping[str, Any], names: Iterable[str]) -> None:
         raise ValueError(f"the model has no parameter {listing(unknown)}; it has {listing(known) or 'none'}")
 
 
-def _entries(model: Model, names: Mapping[str, Any]) -> np.ndarray:
+def _between(low: Any, high: Any, uniforms: np.ndarray) -> np.ndarray:
+    """What `Generator.uniform` makes of numbers from [0, 1)."""
+    values = uniforms * (high - low)
+    values += low
+    return values
+
+
+def _spans(model: Model, names: Mapping[str, Any]) -> list[slice]:
     _require_parameters(model.parameters, names)
     if not names:
         raise ValueError("there is no parameter to sample")
-    return np.concatenate([np.r_[model.parameters[name]] for name in names])
+    return [model.parameters[name] for name in names]
 
 
 def _fitted(values: ArrayLike, shape: tuple[int, ...], what: str) -> np.ndarray:

@@ -34,8 +34,14 @@ def split_sizes(statuses: Mapping[str, int], test_share: float) -> dict[str, int
     return dict(zip(SPLITS, (train, good - train, sum(statuses.values()) - good), strict=True))
 
 
-def rows_of(array: Array, records: np.ndarray) -> np.ndarray:
-    """An array's rows for these records."""
+def arrays_of(layout: FileLayout, records: np.ndarray) -> Iterator[tuple[Array, np.ndarray]]:
+    """Each array, with its rows for these records."""
+    derived = layout.derived(records) if layout.derived else {}
+    for array in layout.arrays:
+        yield array, derived[array.name] if array.name in derived else _rows(array, records)
+
+
+def _rows(array: Array, records: np.ndarray) -> np.ndarray:
     if array.source is None:
         shape = (len(records), *array.shape)
         return np.full(shape, array.fill, object if array.dtype == TEXT else array.dtype)
@@ -82,7 +88,8 @@ def write_splits(
     objective, written = Moments(), dict.fromkeys(SPLITS, 0)
     with ExitStack() as stack:
         files = {path: stack.enter_context(_new_hdf5(folder, path, recipe)) for path in layout.files}
-        files[MODEL_FILE].update(constants)
+        for path, arrays in {MODEL_FILE: constants, **layout.constants}.items():
+            files[path].update(arrays)
         targets = {
             (split, array.name): files[array.path(split)].create_dataset(
                 array.key, (sizes[split], *array.shape), _dtype(array, journal.record)
@@ -92,8 +99,7 @@ def write_splits(
         }
         for records in journal.read():
             members = _members(records, written["train"] + written["test"], recipe["test_share"])
-            for array in layout.arrays:
-                rows = rows_of(array, records)
+            for array, rows in arrays_of(layout, records):
                 for split, chosen in members.items():
                     if len(chosen) and rows.size:
                         first = written[split]

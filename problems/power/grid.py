@@ -50,6 +50,10 @@ class Branches:
         ytt = series + 0.5j * self.charging + self.conductance / 2
         return ytt / self.tap**2, -series / ratio.conj(), -series / ratio, ytt
 
+    def has_narrow_angles(self) -> np.ndarray:
+        """Which have both angle limits within ±90°. The conic relaxation leaves wider ones out."""
+        return (self.angle_min > -np.pi / 2) & (self.angle_max < np.pi / 2)
+
 
 @dataclass(frozen=True)
 class Costs:

@@ -8,6 +8,7 @@ import numpy as np
 from batchnlp.problems.power.grid import Grid
 
 UNLIMITED = 1e9  # JSON has no infinity, and a null stops ML4OPF
+_WIDEST_ANGLE = 1.57  # ML4OPF's relaxation takes the tangent of each limit, and refuses one beyond π/2
 
 
 def bus_order(grid: Grid) -> np.ndarray:
@@ -37,7 +38,7 @@ def beyond_pglearn(grid: Grid) -> list[str]:
 
 
 def case_documents(
-    grid: Grid, nominal: Mapping[str, np.ndarray], recipe: Mapping[str, Any]
+    grid: Grid, folder: str, nominal: Mapping[str, np.ndarray], recipe: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The file, with the solution at the nominal loads."""
     solution: dict[str, dict[str, Any]] = {"meta": {}, "primal": {}, "dual": {}}
@@ -45,7 +46,11 @@ def case_documents(
         group, _, key = name.partition("/")
         if group in solution and key not in ("seed", "solve_time"):
             solution[group][key] = _listed(values)
-    return {"case.json": {"data": _data(grid), "config": recipe, "ACOPF": solution}}
+    data = _data(grid)
+    if folder == "SOCOPF":
+        for name, widest in (("dvamin", -_WIDEST_ANGLE), ("dvamax", _WIDEST_ANGLE)):
+            data[name] = np.where(grid.branches.has_narrow_angles(), data[name], widest).tolist()
+    return {"case.json": {"data": data, "config": recipe, folder: solution}}
 
 
 def _listed(values: Any) -> Any:

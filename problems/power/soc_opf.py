@@ -53,11 +53,6 @@ def soc_opf(
     return model
 
 
-def has_angle_rows(branches: Branches) -> np.ndarray:
-    """Which branches have both angle limits within ±90°. Wider ones are left out of the relaxation."""
-    return (branches.angle_min > -np.pi / 2) & (branches.angle_max < np.pi / 2)
-
-
 def _first_parallel(branches: Branches) -> np.ndarray:
     """For each branch, the first one between the same two buses."""
     ends = np.sort(np.column_stack([branches.from_bus, branches.to_bus]), axis=1)
@@ -69,7 +64,7 @@ def _product_limits(fields: Fields, vm: Limits) -> list[Limits]:
     """The ranges of wr = vf·vt·cos δ and of wi = vf·vt·sin δ."""
     branches = fields.grid.branches
     least, most = (side[branches.from_bus] * side[branches.to_bus] for side in vm)
-    is_limited = has_angle_rows(branches)
+    is_limited = branches.has_narrow_angles()
     low, high = np.where(is_limited, [branches.angle_min, branches.angle_max], [[-np.pi], [np.pi]])
     cos = Limits(np.minimum(np.cos(low), np.cos(high)), np.cos(np.clip(0, low, high)))
     sin = Limits(*np.sin(np.clip([low, high], -np.pi / 2, np.pi / 2)))
@@ -91,7 +86,7 @@ def _limit_angles(model: bn.Model, fields: Fields, products: Products, vm: Limit
     These are the lifted nonlinear cuts of Coffrin, Hijazi and Van Hentenryck (arXiv:1512.04644).
     """
     branches = fields.grid.branches
-    if not (limited := np.flatnonzero(has_angle_rows(branches))).size:
+    if not (limited := np.flatnonzero(branches.has_narrow_angles())).size:
         return
     wf, wt, wr, wi = (product[..., limited] for product in products)
     low, high = branches.angle_min[limited], branches.angle_max[limited]

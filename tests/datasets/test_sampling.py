@@ -6,8 +6,10 @@ from scipy import sparse, stats
 from scipy.sparse.csgraph import connected_components
 
 import batchnlp as bn
-from batchnlp.datasets import Box, Scaled
-from batchnlp.problems import generate_grid, load
+from batchnlp.datasets import Box, Profile, Scaled
+from batchnlp.kernels.cpu.uniforms import uniforms
+from batchnlp.problems import Outages, PermutedCosts, Reserves, dc_opf, generate_grid, load
+from batchnlp.problems.power.formulations import formulate
 from batchnlp.problems.power.outages import bridges
 
 
@@ -108,3 +110,63 @@ def test_outages_take_out_exactly_one_part_and_keep_the_grid_whole(draw):
     assert ((1 - closed).sum(axis=1) + (1 - running).sum(axis=1) == 1).all()
     assert 160 < (1 - running).sum() < 240
     assert {islands(model.grid, row == 1) for row in closed} == {1}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_n_minus_k_keeps_any_grid_as_whole_as_it_was(seed):
+    grid, rng = generate_grid(12), np.random.default_rng(seed)
+    first, second = rng.integers(12, size=(2, len(grid.branches.rate)))  # with loops, twins and islands
+    grid = replace(grid, branches=replace(grid.branches, from_bus=first, to_bus=second))
+    model = dc_opf(grid, outages=True)
+    theta, draw = np.ones((100, model.npar)), Outages(4, fewest=0).bind(model)
+    for row in theta:
+        draw(rng, row)
+    closed, running = (theta[:, model.parameters[name]] for name in ("branch_status", "gen_status"))
+    assert stats.chisquare(np.bincount((theta == 0).sum(axis=1), minlength=5)).pvalue > 0.001
+    assert {islands(grid, row == 1) for row in closed} == {islands(grid, np.ones(len(first), bool))}
+    assert running[:, np.isin(grid.generators.bus, grid.buses.reference)].all() and not running.all()
+    with pytest.raises(ValueError, match="cannot lose 9 branches"):
+        Outages(9, 9, of="branches").bind(model)(rng, np.ones(model.npar))
+
+
+def test_permuted_costs_are_the_same_curves_and_reserves_are_pglearn_s(draw):
+    grid = generate_grid(20)
+    grid.generators.p_cost.polynomial[0] = 0
+    model, largest = formulate(grid, formulation="ed", parameters=["cost"]), grid.generators.pmax.max()
+    theta = draw(50, model, sampler=[PermutedCosts(), Reserves(factor=0.5)])
+    costs = theta[:, model.parameters["cost"]].reshape(50, -1, 2)
+    assert not costs[:, 0].any() and len(np.unique(costs[:, 1, 1])) > 1
+    assert {frozenset(map(tuple, rows)) for rows in costs} == {
+        frozenset(map(tuple, grid.generators.p_cost.polynomial[:, :2]))
+    }
+    required = theta[:, model.parameters["reserve_requirement"]].ravel() / largest
+    assert stats.kstest(required, stats.uniform(1, 1).cdf).pvalue > 0.001
+    np.testing.assert_allclose(theta[:, model.parameters["rmax"]].sum(axis=1), 0.5 * largest)
+
+
+def test_a_profile_is_followed_step_by_step(draw, projection, tmp_path):
+    (tmp_path / "day.csv").write_text("time;Load\n2024-01-01 00:00;20,5\n2024-01-01 01:00;41\n")
+    scales = draw(5, sampler=Profile(tmp_path / "day.csv", noise=0), chunk=3) / projection.theta
+    np.testing.assert_allclose(scales.T, [[0.5, 1, 0.5, 1, 0.5]] * 4)
+    scales = draw(3, sampler=Profile([3, -1, 1], 0.6, 1.2, noise=0)) / projection.theta
+    np.testing.assert_allclose(scales[:, 0], [1.2, 0.6, 0.9])
+    with pytest.raises(ValueError, match="step 1 of the profile is nan"):
+        Profile([1, np.nan])
+
+
+@pytest.mark.parametrize(
+    "first", [0, 2**32 - 2, *np.random.default_rng(0).integers(2**63 - 4, size=8).tolist()]
+)
+def test_the_kernel_has_numpy_s_streams(first):
+    seeds = range(first, first + 4)
+    np.testing.assert_array_equal(uniforms(seeds, 99), [np.random.default_rng(s).random(99) for s in seeds])
+
+
+def test_large_chunks_are_drawn_like_small_ones(tmp_path, projection, gathered):
+    sampler = [Box({"goal": (-1, [1, 2, 3])}), Scaled(), Profile([1, 2, 3])]
+    for chunk in (1000, 2100):
+        bn.generate_dataset(
+            projection, tmp_path / str(chunk), 2100, solve=False, sampler=sampler, chunk=chunk
+        )
+    for name in ("theta", "x"):
+        np.testing.assert_array_equal(gathered(tmp_path / "1000", name), gathered(tmp_path / "2100", name))
