@@ -6,8 +6,8 @@ import numpy as np
 
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.evaluation.outputs import METHODS, Outputs, Request, Wrt, checked_wrt
-from batchnlp.graph import build
-from batchnlp.graph.nodes import Input, Integers, Node
+from batchnlp.graph.nodes import Integers
+from batchnlp.loops.inputs import with_inputs
 from batchnlp.loops.trace import own_expression
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
@@ -99,11 +99,7 @@ class Problem:
             request.inputs, arguments, self._outputs.argument_rows(request), strict=True
         ):
             given[name] = _vector(value, rows, f"{name} of {method}")
-        replacements: dict[Node, Node] = {Input(0, (), name): value.node for name, value in given.items()}
-        return tuple(
-            Expr(node, (node.size,), None)
-            for node in build.substitute(self._outputs.nodes(request), replacements)
-        )
+        return tuple(with_inputs(self._outputs.nodes(request), **given))
 
 
 def _vector(value: Any, size: int, what: str) -> Expr:

@@ -72,3 +72,21 @@ def in_other_units(model):
         on_c = m.parameter("rows", np.ones(bm.ncon))
         m.constraint("c", on_c * Expr(c, (bm.ncon,), x.block), lower=c_lower * on_c, upper=c_upper * on_c)
     return m
+
+
+def check_limits_warm_starts_and_nan(bm, theta, atol):
+    """For three instances that each take several steps. Returns the solution with a NaN in the second."""
+    whole, part = bn.solve(bm, theta), bn.solve(bm, theta, max_iter=0)
+    assert (bm.start == part.x.T).all() and not bn.solve(bm, theta, whole).iterations.any()
+    part = bn.solve(bm, theta, max_iter=1)
+    assert (part.status == bn.Status.ITERATION_LIMIT).all() and (part.iterations == 1).all()
+    for _ in range(30):
+        part = bn.solve(bm, theta, part, max_iter=1)
+    assert part.solved.all()
+    np.testing.assert_allclose(part.x, whole.x, atol=atol)
+    assert (bn.solve(bm, theta, time_limit=0).status == bn.Status.TIME_LIMIT).all()
+    theta[0, 1] = np.nan
+    spoilt = bn.solve(bm, theta)
+    assert spoilt.status.tolist() == [bn.Status.SOLVED, bn.Status.INVALID_NUMBER, bn.Status.SOLVED]
+    np.testing.assert_array_equal(spoilt.x[:, ::2], whole.x[:, ::2])
+    return spoilt

@@ -8,6 +8,7 @@ import batchnlp as bn
 from batchnlp import Status
 from batchnlp.solver.least_squares.normal_equations import NormalEquations
 from benchmarks.nist import Regression, digits
+from tests.solver.models import check_limits_warm_starts_and_nan
 
 NIST = Path(__file__).parents[3] / "shared" / "data" / "nist"
 TIMES, WEIGHTS = np.linspace(0, 4, 15), np.linspace(1, 3, 15)
@@ -89,18 +90,7 @@ def test_random_fits_match_scipy_in_any_units(bounds):
 
 def test_limits_warm_starts_and_nan():
     bm, data = fit(), samples(3)
-    whole, part = bn.solve(bm, data), bn.solve(bm, data, max_iter=0)
-    assert (part.x == 1).all() and not bn.solve(bm, data, whole).iterations.any()
-    part = bn.solve(bm, data, max_iter=1)
-    assert (part.status == Status.ITERATION_LIMIT).all() and (part.iterations == 1).all()
-    for _ in range(30):
-        part = bn.solve(bm, data, part, max_iter=1)
-    assert part.solved.all()
-    np.testing.assert_allclose(part.x, whole.x, atol=1e-6)
-    data[0, 1] = np.nan
-    spoilt = bn.solve(bm, data)
-    assert spoilt.status.tolist() == [Status.SOLVED, Status.INVALID_NUMBER, Status.SOLVED]
-    np.testing.assert_array_equal(spoilt.x[:, ::2], whole.x[:, ::2])
+    spoilt = check_limits_warm_starts_and_nan(bm, data, atol=1e-6)
     assert np.isnan(bn.covariance(bm, spoilt)).all((0, 1)).tolist() == [False, True, False]
 
 
@@ -113,6 +103,14 @@ def test_a_saddle_a_negative_weight_and_crossed_bounds_go_to_the_general_method(
     assert found.method == "least-squares" and found.handed_over.all()
     assert found.status.tolist() == [Status.SOLVED, Status.SOLVED, Status.INFEASIBLE]
     assert found.objective[0] == pytest.approx(0, abs=1e-8)
+
+
+def test_a_huge_sum_at_the_start_does_not_make_a_later_one_count_as_zero():
+    m = bn.Model()
+    b = m.variable("b", 2)
+    m.minimize(bn.sum((decay(TIMES, *b, 0) - decay(TIMES, 2, 0.7, 0)) ** 2))
+    found = bn.solve(bn.BatchModel(m), x0=np.array([[1.0, 1, 1], [-3, -10, -15]]))
+    assert found.solved[0] and (found.objective[found.solved] < 1e-12).all()
 
 
 def test_a_sparse_fit_whose_residuals_vanish():

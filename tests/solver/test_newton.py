@@ -5,6 +5,7 @@ import scipy.sparse
 
 import batchnlp as bn
 from batchnlp import Status
+from tests.solver.models import check_limits_warm_starts_and_nan
 
 
 def equations(function, size=1, default=0.0, device="cpu", **variable):
@@ -42,19 +43,7 @@ def test_random_systems_match_minpack_in_any_units(size):
 def test_limits_warm_starts_and_nan():
     random, function = network(0, 12)
     bm, theta = equations(function, 12, 1.0), 1 + random.normal(size=(12, 3)) * [0.1, 1, 10]
-    whole, part = bn.solve(bm, theta), bn.solve(bm, theta, max_iter=0)
-    assert not part.x.any() and not bn.solve(bm, theta, whole).iterations.any()
-    part = bn.solve(bm, theta, max_iter=1)
-    assert (part.status == Status.ITERATION_LIMIT).all() and (part.iterations == 1).all()
-    for _ in range(30):
-        part = bn.solve(bm, theta, part, max_iter=1)
-    assert part.solved.all()
-    np.testing.assert_allclose(part.x, whole.x, atol=1e-5)
-    assert (bn.solve(bm, theta, time_limit=0).status == Status.TIME_LIMIT).all()
-    theta[0, 1] = np.nan
-    spoilt = bn.solve(bm, theta)
-    assert spoilt.status.tolist() == [Status.SOLVED, Status.INVALID_NUMBER, Status.SOLVED]
-    np.testing.assert_array_equal(spoilt.x[:, ::2], whole.x[:, ::2])
+    check_limits_warm_starts_and_nan(bm, theta, atol=1e-5)
 
 
 @pytest.mark.parametrize("sense", ["minimize", "maximize"])

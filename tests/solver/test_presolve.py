@@ -4,9 +4,9 @@ import pytest
 import batchnlp as bn
 from batchnlp.problems import load
 from batchnlp.solver import methods
+from batchnlp.solver.polynomials import degrees, enters_polynomially
 from batchnlp.solver.presolve import method, reduction
 from batchnlp.solver.presolve.intervals import implied_box
-from batchnlp.solver.presolve.polynomials import degrees, enters_polynomially
 from batchnlp.solver.specialists import Unfit
 
 
@@ -113,6 +113,19 @@ def test_a_slow_instance_goes_on_to_the_whole_model(monkeypatch):
     monkeypatch.setattr(method, "_MOST_ITERATIONS", 1)
     found = bn.solve(bn.BatchModel(lifted(lambda v: v**2)))
     assert found.solved and found.handed_over
+
+
+@pytest.mark.parametrize("start", [0, -1.2])
+def test_a_start_for_only_the_substituted_variables_picks_the_minimum(start):
+    m = bn.Model()
+    v, u = m.variable("v", 8, start=start), m.variable("u", 8)
+    m.constraint("v", v - u - 0.1 * bn.sin(u), lower=0.5, upper=0.5)
+    m.minimize(bn.sum((v * v - 1) ** 2))
+    assert reduced(m).nvar == 8
+    x0 = {"v": np.tile([-1.2, -1.1], (8, 1)), "u": np.tile([0, -1.6], (8, 1))}
+    found = bn.solve(bn.BatchModel(m), x0=x0)
+    assert found.solved.all() and found.handed_over.tolist() == [True, False]
+    np.testing.assert_allclose(found.x[:8], -1, atol=1e-4)
 
 
 def test_a_grid_loses_its_flows_and_their_bounds():

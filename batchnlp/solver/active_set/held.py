@@ -13,7 +13,7 @@ from batchnlp.solver.active_set.reduction import Reduction
 from batchnlp.solver.extremes import largest
 from batchnlp.solver.matrix_products import product
 
-_ANY_SIZE = 1e200  # beside which all is rounding
+_ANY_SIZE = 1e200  # beside this `size` every error is rounding, so the method ends after one step
 
 
 class Factors(NamedTuple):

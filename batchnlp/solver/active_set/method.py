@@ -25,7 +25,7 @@ from batchnlp.solver.specialists import Request, Runner, Unfit
 from batchnlp.solver.tracing import traced_for
 from batchnlp.solver.units import Scaled, model_bounds
 
-_REACH = 300.0  # of a linear program's free step, relative to its size
+_REACH = 300.0  # a linear objective is scaled so that its proximal step is this many times the region's size
 _NOMINAL_PASSES = 1000
 _SOLVED, _STALLED = int(Status.SOLVED), int(Status.STALLED)
 
@@ -72,7 +72,7 @@ def _share(bm: BatchModel, has_slack: np.ndarray) -> Shared:
 
 
 def _operands(shared: Shared, problem: Problem, centre: Any, most_passes: Any) -> tuple[Operands, Any]:
-    """With the factor by which the objective was divided."""
+    """One instance as the kernel takes it, and the factor by which its objective was divided."""
     (program, reduction, _), varying = shared.factors, shared.varying
     if SPARSE_COST * np.count_nonzero(reduction.gradients) < len(reduction.rows) * varying.size:
         values = product(reduction.gradients, varying.times(reduction.start, problem))

@@ -8,10 +8,11 @@ from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.graph import build
 from batchnlp.graph.nodes import Constant
 from batchnlp.loops import Problem
+from batchnlp.loops.inputs import vector
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.active_set.balance import balanced_sizes
-from batchnlp.solver.active_set.degrees import degrees
+from batchnlp.solver.polynomials import degrees
 from batchnlp.solver.specialists import Unfit
 from batchnlp.solver.units import Bounds, Units, model_bounds, scale
 
@@ -26,6 +27,8 @@ class Program(NamedTuple):
 
     Attributes:
         hessian, jacobian: Dense, by the free variables.
+        origin: The fixed variables' values, and zero for the `free` ones.
+        equalities: The constraints that are so in every instance.
         is_bounded: The rows that may be active, equalities aside.
         units: Those of the default instance, for the test of optimality.
         sizes: Of the free variables, for the linear algebra.
@@ -54,11 +57,11 @@ class Program(NamedTuple):
 
 def any_instance(bm: BatchModel) -> Problem:
     """One whose expressions read the input "theta"."""
-    return Problem(bm, Expr(build.read("theta", 0, bm.npar), (bm.npar,), None))
+    return Problem(bm, vector(build.read("theta", 0, bm.npar)))
 
 
 def values_of(expression: Expr) -> np.ndarray:
-    """The graph folds what reads no input."""
+    """An expression that reads no input has been folded into a constant."""
     if not expression.size:
         return np.zeros(0)
     if not isinstance(expression.node, Constant):
@@ -70,9 +73,9 @@ def check_class(bm: BatchModel) -> None:
     outputs = bm.outputs
     if bm.nvar > MOST_VARIABLES or bm.ncon > MOST_ROWS:
         raise Unfit(f"the model has more than {MOST_VARIABLES:,} variables or {MOST_ROWS:,} constraints")
-    if degrees(outputs.constraints, "x").max(initial=0) > 1:
+    if degrees(outputs.constraints, {"x"}).max(initial=0) > 1:
         raise Unfit("a constraint is not linear")
-    if degrees(outputs.objective, "x").max(initial=0) > 2:
+    if degrees(outputs.objective, {"x"}).max(initial=0) > 2:
         raise Unfit("the objective is not quadratic")
 
 
@@ -89,7 +92,7 @@ def read_program(bm: BatchModel, has_slack: np.ndarray) -> Program:
 
     x, rows = model_bounds(nominal)
     lower, upper = (np.concatenate([*map(values_of, pair)]) for pair in zip(x, rows, strict=True))
-    x_lower, x_upper, c_lower, c_upper = (degrees(bound, "theta") > 0 for bound in outputs.bounds)
+    x_lower, x_upper, c_lower, c_upper = (degrees(bound, {"theta"}) > 0 for bound in outputs.bounds)
     varies = np.concatenate([x_lower | x_upper, c_lower | c_upper])
     is_fixed = ((lower == upper) & np.isfinite(lower) & ~varies)[:n]
     is_bounded = (varies | (lower != -np.inf) | (upper != np.inf)) & np.concatenate([~is_fixed, has_slack])
@@ -104,6 +107,7 @@ def read_program(bm: BatchModel, has_slack: np.ndarray) -> Program:
 
 
 def _sizes(program: Program, nominal: Problem) -> np.ndarray:
+    """Balances the bounds, the constraints, the gradient and the roots of the curvatures, as rows."""
     count, guess = len(program.free), values_of(program.units.x)[program.free]
     bounds = np.nan_to_num([*map(values_of, program.bounds(nominal))], posinf=0, neginf=0)
     constants = abs(bounds).max(axis=0)[
@@ -115,6 +119,7 @@ def _sizes(program: Program, nominal: Problem) -> np.ndarray:
 
 
 def check_size(program: Program, freedom: int, inequalities: int) -> None:
+    """`freedom` is the dimension that the equalities leave."""
     held = min(freedom, inequalities)
     entries = np.count_nonzero(program.hessian) + np.count_nonzero(program.jacobian) + len(program.free)
     if inequalities > MOST_INEQUALITIES:

@@ -11,9 +11,11 @@ from batchnlp.kernels.active_set.tables import Tables
 from batchnlp.solver.active_set.program import Program, check_size
 from batchnlp.solver.specialists import Unfit
 
-# Relative: a pivot, a row's length and a curvature that count as zero; a curvature that is clearly positive.
-_DEPENDENT, _UNMOVED, _FLAT, _CURVED = 1e-10, 1e-11, 1e-12, 1e-7
-_PROXIMAL, _LONGEST_STEP = 1e-4, 1e3
+_DEPENDENT = 1e-10  # a pivot of the equalities, each of length 1, that counts as zero
+_UNMOVED = 1e-11  # the share of a row in the equalities' null space that counts as none
+_FLAT, _CURVED = 1e-12, 1e-7  # of the Hessian's norm: a curvature that is zero, and one clearly positive
+_PROXIMAL = 1e-4  # the proximal term's weight, relative to the median curvature
+_LONGEST_STEP = 1e3  # along a flat direction, in the variables' sizes; the weight is raised to keep to it
 
 
 class Reduction(NamedTuple):
@@ -22,8 +24,10 @@ class Reduction(NamedTuple):
     Attributes:
         start, start_multipliers: d₀, and the equalities' multipliers there.
         start_values: Those of the rows G, which are `gradients` @ d₀.
+        slope: The objective's, along w₂.
         rows, lengths: The program's rows that w moves, and what they were divided by to give G.
         widths: About how much each of those rows changes if the variables do by their sizes.
+        normals, basis: G as a function of w, and P.
         flat_coordinates: The matrix that takes d to w₂.
         dual: The change in the equalities' multipliers with those of G.
     """

@@ -112,9 +112,8 @@ def descend(instance: Instance, model: QuadraticModel, fit: State, precision: Ex
         fit.set_where(is_last, x=search.x)  # too short to need a trial
         fit.set_where(is_better, value=now.value)
         is_settled = is_undamped & (is_small | is_noise) | (now.value <= search.zero) & (now.value < np.inf)
-        is_unsuited = is_small & (
-            fit.damping > FIRST_DAMPING
-        )  # the model lacks curvature that λ stands in for
+        # Short steps with much damping: λ stands in for curvature that the model lacks.
+        is_unsuited = is_small & (fit.damping > FIRST_DAMPING)
         stop_if(is_settled | is_spent | is_unsuited)
         if (bending := model.bending) is not None:
 

@@ -29,7 +29,7 @@ _NEAR = 1e-3  # the relative size of the last Gauss-Newton step
 _FIRST_STEPS, _NEWTON_STEPS, _FINER = 20, 10, 1e-3
 _LEAST_TURNS = 3  # a further one is only for a fit that has used up its steps
 _FURTHEST = 1e10  # times the start: at a point that has run away, rounding would excuse any slope
-_SLIGHT = 1e-2
+_SLIGHT = 1e-2  # of the sum of squares: a curvature, over a variable's size, that is a plateau's
 _DEFINITE = 1e-13  # the share of its diagonal that a positive definite matrix can lose
 
 
@@ -61,10 +61,11 @@ def levenberg_marquardt(instance: Instance, equations: NormalEquations) -> Answe
         point = _with_multipliers(scaled, fit.x / scaled.units.x)
         errors = errors_at(scaled, point, tol)
         # A sum of squares that vanishes is least, whatever its curvature.
-        is_zero = fit.value / scaled.units.objective <= tol * errors.objective_size
+        squares = fit.value / scaled.units.objective
+        is_zero = squares <= fn.minimum(tol * errors.objective_size, _vanishing(scaled, point, tol))
         is_solved = (errors.worst <= tol) & (abs(point.objective) < np.inf)
         # In a narrow valley the slope passes the test long before the steps end.
-        is_solved &= _is_convex(scaled, point, fit.value / scaled.units.objective) & has_settled | is_zero
+        is_solved &= _is_convex(scaled, point, squares) & has_settled | is_zero
         is_solved &= fn.max(abs(fit.x) / fn.maximum(abs(start), 1)) < _FURTHEST
         status = final_status(instance, is_solved, fit.iterations)
         found = Answer.at(scaled, point, errors, status, fit.iterations)
@@ -96,6 +97,15 @@ def _with_multipliers(problem: Scaled, x: Expr) -> Point:
         z_lower=fn.where(x <= lower, fn.relu(point.gradient), 0),
         z_upper=fn.where(x >= upper, fn.relu(-point.gradient), 0),
     )
+
+
+def _vanishing(problem: Scaled, point: Point, tol: Expr) -> Expr:
+    """The scaled sum of squares of residuals that are `tol` in the model's units, or else rounding.
+
+    The objective's size will not do alone: it comes from the start, and is huge if that was far off.
+    """
+    curvatures = abs(diagonal(point.hessian, problem.hessian_structure, problem.nvar))
+    return fn.maximum(tol**2 / problem.units.objective, ROUNDING**2 * fn.sum(curvatures * point.x**2))
 
 
 def _is_convex(problem: Scaled, point: Point, squares: Expr) -> Expr:

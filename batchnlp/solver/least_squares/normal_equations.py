@@ -8,7 +8,7 @@ from batchnlp.derivatives.sparse import TooManyEntries, jacobian
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.graph import build
 from batchnlp.graph.grouping import ranks
-from batchnlp.graph.nodes import Input, Node
+from batchnlp.loops.inputs import vector, with_inputs
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.least_squares.damping import Quadratic, QuadraticModel, diagonal_first
@@ -38,7 +38,7 @@ class NormalEquations:
         second = first - ranks(partners)
         self.rows, self.columns, places = diagonal_first(columns[first], columns[second], n)
 
-        r, slopes = _expression(residuals), _expression(values)
+        r, slopes = vector(residuals), vector(values)
         if n <= _FEW_VARIABLES and len(rows) == n * r.size:
             by = [slopes[j::n] for j in range(n)]
             gradient = fn.stack([fn.sum(column * r) for column in by])
@@ -52,22 +52,13 @@ class NormalEquations:
 
     def model(self, theta: Expr) -> QuadraticModel:
         def bending(x: Expr, v: Expr) -> Expr:
-            return _substituted([self._bending], x=x, theta=theta, v=v)[0]
+            return with_inputs([self._bending], x=x, theta=theta, v=v)[0]
 
         return QuadraticModel(self.rows, self.columns, lambda x: self.at(x, theta), bending)
 
     def at(self, x: Expr, theta: Expr) -> Quadratic:
-        value, gradient, matrix = _substituted(self._nodes, x=x, theta=theta)
+        value, gradient, matrix = with_inputs(self._nodes, x=x, theta=theta)
         return Quadratic(value.reshape(()), gradient, matrix)
 
     def residual_count(self, theta: Expr) -> Expr:
-        return _substituted([self._count], theta=theta)[0].reshape(())
-
-
-def _expression(node: Node) -> Expr:
-    return Expr(node, (node.size,), None)
-
-
-def _substituted(nodes: list[Node], **inputs: Expr) -> list[Expr]:
-    replacements: dict[Node, Node] = {Input(0, (), name): value.node for name, value in inputs.items()}
-    return [_expression(node) for node in build.substitute(nodes, replacements)]
+        return with_inputs([self._count], theta=theta)[0].reshape(())

@@ -17,8 +17,10 @@ from batchnlp.solver.units import model_bounds
 _SLOWEST = 0.4  # the share of the error that a step may leave
 _SLOWING = 2.0  # the first step contracts about twice as fast as the later ones
 _MARGIN = 0.5  # as an instance's rows are not quite of the nominal sizes
-_KEPT_SHARE, _AMPLE, _DRAWS = 0.1, 2.0, 100  # the test does not tell sizes above 1 apart
-_NO_SIZE = 1e-8  # beside another
+_KEPT_SHARE = 0.1  # of a row's terms, that must not cancel in the probe's product
+_AMPLE = 2.0  # a product this large will do, as the test treats all rows above 1 alike
+_DRAWS = 100  # attempts at a probe
+_NO_SIZE = 1e-8  # the least ratio of two sizes
 _FINEST = 1e-11  # further down, rounding would look like slow contraction
 
 

@@ -17,10 +17,10 @@ from batchnlp.solver.optimality import Point, errors_at, primal_error
 from batchnlp.solver.units import model_bounds, scale
 
 _MOST_STEPS, _MOST_REJECTIONS = 40, 12  # after which the general method has the better chance
-_DECREASE = 1e-4
+_DECREASE = 1e-4  # Armijo's constant
 _FOR_MULTIPLIERS = 1e-4  # of the tolerance, as the test also weighs each violation by its multiplier
 _VANISHING = 1e-8  # the size of a variable that is zero
-_SMALLEST_ROW = 1e-18
+_SMALLEST_ROW = 1e-18  # the size of a row whose terms vanish
 _FURTHEST = 1e6  # times the start: rounding at a point that has run away excuses no violation
 _SINGULAR = 1e10  # a condition number
 
@@ -126,6 +126,7 @@ def _with_multipliers(instance: Instance, square: Square, lu: LU, found: _Outcom
     point = Point.of(scaled, x / units.x, y * units.rows / units.objective, zeros, zeros)
     errors = errors_at(scaled, point, tol)
 
+    # One solve with a random right-hand side estimates the scaled Jacobian's condition number.
     sizes = fn.maximum(abs(x), units.x)[square.free]
     terms = fn.segment_sum(abs(jacobian) * sizes[square.columns], square.rows, square.size)
     probe = factors.solve(terms * np.random.default_rng(0).uniform(-1, 1, square.size))

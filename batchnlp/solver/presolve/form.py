@@ -7,10 +7,11 @@ import numpy as np
 from batchnlp.compiler.batching import batch
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.graph.nodes import Constant, Integers, Node
+from batchnlp.loops.inputs import vector
 from batchnlp.modelling.expression import Expr, as_expr
 from batchnlp.modelling.model import Model
-from batchnlp.solver.presolve.polynomials import degrees
-from batchnlp.solver.presolve.rewriting import at, places_of, vector
+from batchnlp.solver.polynomials import degrees
+from batchnlp.solver.presolve.rewriting import at, places_of
 from batchnlp.solver.units import Bounds
 
 

@@ -17,7 +17,7 @@ from batchnlp.solver.units import Scaled, Units, model_bounds, scale
 
 # The reduced model's other failures may be the reduction's fault.
 _FINAL = Status.INFEASIBLE, Status.ITERATION_LIMIT, Status.TIME_LIMIT
-_MOST_REFUSALS = 8
+_MOST_REFUSALS = 8  # of answers that pass the test on the reduced model, but not on the whole one
 _MOST_ITERATIONS = 200  # after which the whole model gets its turn
 _PUSH = 1e-2  # of the start, away from its bounds
 
@@ -27,13 +27,18 @@ def prepare(request: Request) -> Runner:
 
     def method(instance: Instance) -> Answer:
         whole, guess, stopping, is_logged = instance
-        limit = fn.minimum(stopping.max_iter, _MOST_ITERATIONS)
+        # With no iterations allowed, an instance goes straight to the whole model.
+        allowed = fn.where(reduction.loses_start(guess, whole), 0, _MOST_ITERATIONS)
+        limit = fn.minimum(stopping.max_iter, allowed)
         units = _nominal_units(request.bm)
         sizes = whole.nvar, whole.ncon, whole.nvar, whole.nvar, 6
         last = State(refusals=0, **dict(zip(Answer._fields, map(np.zeros, sizes), strict=True)))
 
         def accepts(inner: Answer) -> Expr:
-            """The two tests have slightly different scales, which a further step or two makes up for."""
+            """Records the answer on the whole model, and says whether to stop with it.
+
+            The two tests have slightly different scales, which a further step or two makes up for.
+            """
             found, iterations = reduction.expand(Guess(*inner[:4]), whole), inner.figures[ITERATIONS]
             answer = judge(Scaled(whole, units), found, stopping.tol, iterations)
             figures, ended = list(answer.figures), inner.figures[STATUS]
@@ -55,7 +60,7 @@ def prepare(request: Request) -> Runner:
 
 
 def _nominal_units(bm: BatchModel) -> Units:
-    """Constants, for the second test: an answer has passed the first in its instance's own units."""
+    """The default instance's, for the test on the whole model. The reduced one has each instance's own."""
     units = scale(Problem(bm), as_expr(bm.start), _PUSH).units
     usable = [fn.where(unit > 0, unit, 1) for unit in units[:3]]
     x, rows, objective = (Expr(compact(unit.node), unit.shape, None) for unit in usable)

@@ -6,13 +6,14 @@ import numpy as np
 
 from batchnlp.graph import build
 from batchnlp.graph.nodes import Integers, Node
+from batchnlp.loops.inputs import vector
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.extremes import clip, largest
 from batchnlp.solver.instance import Guess
+from batchnlp.solver.polynomials import degrees
 from batchnlp.solver.presolve.form import Entries, Form
-from batchnlp.solver.presolve.polynomials import degrees
-from batchnlp.solver.presolve.rewriting import at, places_of, replace_variables, select_rows, vector
+from batchnlp.solver.presolve.rewriting import at, places_of, replace_variables, select_rows
 from batchnlp.solver.units import Bounds
 
 _SAME_DIGITS = 44  # bits in which the slopes of parallel rows agree

@@ -27,10 +27,12 @@ def choose_pivots(
     lengths = np.bincount(rows, minlength=ncon)
     others, uses = lengths[rows] - 1, np.bincount(columns, minlength=nvar)[columns] - 1
     products = np.bincount(np.concatenate(hessian), minlength=nvar)[columns]
+    # The entries that the Jacobian and the Hessian gain, less those that they lose.
     fill = others * (uses + products) + (products > 0) * others * (others - 1) // 2 - others - uses - products
     fit = np.flatnonzero(np.isfinite(slopes) & is_equality[rows] & may_go[columns] & (fill <= _MOST_FILL))
 
-    # First those that bar the fewest others, and then those of a long diagonal, which is one loop.
+    # A pivot rules out the others of its row and column, so those with few such rivals come first. Next come
+    # those on a long diagonal of the Jacobian, whose substitutions compile to a single loop.
     diagonal = rows[fit] - columns[fit] + nvar
     in_row = np.bincount(rows[np.isfinite(slopes) & may_go[columns]], minlength=ncon)
     rivals = in_row[rows[fit]] + np.bincount(columns[is_equality[rows]], minlength=nvar)[columns[fit]]

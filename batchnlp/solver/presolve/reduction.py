@@ -6,11 +6,12 @@ from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.loops import Problem
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
+from batchnlp.solver.extremes import largest, segment_maxima
 from batchnlp.solver.instance import Guess
+from batchnlp.solver.polynomials import enters_polynomially
 from batchnlp.solver.presolve.form import Entries, Form, nominal
 from batchnlp.solver.presolve.parallel_rows import Merging, find_repeats
 from batchnlp.solver.presolve.pivots import Pivots, choose_pivots
-from batchnlp.solver.presolve.polynomials import enters_polynomially
 from batchnlp.solver.presolve.substitution import Substitution, needs_bounds
 from batchnlp.solver.specialists import Unfit
 
@@ -18,6 +19,7 @@ _MOST_LEFT, _MOST_ENTRIES_LEFT = 0.6, 0.85  # a smaller gain does not pay for th
 _LEAST_GAIN = 64  # unknowns; for fewer, it is not worth giving up part of the user's start
 _MOST_OUTSIDE = 10  # substituted variables that may start beyond a bound
 _FARTHEST = 4.0  # beyond a bound, as a multiple of the distance between the two
+_NEAR = 0.1  # the share of its start by which a substituted variable may move, if only it was given one
 
 
 class Reduction:
@@ -42,7 +44,9 @@ class Reduction:
         _require_gain(_unknowns(bm.nvar, has_slack[kept]) - 2 * len(pivots.rows), unknowns)
         if len(pivots.rows) == bm.nvar:
             raise Unfit("its equalities leave no variable")
-        _require_near_start(bm, pivots._replace(rows=kept[pivots.rows]), lower, upper)
+        self._pivots = pivots._replace(rows=kept[pivots.rows])
+        _require_near_start(bm, self._pivots, lower, upper)
+        self._definitions = entries.of_rows(self._pivots.rows, bm.ncon)
 
         self._merging = Merging(Form.of(bm, has_slack), singles, copies)
         merged = self._merging.form
@@ -55,6 +59,18 @@ class Reduction:
 
     def reduce(self, guess: Guess) -> Guess:
         return self._substitution.reduce(self._merging.reduce(guess))
+
+    def loses_start(self, guess: Guess, whole: Problem) -> Expr:
+        """Whether a substituted variable has a start that the others in its equality lack, and would move.
+
+        A start is given in the call if it is not the model's, and by the model if it is not zero.
+        """
+        (rows, columns, slopes), (pivots, read, _) = self._pivots, self._definitions
+        rank = fn.where(guess.x != whole.start, 2, guess.x != 0)
+        is_other = read != columns[pivots]
+        is_alone = rank[columns] > segment_maxima(rank[read[is_other]], pivots[is_other], len(rows))
+        move = (whole.constraints(guess.x) - whole.bounds()[2])[rows] / slopes
+        return (largest(is_alone & (abs(move) > _NEAR * abs(guess.x[columns]))) > 0) & ~guess.is_warm()
 
     def expand(self, found: Guess, whole: Problem) -> Guess:
         def gradient(x: Expr, y: Expr) -> Expr:

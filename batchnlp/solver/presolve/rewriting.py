@@ -7,11 +7,8 @@ import numpy as np
 from batchnlp.graph import build
 from batchnlp.graph.grouping import Groups
 from batchnlp.graph.nodes import DROPPED, Constant, Gather, Input, Integers, Node, Scatter, ordered
+from batchnlp.loops.inputs import with_inputs
 from batchnlp.modelling.expression import Expr
-
-
-def vector(node: Node) -> Expr:
-    return Expr(node, (node.size,), None)
 
 
 def compact(node: Node) -> Node:
@@ -58,5 +55,4 @@ def replace_variables(roots: list[Node], values: Callable[[Integers], Node]) -> 
 
 def at(node: Node, **inputs: Expr) -> Expr:
     """The node's value for these inputs."""
-    replacements: dict[Node, Node] = {Input(0, (), name): value.node for name, value in inputs.items()}
-    return vector(build.substitute([node], replacements)[0])
+    return with_inputs([node], **inputs)[0]

@@ -1,4 +1,7 @@
-"""Where a graph is polynomial. A kind of node that is not named here counts as not being so."""
+"""Where a graph is polynomial. A kind of node that is not named here counts as not being so.
+
+Derivatives would not tell: those of `floor(x)`, and of a jump between two lines, are constant too.
+"""
 
 from collections import defaultdict
 from typing import Any
