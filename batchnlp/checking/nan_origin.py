@@ -8,12 +8,7 @@ import numpy as np
 from batchnlp.evaluation.outputs import METHODS, Outputs, Request
 from batchnlp.graph import build
 from batchnlp.graph.kinds.table import KINDS
-from batchnlp.graph.nodes import (
-    Apply,
-    Input,
-    Node,
-    ordered,
-)
+from batchnlp.graph.nodes import Apply, Input, Node, ordered
 from batchnlp.modelling.model import Model
 
 

@@ -22,8 +22,8 @@ _STATISTIC = re.compile(
 _SUMMARY = re.compile(rf"(?<!\w)({_SUMS})(?!\w)|^{_STATISTIC.pattern}$", re.IGNORECASE)
 _BUFFERED_VALUES = 2**16
 _FOOTER_ROWS = 3  # a sum may have a mean and a maximum below it
-_MOST_CHANCE_TERMS = 3
-_MOST_CHANCE_DIGITS = 4.5
+# A row may be the sum of those above it by chance, if they are so few, and so few digits have to agree.
+_MOST_CHANCE_TERMS, _MOST_CHANCE_DIGITS = 3, 4.5
 _LOOSEST = 5e-3  # of a total, however few digits it shows
 
 

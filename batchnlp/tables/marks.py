@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-# Twice NumPy's own. Some readers refuse a longer header, and others bytes after the data.
+# A .npy file's mark is a header of twice NumPy's length. Some readers refuse a longer one, or a trailer.
 _NPY_BYTES = 256
 _NPY_START = npy.magic(1, 0) + struct.pack("<H", _NPY_BYTES - npy.MAGIC_LEN - 2)
 _NPY_HEADER = re.compile(re.escape(_NPY_START) + rb"\{[^{}]*\),( {1,2})\} {64,}\n")
@@ -46,7 +46,7 @@ def npy_header(shape: tuple[int, ...], dtype: np.dtype, mark: Mark) -> bytes:
 
 
 def csv_header(labels: list[str], mark: Mark) -> str:
-    """A header whose spelling of blocks is the mark. Quotes tell what that cannot."""
+    """Labels such as `x.pg[0]` are the plain mark. Without one, or for the other mark, all are in quotes."""
     is_told = mark is Mark.PLAIN and any(map(_ENTRY.fullmatch, labels))
     line = io.StringIO()
     csv.writer(line, lineterminator="\n", quoting=csv.QUOTE_MINIMAL if is_told else csv.QUOTE_ALL).writerow(

@@ -177,7 +177,7 @@ def _writable(replica: Array, what: str) -> tuple[Device, Array]:
         raise TypeError(f"{what} must hold floating-point numbers, got {array.dtype}")
     if isinstance(array, np.ndarray) and not array.flags.writeable:
         raise ValueError(f"{what} is read-only")
-    return device, replica  # a view of another library's array keeps in order with it only within its scope
+    return device, replica  # not its view, which is ordered with its library's stream only within a scope
 
 
 def _targets(entry: _Entry, replicas: Sequence[Array], key: Hashable) -> list[tuple[Device, Array]]:

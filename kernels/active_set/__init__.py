@@ -7,6 +7,6 @@ With rows G of unit length, an instance is
 where w₂ are the *flat* coordinates, which have no curvature. The method is Goldfarb and Idnani's (1983) on
 the Gram matrix G Gᵀ. The flat coordinates get the proximal term ½|w₂ − centre|², whose centre follows them.
 
-`tables` lays out the data, `vectors` and `working_set` hold the linear algebra, `pivoting` is the method, and
-`in_lanes` runs it on either device.
+`tables` lays out the data, `vectors` and `working_set` hold the linear algebra, `pivoting` is the method,
+`in_lanes` makes its job, and `cpu` and `cuda` run that.
 """

@@ -15,13 +15,14 @@ from batchnlp.kernels.active_set.working_set import WorkingSet, make_working_set
 OPTIMAL, INFEASIBLE, AT_LIMIT, ADRIFT = map(int, Outcome)
 _RUNNING = -1
 
-# Relative to the terms of a row's value: what a row may be off its bound if it is held, if it is free, and if
-# it depends on the held rows.
-_HELD, _FREE, _IMPLIED = 2e-14, 2e-13, 1e-10
+# How far a row may be off its bound, relative to the terms of its value:
+_HELD = 2e-14  # if it is in the working set,
+_FREE = 2e-13  # if it is not,
+_IMPLIED = 1e-10  # and if it depends on those that are
 _DEPENDENT = 5e-14  # a pivot, relative to the terms whose rounding it holds
 _BLOCKING = 1e-10  # the least rate at which a multiplier counts as falling
-_AT_REST = 1e-11  # a step of the centre, relative to the slope
-_FARTHEST = 1e4  # the same, beyond which rounding would hide that the objective is unbounded
+_AT_REST = 1e-11  # a step of the centre, relative to the slope, that counts as none
+_FARTHEST = 1e4  # after a longer relative step, rounding would hide that the objective is unbounded
 _TINY = 1e-250
 _ROWS_OF_A_PASS = 12  # after these, the order of the violations is out of date
 _MOST_CORRECTIONS, _MOST_CENTRES = 3, 60
@@ -75,7 +76,7 @@ def make_pivoting(ops: SimpleNamespace) -> Callable[..., None]:
 
     @ops.function
     def laid_out(job: Job, reals: Line, numbers: Line) -> Work:
-        """Within `Tables.scratch_sizes`."""
+        """Cuts the scratch into the arrays, which must fit `Tables.scratch_sizes`."""
         sizes = job.sizes
         room, length, square = sizes.room, sizes.primal_at, (sizes.rank + 4) * sizes.room
         short, long = tail(reals, square), tail(reals, square + 6 * room)
@@ -161,7 +162,7 @@ def make_pivoting(ops: SimpleNamespace) -> Callable[..., None]:
 
     @ops.function
     def residual(work: Work, count: int) -> Real:
-        """Gathers how far the held rows are from their bounds, and returns the largest."""
+        """Puts the held rows' distances from their bounds in `given`, and returns the largest."""
         held = work.held
         for j in range(count):
             row = number(held.rows, j)
@@ -217,7 +218,10 @@ def make_pivoting(ops: SimpleNamespace) -> Callable[..., None]:
 
     @ops.function
     def bring_in(work: Work, count: int, row: int, size: Real) -> tuple[int, Real]:
-        """Hold the row, if it is still violated. Returns the count, and the row's side if nothing can."""
+        """Hold the row, if it is still violated.
+
+        Returns the new count, and the row's side if it contradicts the working set, or else 0.
+        """
         held, products = work.held, tail(work.table, row * work.sizes.pitch)
         gather(held, count, products)
         value = get(work.base, row) - dot(held.given, held.multipliers, count)
@@ -252,7 +256,7 @@ def make_pivoting(ops: SimpleNamespace) -> Callable[..., None]:
 
     @ops.function
     def set_base(work: Work) -> None:
-        """For the flat coordinates it is the step from the centre."""
+        """The values without multipliers. That of a flat coordinate is its step from the centre."""
         sizes = work.sizes
         clear(work.base, sizes.flat_at)
         subtract_range(work.base, sizes.rows, work.table, sizes.pitch, sizes.rows, work.pull, sizes.flat)

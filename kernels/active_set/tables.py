@@ -37,7 +37,7 @@ class Sizes(NamedTuple):
     primal_at: int
     dual_at: int
     pitch: int
-    column_room: int
+    column_room: int  # of one lane's long operands and results, on the CPU
     rank: int  # the most rows that are independent
     room: int  # that, padded and staggered
     first_count: int  # of the rows in the first working set
@@ -67,8 +67,8 @@ class Job(NamedTuple):
     width: int
     rows: Rows
     scratch: Elements
-    numbers: Int64s  # scratch too
-    columns: Elements  # and more on the CPU: `column_room` for each lane of a vector
+    numbers: Int64s  # scratch of integers
+    columns: Elements  # the CPU's scratch of `column_room` for each lane of a vector
 
 
 class Tables:
@@ -90,18 +90,20 @@ class Tables:
         pitch += _STAGGER
         rank, first_at = min(count, size), len(normals) * pitch
         room = padded(rank + 1) + _STAGGER
-        counts = count, flat, len(primal), len(dual)
         self.sizes = Sizes(
-            *counts,
-            starts[1],
-            starts[2],
-            starts[3],
-            pitch,
-            pitch + starts[1],
-            rank,
-            room,
-            len(first),
-            first_at,
+            rows=count,
+            flat=flat,
+            primal=len(primal),
+            dual=len(dual),
+            flat_at=starts[1],
+            primal_at=starts[2],
+            dual_at=starts[3],
+            pitch=pitch,
+            column_room=pitch + starts[1],
+            rank=rank,
+            room=room,
+            first_count=len(first),
+            first_at=first_at,
         )
         self.first_rows = np.append(first, 0).astype(np.int32)
         self.reals = np.zeros(first_at + (1 + len(first)) * room)

@@ -11,7 +11,7 @@ from batchnlp.kernels.active_set.vectors import TILE, Line, Real
 
 
 class WorkingSet(NamedTuple):
-    """Its count is kept apart.
+    """The functions take the number of its rows separately, as `count`.
 
     Attributes:
         sides: −1 at a lower bound and 1 at an upper one, as is the multiplier's sign; 0 where they are equal.
@@ -90,7 +90,7 @@ def make_working_set(ops: SimpleNamespace, vectors: SimpleNamespace) -> SimpleNa
 
     @ops.function
     def remove(held: WorkingSet, count: int, place: int) -> None:
-        """The later rows move up. All take up its multiplier, so that they stay on their bounds."""
+        """The later rows move up. The other multipliers change so that their rows stay on their bounds."""
         room, carried, gap = held.room, held.half, real_of(place)
         line = tail(held.factor, place * room)
         length = get(line, place)

@@ -10,8 +10,7 @@ from batchnlp.kernels.ldl.batched import SparseLDL
 from batchnlp.kernels.ldl.jobs import Blocks, FactorJob, Job, SolveJob, View
 from batchnlp.kernels.ldl.pattern import REAL
 from batchnlp.kernels.ldl.tables import SOURCES
-from batchnlp.kernels.runtime.device import Array
-from batchnlp.kernels.runtime.host_arrays import CACHE_LINE
+from batchnlp.kernels.runtime.device import Array, aligned_zeros
 
 
 class LaneFactors:
@@ -19,9 +18,7 @@ class LaneFactors:
 
     def __init__(self, ldl: SparseLDL, state: Array, block: int) -> None:
         self.ldl, self.block, self._state = ldl, block, state
-        device, size = ldl._device, state.shape[1] * ldl._packed.stored
-        memory = device.xp.zeros(size + CACHE_LINE // REAL.itemsize)
-        self._storage = memory[-device.address(memory) % CACHE_LINE // REAL.itemsize :]
+        self._storage = aligned_zeros(ldl._device, state.shape[1] * ldl._packed.stored)
 
     @staticmethod
     def block_for(ldl: SparseLDL, lanes: int) -> int:

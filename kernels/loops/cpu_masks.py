@@ -1,4 +1,7 @@
-"""Sets of lanes and rows of the state: each as the other, and copies of rows in some lanes only."""
+"""Conversions between a set of lanes and a row of the state, and copies of rows in some lanes only.
+
+A row is whole vectors, unless the worker has a single lane.
+"""
 
 from typing import Any
 
@@ -14,8 +17,6 @@ from batchnlp.kernels.cpu.words import WORD
 
 _REAL = np.dtype(np.float64)
 _ONE = int(np.float64(1).view(np.int64))
-
-# A row is whole vectors, unless the worker has a single lane.
 
 
 def _kind() -> ir.VectorType:

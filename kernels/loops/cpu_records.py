@@ -8,8 +8,8 @@ from batchnlp.kernels.cpu.scalars import Record
 
 MOST_LANES = 56  # whole vectors, short of the sign bit
 
-# What a command does. The loop returns to Python for one without `credit`, as a host call always is.
-JUMP, EVALUATE, FACTOR_TASK = range(3)
+# What a command does. The loop returns to Python at a command that has no `credit`, and a host call has none.
+JUMP, EVALUATE, TASK = range(3)
 # Why else it returns.
 PAUSED, DONE = -1, -2
 
@@ -37,7 +37,7 @@ COMMAND = _record(
     "direct",  # lists of `Copy`
     "deferred",
     "moved",
-    "task",  # of LDLᵀ, with its job
+    "task",  # the native function of LDLᵀ or of the active-set method, with its job
     "job",
 )
 
@@ -72,9 +72,8 @@ WORKER = _record(
 )
 CALL_FIELDS = 7
 
-TRANSFER = _record(
-    "row_stride", "column_stride", "first_row", "rows"
-)  # an array's bytes, and the state's rows
+# An argument's or a result's strides in bytes, and its rows of the state.
+TRANSFER = _record("row_stride", "column_stride", "first_row", "rows")
 
 
 def command_of(worker: Any, number: Any) -> Any:

@@ -9,7 +9,7 @@ from batchnlp.kernels.cpu.scalars import Record, Words, call, chosen
 from batchnlp.kernels.cpu.statements import traced, word_function
 from batchnlp.kernels.ir.commands import ACTIVE, DIRECT, SCRATCH, STATE
 from batchnlp.kernels.loops.cpu_masks import copy_rows, mark, nonzero
-from batchnlp.kernels.loops.cpu_records import DONE, EVALUATE, FACTOR_TASK, PAUSED, WORKER, command_of
+from batchnlp.kernels.loops.cpu_records import DONE, EVALUATE, PAUSED, TASK, WORKER, command_of
 from batchnlp.kernels.loops.cpu_turnover import turn_over, whole_groups
 
 _GOING_ON = min(DONE, PAUSED) - 1
@@ -48,7 +48,7 @@ def _act(worker: Any, command: Any) -> None:
     worker.clock, worker.budget = worker.clock + command.cost, worker.budget - (1 + command.cost) * vectors
     if command.kind == EVALUATE:
         _evaluate(worker, command, busy)
-    elif command.kind == FACTOR_TASK:
+    elif command.kind == TASK:
         mark(worker, ACTIVE, command.lanes)
         for first in range(0, worker.width, group):
             if busy >> first & 1:

@@ -10,7 +10,8 @@ from batchnlp.kernels.cpu.statements import traced
 from batchnlp.kernels.loops.cpu_masks import copy_vector, transpose_block
 from batchnlp.kernels.loops.cpu_records import TRANSFER, command_of
 
-# A late starter costs more than its entry, since it then takes other branches than its neighbours.
+# An instance that starts beside running ones costs this many times the commands before the first loop, since
+# it goes on to take other branches than its neighbours.
 _OUT_OF_STEP = 3
 
 
@@ -147,7 +148,8 @@ def turn_over(worker: Any) -> Any:
     worker.cursor, worker.round_cost, worker.round_began = 0, worker.clock - worker.round_began, worker.clock
 
     # The commands before the first loop cost a group as much for one new lane as for all. Where that is more
-    # than its idle lanes lose, the lanes close up instead, and only empty groups start.
+    # than its idle lanes lose, the lanes close up instead: first the rare ones, and then the others. If that
+    # does not help either, only empty groups start.
     has_more = queue.atomic_load() < worker.total
     live: Any = 0
     offered: Any = 0

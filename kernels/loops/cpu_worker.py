@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchnlp.kernels.active_set.in_lanes import cpu_pivot_task, pivot_cost, pivot_job, shared_tables
+from batchnlp.kernels.active_set.cpu import cpu_pivot_task, pivot_cost
+from batchnlp.kernels.active_set.in_lanes import pivot_job
 from batchnlp.kernels.cpu.native import lane_count, native
 from batchnlp.kernels.cpu.records import TILE, VIEW
 from batchnlp.kernels.cpu.steps import Steps
@@ -22,22 +23,22 @@ from batchnlp.kernels.ir.commands import (
     Copy,
     Evaluate,
     Evaluation,
-    Factorise,
     Pivot,
     Routine,
-    Solve,
 )
-from batchnlp.kernels.ldl.in_lanes import LaneFactors, command_cost, command_tables
+from batchnlp.kernels.ldl.in_lanes import LaneFactors, command_cost
 from batchnlp.kernels.ldl.teams import cpu_task
-from batchnlp.kernels.loops.cpu_records import CALL_FIELDS, COMMAND, EVALUATE, FACTOR_TASK, TRANSFER, WORKER
+from batchnlp.kernels.loops.cpu_records import CALL_FIELDS, COMMAND, EVALUATE, TASK, TRANSFER, WORKER
 from batchnlp.kernels.loops.cpu_rounds import make_rounds
+from batchnlp.kernels.loops.tables import ActionTables
+from batchnlp.kernels.runtime.device import aligned_zeros
 from batchnlp.kernels.runtime.host_arrays import address_of, aligned_empty
 from batchnlp.kernels.runtime.launch import packed_job
 
 _REAL = np.dtype(np.float64)
 _ENDLESS = 1 << 62
-# A method has many programs, and its first result should not wait for all of them to be compiled. So a vector
-# counts for only a part of one towards that.
+# A method has many programs, and its first result should not wait for all of them to be compiled. So each is
+# interpreted this many times as long as a model's own would be.
 _PATIENCE = 16
 _TILE = np.dtype([*TILE.descr, ("views", VIEW, (3,))])
 _CALL = struct.Struct(f"{CALL_FIELDS}q")
@@ -52,7 +53,7 @@ class Compiled:
     """What the workers of a routine share, each part made when the first of them needs it."""
 
     def __init__(self, routine: Routine) -> None:
-        self.routine = routine
+        self.routine, self.tables = routine, ActionTables(routine, open_device("cpu"))
         self.rounds = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(native(make_rounds))
         self._parts: dict[Any, Any] = {}
 
@@ -63,16 +64,6 @@ class Compiled:
             steps = Steps(evaluation.program, _REAL, (Access.COUNTING if is_single else Access.PLAIN,) * 3)
             self._parts.setdefault((action, is_single), _Arithmetic(evaluation, steps))
         return self._parts[action, is_single]
-
-    def tables(self, action: Factorise | Solve) -> np.ndarray:
-        if action not in self._parts:
-            self._parts.setdefault(action, command_tables(self.routine.factors[action.factor], action))
-        return self._parts[action]
-
-    def pivot_tables(self, action: Pivot) -> tuple[np.ndarray, np.ndarray]:
-        if action not in self._parts:
-            self._parts.setdefault(action, shared_tables(action, open_device("cpu")))
-        return self._parts[action]
 
 
 class Worker:
@@ -142,11 +133,11 @@ class Worker:
         elif isinstance(action, Evaluate):
             self._choose_kernels(action, number)
         elif isinstance(action, Pivot):
-            tables = self._compiled.pivot_tables(action)
+            tables = self._compiled.tables[action]
             pivots, self._kept[number, "room"] = pivot_job(action, open_device("cpu"), tables, self.state, 1)
             self._set_task(number, cpu_pivot_task(self.group), pivots, pivot_cost(action))
         elif action is not None:
-            job = self._factors[action.factor].job(action, self._compiled.tables(action))
+            job = self._factors[action.factor].job(action, self._compiled.tables[action])
             room = job.blocks.room + 1
             self._kept[number, "room"] = space = aligned_empty((room, self.group), _REAL)
             job = job._replace(blocks=job.blocks._replace(scratch=address_of(space), room=room))
@@ -158,7 +149,7 @@ class Worker:
         record = self._commands[number]
         self._kept[number, "job"] = words = np.frombuffer(packed_job(job), np.uint8)
         record["task"], record["job"], record["cost"] = task, address_of(words), cost
-        record["kind"], record["credit"] = FACTOR_TASK, _ENDLESS
+        record["kind"], record["credit"] = TASK, _ENDLESS
 
     def _choose_kernels(self, action: Evaluate, number: int) -> None:
         (evaluation, steps), record = (
@@ -199,9 +190,7 @@ class Worker:
 
 
 def _zeros(rows: int, width: int) -> np.ndarray:
-    """Aligned to a cache line. The system zeroes each page only when it is first used."""
-    memory = np.zeros(rows * width + 8)
-    return memory[-address_of(memory) % 64 // 8 :][: rows * width].reshape(rows, width)
+    return aligned_zeros(open_device("cpu"), rows * width).reshape(rows, width)
 
 
 def _in_place(spans: list[range]) -> list[Copy]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchnlp.kernels.active_set.in_lanes import cuda_pivot_launch, shared_tables
+from batchnlp.kernels.active_set.cuda import cuda_pivot_launch
 from batchnlp.kernels.cuda.device import CudaDevice
 from batchnlp.kernels.cuda.executor import LoadedLaunch, load_launch, plan_stages
 from batchnlp.kernels.cuda.grids import BLOCK, launch_shape, power_of_two
@@ -32,7 +32,7 @@ from batchnlp.kernels.ir.commands import (
 )
 from batchnlp.kernels.ir.program import Body, Stage, Term
 from batchnlp.kernels.ir.ranges import ranges
-from batchnlp.kernels.ldl.in_lanes import LaneFactors, command_tables
+from batchnlp.kernels.ldl.in_lanes import LaneFactors
 from batchnlp.kernels.loops.cuda_kernels import (
     IDLE,
     NEXT,
@@ -46,6 +46,7 @@ from batchnlp.kernels.loops.cuda_kernels import (
     Transfer,
     kernel_for,
 )
+from batchnlp.kernels.loops.tables import ActionTables
 from batchnlp.kernels.runtime.device import Strides
 from batchnlp.kernels.runtime.launch import flattened
 
@@ -67,7 +68,7 @@ class DeviceLoop:
     """Safe to call from several threads at once."""
 
     def __init__(self, routine: Routine, device: CudaDevice) -> None:
-        self.routine, self.device = routine, device
+        self.routine, self.device, self.tables = routine, device, ActionTables(routine, device)
         self._parts: dict[Any, Any] = {}
         runs = itertools.groupby(
             range(len(routine.commands)), lambda number: routine.commands[number].is_rare
@@ -75,7 +76,7 @@ class DeviceLoop:
         self.rare_branches = [frozenset(numbers) for is_rare, numbers in runs if is_rare]
 
     def run(self, batch: Batch) -> int:
-        lane_bytes = 8 * self.routine.rows + self.routine.lane_bytes()  # the second stands for the scratch
+        lane_bytes = self.routine.lane_bytes() + 8 * self.routine.rows  # with scratch as large as the state
         pivots = (c.action.tables for c in self.routine.commands if isinstance(c.action, Pivot))
         lane_bytes += sum(8 * sum(tables.scratch_sizes) for tables in pivots)
         count = batch.lanes or max(1, min(_LANES_BYTES // lane_bytes, _MOST_LANES))
@@ -92,16 +93,6 @@ class DeviceLoop:
             launches = [launch for stage in plan_stages(program, is_guarded=True) for launch in stage]
             loaded = [(launch, load_launch(self.device, launch, _REAL)) for launch in launches]
             self._parts.setdefault(action, _Arithmetic(loaded, program.scratch_rows))
-        return self._parts[action]
-
-    def tables(self, action: Factorise | Solve) -> Any:
-        if action not in self._parts:
-            self._parts.setdefault(action, command_tables(self.routine.factors[action.factor], action))
-        return self._parts[action]
-
-    def pivot_tables(self, action: Pivot) -> Any:
-        if action not in self._parts:
-            self._parts.setdefault(action, shared_tables(action, self.device))
         return self._parts[action]
 
 
@@ -191,9 +182,9 @@ class _Call:
 
     def _action(self, action: Any, scratch: Any) -> list[Work]:
         if isinstance(action, Factorise | Solve):
-            return [self._factors[action.factor].cuda_launch(action, self._loop.tables(action))]
+            return [self._factors[action.factor].cuda_launch(action, self._loop.tables[action])]
         if isinstance(action, Pivot):
-            return [cuda_pivot_launch(action, self._device, self._loop.pivot_tables(action), self._state)]
+            return [cuda_pivot_launch(action, self._device, self._loop.tables[action], self._state)]
         works: list[Work] = []
         address, width = self._device.address, self._width
         across = min(BLOCK, power_of_two(width))

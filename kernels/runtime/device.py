@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from batchnlp.kernels.ir.program import Program
-from batchnlp.kernels.runtime.host_arrays import address_of, aligned_empty
+from batchnlp.kernels.runtime.host_arrays import CACHE_LINE, address_of, aligned_empty
 from batchnlp.kernels.runtime.masks import unmasked
 
 Array = Any  # of NumPy or of CuPy
@@ -140,6 +140,12 @@ class HostMemory:
         import scipy.sparse
 
         return scipy.sparse
+
+
+def aligned_zeros(device: Device, size: int) -> Array:
+    """float64 zeros that start on a cache line. The host zeroes each page only when it is first used."""
+    memory = device.xp.zeros(size + CACHE_LINE // 8)
+    return memory[-device.address(memory) % CACHE_LINE // 8 :][:size]
 
 
 def check_real(array: Array, what: str) -> None:

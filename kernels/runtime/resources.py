@@ -17,7 +17,7 @@ def core_quota() -> float:
 
 @functools.cache
 def memory_quota() -> float:
-    """The same for bytes of memory."""
+    """The bytes that a container or a batch job allows; infinite outside of one."""
     import proclimits
 
     budget = proclimits.get_memory_budget()
