@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchnlp.graph.constructors import lookups
-from batchnlp.graph.nodes import Constant
+from batchnlp.graph.nodes import Constant, Integers
 from batchnlp.modelling.blocks import newest
 from batchnlp.modelling.symbolic import S, real_array
 
+_MOST_COMPARED = 8  # up to so many rows, choosing among them is faster than an indexed load
 _BUCKETS_PER_PIECE = 2  # so that evenly spaced knots lie in a bucket each
 # Relative to the largest knot, this bounds float32's error in the knots and in finding a point's bucket.
 _ROUNDING = 8 * float(np.finfo(np.float32).eps)
@@ -24,20 +25,26 @@ def check_entries(count: int) -> None:
         )
 
 
-def take(table: S, position: S) -> S:
-    """`table.flat[position]`."""
-    return table.of(
-        lookups.take(table.node, position.node), position.shape, newest(table.block, position.block)
-    )
+def take(table: S, row: S, columns: Integers | int = 0) -> S:
+    """`table[row, columns]`, where a vector counts as one column."""
+    table, shape = table.reshape(len(table), -1), np.broadcast_shapes(row.shape, np.shape(columns))
+    if len(table) <= _MOST_COMPARED:
+        entries = [each[columns].broadcast_to(shape).node for each in table]
+        node = lookups.chosen(entries, row.broadcast_to(shape).node)
+    else:
+        node = lookups.take(table.node, (row * table.shape[1] + columns).node)
+    return table.of(node, shape, newest(table.block, row.block))
 
 
 def find_piece(knots: S, x: S) -> S:
     """The last i with knots[i] ≤ x, among the pieces 0 … len(knots) − 2, by a binary search."""
     piece, candidates = x.lift(np.zeros(x.shape)), len(knots) - 1
+    if candidates <= _MOST_COMPARED:
+        return sum((knot <= x for knot in knots[1:-1]), piece)
     if isinstance(knots.node, Constant):
         piece, candidates = _narrowed(knots.node.values, x) or (piece, candidates)
     while half := candidates // 2:
-        piece = x.elementwise("where", take(knots, piece + half) <= x, piece + half, piece)
+        piece = x.elementwise("where", take(knots[:-1], piece + half) <= x, piece + half, piece)
         candidates -= half
     return piece
 
@@ -71,12 +78,12 @@ def interp(x: S, xp: Any, fp: Any, left: Any = None, right: Any = None, period: 
     if knots.size == 1:
         knots, values = knots[[0, 0]], values[[0, 0]]
 
-    piece = find_piece(knots, x)
+    piece, ends = find_piece(knots, x), (knots[:-1], knots[1:], values[:-1], values[1:])
     if isinstance(knots.node, Constant) and isinstance(values.node, Constant):
-        start, slope = (take(table, piece) for table in _line(knots[:-1], knots[1:], values[:-1], values[1:]))
+        start, slope = (take(table, piece) for table in _line(*ends))
     else:
-        start, slope = _line(*(take(table, at) for table in (knots, values) for at in (piece, piece + 1)))
-    y = start + slope * (x - take(knots, piece))
+        start, slope = _line(*(take(table, piece) for table in ends))
+    y = start + slope * (x - take(knots[:-1], piece))
     y = x.elementwise("where", x > knots[-1], values[-1] if right is None else right, y)
     return x.elementwise("where", x < knots[0], values[0] if left is None else left, y)
 

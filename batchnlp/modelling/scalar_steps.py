@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from batchnlp.graph import build
+from batchnlp.graph.constructors.lookups import chosen
 from batchnlp.graph.constructors.matrix_functions import eliminated
 from batchnlp.graph.constructors.products import as_sum
 from batchnlp.graph.constructors.scans import on_rows
@@ -81,8 +82,8 @@ class Scalars:
             return [args[0][i] for i in node.index.array.tolist()]
         if isinstance(node, Scatter):
             return _scattered(node, args)
-        if isinstance(node, Take):
-            return [_chosen(args[0], position) for position in args[1]]
+        if isinstance(node, Take):  # a step has slots, but no arrays to index
+            return [chosen(args[0], position) for position in args[1]]
         if isinstance(node, Scan):
             return _unrolled(node, args)
         return [build.rebuild(node, operands) for operands in zip(*args, strict=True)]
@@ -96,14 +97,6 @@ def _scattered(node: Scatter, parts: list[list[Node]]) -> list[Node]:
     fold = functools.partial(build.apply, node.fold)
     totals = [functools.reduce(fold, elements or [_ZERO]) for elements in arrived[:-1]]
     return totals if node.fold == "add" else [build.apply("detach", total) for total in totals]
-
-
-def _chosen(table: list[Node], position: Node) -> Node:
-    """A look-up as a choice among all entries, since a step has slots but no arrays."""
-    chosen = table[0]
-    for row, entry in enumerate(table[1:], 1):
-        chosen = build.apply("where", build.apply("le", row, position), entry, chosen)
-    return chosen
 
 
 def _unrolled(node: Scan, operands: list[list[Node]]) -> list[Node]:

@@ -67,13 +67,13 @@ def _evaluated(cells: _Cells, columns: list[Expr]) -> Expr:
         piece = find_piece(as_expr(sign * knots), sign * x)
         is_outside |= (x < knots.min()) | (x > knots.max())
         cell = cell * (len(knots) - 1) + piece
-        offsets.append(x - take(as_expr(knots), piece))
-    places = np.arange(math.prod(table.shape[dimensions:])).reshape(*orders, -1)
-    first = cell * places.size
+        offsets.append(x - take(as_expr(knots[:-1]), piece))
+    places = np.arange(math.prod(table.shape[dimensions:])).reshape(*orders, 1, -1)
+    table = table.reshape(-1, places.size)
 
     def horner(places: NDArray[np.int64], offsets: list[Expr]) -> Expr:
         if not offsets:
-            return take(table, first + places)
+            return take(table, cell, places)
         total = horner(places[-1], offsets[1:])
         for lower in places[-2::-1]:
             total = total * offsets[0] + horner(lower, offsets[1:])

@@ -1,5 +1,7 @@
 """Look-ups at positions that are computed."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from batchnlp.graph.constructors.arrays import filled, gather
@@ -20,6 +22,14 @@ def take(table: Node, position: Node) -> Node:
         assert isinstance(rows, Constant)
         return gather(table, rows.values.astype(np.int64))
     return Take(position.size, (table, position))
+
+
+def chosen(entries: Sequence[Node], position: Node) -> Node:
+    """The same look-up by a comparison for each entry. These are of the size of `position`."""
+    result = entries[0]
+    for row, entry in enumerate(entries[1:], 1):
+        result = apply("where", apply("le", row, position), entry, result)
+    return result
 
 
 def clamped(position: Node, entries: int) -> Node:
