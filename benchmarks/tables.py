@@ -29,7 +29,7 @@ _FEW_KNOTS = 32  # up to here, comparing with every knot may beat a binary searc
 
 
 class Case(NamedTuple):
-    """The same function of (x, θ) for each library. A peer has several spellings where its best is unclear."""
+    """The same function of (x, θ) for each library. JAX has several spellings, of which the best counts."""
 
     name: str
     variables: int

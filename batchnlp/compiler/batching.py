@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchnlp.graph import build
+from batchnlp.graph.constructors.matrix_functions import joined
 from batchnlp.graph.nodes import (
     Apply,
     Constant,
@@ -18,8 +19,10 @@ from batchnlp.graph.nodes import (
     Gather,
     Input,
     Integers,
+    MatrixFunction,
     Node,
     Scatter,
+    Take,
     number_of,
     operands,
     ordered,
@@ -41,7 +44,8 @@ class _Place(NamedTuple):
 def batch(root: Node) -> Node:
     """An equal node with few small nodes under it; `root` itself if it has few already."""
     order = ordered([root])
-    if sum(map(_is_small, order)) < _FEWEST_SMALL_NODES:
+    eliminations = sum(node.pattern[0].size for node in order if isinstance(node, MatrixFunction))
+    if sum(map(_is_small, order)) + eliminations < _FEWEST_SMALL_NODES:
         return root
     root = _flatten_chains(root, order)
     places: dict[Node, _Place] = {}
@@ -60,7 +64,7 @@ def batch(root: Node) -> Node:
 
 
 def _is_small(node: Node) -> bool:
-    return isinstance(node, Apply | Scatter) and node.size <= _SMALL
+    return isinstance(node, Apply | Take | Scatter) and node.size <= _SMALL
 
 
 def _flatten_chains(root: Node, order: list[Node]) -> Node:
@@ -110,13 +114,17 @@ def _groups(order: list[Node]) -> list[list[Node]]:
     groups: dict[tuple[Any, ...], list[Node]] = defaultdict(list)
     for node in order:
         common = shape[node] if popularity[shape[node]] >= _COMMON_SHAPE else None
-        is_merged = _is_small(node) or isinstance(node, Gather)
+        is_merged = _is_small(node) or isinstance(node, Gather | MatrixFunction)
         groups[(height[node], _operation(node), common) if is_merged else (height[node], node)].append(node)
     return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
 
 
 def _operation(node: Node) -> Any:
     """What nodes must have in common to be merged."""
+    if isinstance(node, Take):
+        return Take, node.table
+    if isinstance(node, MatrixFunction):
+        return node.op, node.pattern.shape[1:], node.size // len(node.pattern)
     if power := operands(node, "pow", "root"):
         return node.fields[0], number_of(power[1])  # a fixed exponent must stay one
     return node.fields[0] if isinstance(node, Apply | Input) else (type(node), getattr(node, "fold", None))
@@ -134,19 +142,24 @@ def _merged(group: list[Any], starts: Integers, places: dict[Node, _Place]) -> N
         return _collected(size, moves, first.fold)
     if len(group) == 1:
         return build.rebuild(first, [build.gather(*places[arg]) for arg in first.args])
-    spans = np.split(np.arange(size), starts[1:-1])
-    columns = zip(*(node.args for node in group), strict=True)
-    return build.apply(first.op, *(_operand(column, spans, size, places) for column in columns))
+    columns = list(zip(*(node.args for node in group), strict=True))
+    if isinstance(first, Take):
+        return build.take(build.gather(*places[first.table]), _operand(columns[1], places))
+    args = [_operand(column, places) for column in columns]
+    return joined(group, args) if isinstance(first, MatrixFunction) else build.apply(first.op, *args)
 
 
-def _operand(column: tuple[Node, ...], spans: list[Integers], size: int, places: dict[Node, _Place]) -> Node:
+def _operand(column: tuple[Node, ...], places: dict[Node, _Place]) -> Node:
     """The concatenation of one argument of each node. A number that all share stays a single number."""
+    ends = np.cumsum([node.size for node in column])
+    size = int(ends[-1])
     if (
         isinstance(column[0], Constant)
         and len({node.fields for node in column}) == 1
         and column[0].number is not None
     ):
         return build.filled(column[0].number, size)
+    spans = np.split(np.arange(size), ends[:-1])
     return _collected(size, [(places[node], span) for node, span in zip(column, spans, strict=True)], "add")
 
 

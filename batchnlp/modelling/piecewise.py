@@ -38,7 +38,7 @@ def take(table: S, row: S, columns: Integers | int = 0) -> S:
 
 def find_piece(knots: S, x: S) -> S:
     """The last i with knots[i] ≤ x, among the pieces 0 … len(knots) − 2, by a binary search."""
-    piece, candidates = x.lift(np.zeros(x.shape)), len(knots) - 1
+    piece, candidates = x.lift(0).broadcast_to(x.shape), len(knots) - 1
     if candidates <= _MOST_COMPARED:
         return sum((knot <= x for knot in knots[1:-1]), piece)
     if isinstance(knots.node, Constant):

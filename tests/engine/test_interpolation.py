@@ -10,7 +10,9 @@ import scipy.interpolate as si
 from hypothesis import given, settings, strategies as st
 
 import batchnlp as bn
+from batchnlp.compiler.batching import batch
 from batchnlp.compiler.pipeline import Compilation
+from batchnlp.graph.nodes import ordered
 from batchnlp.kernels.ir.shares import cut_down
 from tests.engine.reference import assert_matches_jax, densify
 from tests.modes import run_terms
@@ -95,12 +97,13 @@ def test_all_derivatives_by_points_values_and_knots_match_jax():
     assert_matches_jax(formula, 5, 4, "cpu", columns=9)
 
 
-def test_known_points_read_just_their_neighbours():
+@pytest.mark.parametrize("count", [5, 50])
+def test_known_points_read_just_their_neighbours(count):
     m = bn.Model()
-    m.constraint("c", np.interp([-1, 0.5, 2, 2.25], np.arange(5), m.variable("fp", 5)), lower=0)
+    m.constraint("c", np.interp([-1, 0.5, 2, 2.25], np.arange(count), m.variable("fp", count)), lower=0)
     bm = bn.BatchModel(m)
     assert np.array_equal(bm.jacobian_structure(), [[0, 1, 1, 2, 3, 3], [0, 0, 1, 2, 2, 3]])
-    assert bm.constraints_jacobian(np.zeros(5)).tolist() == [1, 0.5, 0.5, 1, 0.75, 0.25]
+    assert bm.constraints_jacobian(np.zeros(count)).tolist() == [1, 0.5, 0.5, 1, 0.75, 0.25]
 
 
 def test_the_slope_at_a_knot_is_that_of_the_next_piece_or_the_last():
@@ -243,3 +246,16 @@ def test_tables_and_small_matrices_in_a_scan():
         return ns.sum(last**2), [ys]
 
     assert_matches_jax(formula, 8, 4, "cpu")
+
+
+def test_look_ups_and_solves_in_a_python_loop_are_merged():
+    def formula(point, values):
+        matrix = np.outer(point, point) * [[1, 1], [0, 1]] + np.eye(2)
+        return np.linalg.solve(matrix, point)[0] * np.interp(point[0], X, values) + np.interp(point[1], X, F)
+
+    m, points = bn.Model(), RNG.uniform(-1, 2, (40, 2))
+    values = m.parameter("values", X**2)
+    m.constraint("c", [formula(point, values) for point in m.variable("x", points.shape)], lower=0)
+    bm = bn.BatchModel(m)
+    np.testing.assert_allclose(bm.constraints(points.ravel()), [formula(point, X**2) for point in points])
+    assert len(ordered([batch(m.graph("constraints"))])) < len(ordered([m.graph("constraints")])) / 10

@@ -34,6 +34,12 @@ def cofactors(matrices: Node, pattern: Pattern) -> Node:
     return _function("cofactors", (matrices,), pattern, cofactor_pattern(pattern))
 
 
+def joined(nodes: Sequence[MatrixFunction], args: Sequence[Node]) -> Node:
+    """Nodes that differ only in their stacks as one, given the concatenation of each of their arguments."""
+    pattern, nonzero = np.concatenate([n.pattern for n in nodes]), np.concatenate([n.nonzero for n in nodes])
+    return _function(nodes[0].op, tuple(args), pattern, nonzero)
+
+
 def _function(op: str, args: tuple[Node, ...], pattern: Pattern, nonzero: Pattern) -> Node:
     fields = op, pattern.shape[-1], Data(pattern, bool), Data(nonzero, bool)
     return folded(MatrixFunction(nonzero.size, args, *fields))
