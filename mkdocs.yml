@@ -29,6 +29,7 @@ nav:
       - tutorials/own-solver.md
       - problems.md
       - power-grids.md
+      - importing.md
       - nl-files.md
       - command.md
       - files.md

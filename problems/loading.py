@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import os
+import pkgutil
 import re
 import sys
 from collections.abc import Callable
@@ -24,11 +25,17 @@ _SWITCHES |= dict.fromkeys(("false", "no", "off", "0", "none"), False)
 
 
 class _Importer(NamedTuple):
-    """For a kind of object: what messages call it, the test for it, and `read(object, **options)`."""
+    """For a kind of object: what messages call it, the test for it, and `read(object, **options)`.
+
+    A reader whose module imports the object's library is given by its name, and loads on first use.
+    """
 
     name: str
     accepts: Callable[[Any], bool]
-    read: Callable[..., bn.Model]
+    read: Callable[..., bn.Model] | str
+
+    def bound_to(self, source: Any) -> Callable[..., bn.Model]:
+        return partial(pkgutil.resolve_name(self.read) if isinstance(self.read, str) else self.read, source)
 
 
 def _instance_of(module: str, name: str) -> Callable[[Any], bool]:
@@ -41,21 +48,34 @@ def _read_case(source: Any, **options: Any) -> bn.Model:
     return formulate(read_grid(source, str(options.get("formulation")).lower() == "pf"), **options)
 
 
+def _is_nlp(value: Any) -> bool:
+    if not isinstance(value, dict) or not value.keys() & {"f", "g"} or "x" not in value:
+        return False
+    return type(value["x"]).__module__.partition(".")[0] == "casadi"
+
+
+_FOLDER = "batchnlp.problems.importers"
 # The first that accepts an object reads it.
 _IMPORTERS = [
     _Importer("a Model", _instance_of("batchnlp.modelling.model", "Model"), lambda model: model),
     _Importer("a grid of PYPOWER, pandapower or load_grid", is_grid, _read_case),
+    _Importer("a Pyomo model", _instance_of("pyomo.core", "Model"), f"{_FOLDER}.pyomo:read_pyomo"),
+    _Importer("a CasADi Opti", _instance_of("casadi", "Opti"), f"{_FOLDER}.casadi:read_opti"),
+    _Importer("an nlpsol dict", _is_nlp, f"{_FOLDER}.casadi:read_nlp"),
+    _Importer("a CVXPY problem", _instance_of("cvxpy", "Problem"), f"{_FOLDER}.cvxpy:read_cvxpy"),
 ]
 
 
 def load(spec: Any, **options: Any) -> bn.Model:
     """The model of a `.m`, `.nl` or `.py` file, of `pglib:CASE`, or of a built-in `name[:size]`.
 
+    It also takes a Pyomo model, a CasADi `Opti` or `nlpsol` dict, and a CVXPY problem.
+
     The options go to the file's reader or the problem's builder. Grids take
     `formulation`, `outages`, `parameters` and `periods`. An unreadable file raises `ValueError`.
     """
     if importer := _importer(spec):
-        return _build(importer.name, partial(importer.read, spec), options)
+        return _build(importer.name, importer.bound_to(spec), options)
     if not isinstance(spec, str | os.PathLike):
         kinds = ", ".join(importer.name for importer in _IMPORTERS)
         raise TypeError(f"a problem is given by {kinds}, a name or a path, got {type(spec).__name__}")
@@ -104,10 +124,13 @@ def _switch(name: str, value: Any) -> bool:
 
 
 def _read_python(path: Path, **options: Any) -> bn.Model:
-    source, options = run_python(path, options, lambda value: _importer(value) is not None)
+    source, options, names = run_python(path, options, lambda value: _importer(value) is not None)
     importer = _importer(source)
     assert importer is not None
-    return _build(f"{path}, which gives {importer.name},", partial(importer.read, source), options)
+    read = importer.bound_to(source)
+    if "names" in inspect.signature(read).parameters:
+        options = {"names": names} | options
+    return _build(f"{path}, which gives {importer.name},", read, options)
 
 
 _READERS: dict[str, Callable[..., bn.Model]] = {

@@ -14,6 +14,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from batchnlp.problems.importers.dependencies import (
+    Integers,
+    Mask,
+    References,
+    depths,
+    formulas,
+    reads_variables,
+)
 from batchnlp.problems.importers.operators import (
     ADD,
     MULTIPLY,
@@ -23,18 +31,18 @@ from batchnlp.problems.importers.operators import (
     SUBTRACT,
     SUM,
     VARIABLE,
+    Operator,
 )
 from batchnlp.problems.importers.tape import NO_PARENT, Tape
 
-Integers = NDArray[np.int64]
 Reals = NDArray[np.float64]
-Mask = NDArray[np.bool_]
 
 MOST_OPERATIONS = 80_000
 _LONGEST_INLINE_SUM = 4
 _WHOLE_TOKENS = 300  # the commonest shapes stay whole up to this many tokens in all
 _COMMON_ROWS = 256  # and so does any shape with this many terms
 _LITERAL_EXPONENTS = (-2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4)
+_FEW_OPERATIONS, _LONG_ARRAYS = 1000, 16  # either justifies a stage for each formula
 _GROUP_COST, _STAGE_COST = 2, 4  # array operations besides those of the shapes
 
 
@@ -72,21 +80,45 @@ class Grouping(NamedTuple):
     offsets: Reals
     linear: Linear
     groups: list[Group]
+    operators: list[Operator]
 
 
 def group_terms(tape: Tape) -> Grouping:
     """Of whole terms and of rare terms taken apart, the grouping with fewer array operations."""
+    return _cheapest(tape, _Sums(tape), None).grouping()
+
+
+def group_formulas(tape: Tape, variables: int) -> Grouping:
+    """A stage for each formula that cells repeat, which gives the arrays that one would write by hand.
+
+    Where few cells repeat, they are grouped as by `group_terms`. Either way, what depends only on parameters,
+    the inputs after the first `variables`, stays apart: the solver then sees which factors are constant.
+    """
     sums = _Sums(tape)
-    split = _Split(tape, sums, np.zeros(len(sums.codes), bool))
+    split = _Split(tape, sums, np.zeros(len(sums.codes), bool), _Sorting(variables, by_formula=True))
+    if split.operations > min(max(_FEW_OPERATIONS, len(sums.codes) // _LONG_ARRAYS), MOST_OPERATIONS):
+        split = _cheapest(tape, sums, _Sorting(variables, by_formula=False))
+    return split.grouping()
+
+
+class _Sorting(NamedTuple):
+    """What the cells of a stage share, if not just their depth: a formula, or else whether they read x."""
+
+    variables: int
+    by_formula: bool
+
+
+def _cheapest(tape: Tape, sums: "_Sums", sorting: _Sorting | None) -> "_Split":
+    split = _Split(tape, sums, np.zeros(len(sums.codes), bool), sorting)
     if (rare := split.rare_tokens()).any():
-        split = min(split, _Split(tape, sums, rare), key=lambda candidate: candidate.operations)
+        split = min(split, _Split(tape, sums, rare, sorting), key=lambda candidate: candidate.operations)
     if split.operations > MOST_OPERATIONS:
         raise tape.error(
             f"expressions or defined variables are nested too deeply: they need {split.operations:,} "
             f"array operations, and the limit is {MOST_OPERATIONS:,}",
             split.deepest_token(),
         )
-    return split.grouping()
+    return split
 
 
 def _climb(links: Integers, factors: Reals | None = None) -> Integers:
@@ -140,7 +172,7 @@ class _Sums:
 class _Split:
     """The tape as cells and terms, with every operator in `apart` opened."""
 
-    def __init__(self, tape: Tape, sums: _Sums, apart: Mask) -> None:
+    def __init__(self, tape: Tape, sums: _Sums, apart: Mask, sorting: _Sorting | None) -> None:
         self._tape, self._sums, self._first_cell = tape, sums, tape.inputs
         is_operator = sums.codes >= 0
         self._is_open = (
@@ -152,8 +184,12 @@ class _Split:
         self._owners = self._first_cell + sums.tops[self._terms]
         self._list_members(~sums.is_root & ~(sums.is_operand & in_open_sum))
         self._linear = self._linear_entries()
-        self._stages, self._last_stage = self._find_stages()
-        keys = self._stages[self._owners] * len(self._terms) + self._shapes()
+        self._stages, leaf_kinds = self._find_stages(sorting)
+        self._last_stage = int(self._stages.max(initial=0)) + 2
+        self._stages[tape.constraints] = self._last_stage - 1
+        if tape.objective is not None:
+            self._stages[tape.objective] = self._last_stage
+        keys = self._stages[self._owners] * len(self._terms) + self._shapes(leaf_kinds)
         _, self._examples, self._group_of, self._rows = np.unique(
             keys, return_index=True, return_inverse=True, return_counts=True
         )
@@ -177,13 +213,15 @@ class _Split:
         rank_of[self._members[~is_cell]] = ranks[~is_cell]
         self._parents = np.where(ranks > 0, rank_of[sums.parents[self._members]], NO_PARENT)
 
-    def _shapes(self) -> Integers:
-        """A number for each term, which terms share if they differ only in their data."""
+    def _shapes(self, kinds: Integers | None) -> Integers:
+        """A number for each term. Terms share it if they differ only in numbers and cells of one kind."""
         is_literal = self._sums.is_literal[self._members]
         literals = np.where(is_literal, np.searchsorted(_LITERAL_EXPONENTS, self._values) + 1, 0)
-        # One word for each token: its parent, its exponent if that is literal, and its code.
-        spelling = (self._parents << 16) + (literals << 8) + (self._codes.astype(np.int64) - VARIABLE)
-        text, width = spelling.tobytes(), spelling.itemsize
+        if kinds is not None:
+            is_leaf = self._codes == VARIABLE
+            literals[is_leaf] = kinds[self._values[is_leaf].astype(np.int64)]
+        spelling = np.column_stack([self._parents, literals, self._codes]).astype(np.int32)
+        text, width = spelling.tobytes(), 3 * spelling.itemsize
         spans = zip((self._starts * width).tolist(), (self._sizes * width).tolist(), strict=True)
         known: dict[bytes, int] = {}
         return np.array([known.setdefault(text[at : at + size], len(known)) for at, size in spans], np.int64)
@@ -199,34 +237,37 @@ class _Split:
         owners, cells, weights = (np.append(*pair) for pair in zip(self._tape.linear, found, strict=True))
         return Linear(owners[weights != 0], cells[weights != 0], weights[weights != 0])
 
-    def _references(self) -> tuple[Integers, Integers]:
-        """Pairs of a cell and a cell, other than a variable, that it needs."""
-        is_leaf = self._codes == VARIABLE
-        users = np.concatenate([self._owners[self._term_of[is_leaf]], self._linear.owners])
-        used = np.concatenate([self._values[is_leaf].astype(np.int64), self._linear.cells])
-        return users[used >= self._first_cell], used[used >= self._first_cell]
+    def _references(self) -> References:
+        leaves = np.flatnonzero(self._codes == VARIABLE)
+        users = np.concatenate([self._owners[self._term_of[leaves]], self._linear.owners])
+        used = np.concatenate([self._values[leaves].astype(np.int64), self._linear.cells])
+        return References(users, used, np.append(leaves, np.full(len(self._linear.cells), -1)))
 
-    def _find_stages(self) -> tuple[Integers, int]:
-        """Each cell's stage, one after the latest of those that it needs, and the last stage."""
-        tape = self._tape
-        users, used = self._references()
+    def _find_stages(self, sorting: _Sorting | None) -> tuple[Integers, Integers | None]:
+        """Each cell's stage, which is after all that it needs, and its kind as a leaf of a term."""
+        references, first = self._references(), self._first_cell
         # A cell needs only later tokens of its own expression, and earlier expressions.
-        expressions = np.cumsum(self._sums.is_root)[users - self._first_cell]
-        order = np.lexsort((-users, expressions))
-        levels = [0] * self._first_cell + np.where(self._is_open, 1, -1).tolist()
-        for user, cell in zip(users[order].tolist(), used[order].tolist(), strict=True):
-            if levels[user] <= levels[cell]:
-                levels[user] = levels[cell] + 1
-        stages = np.array(levels, np.int64)
-        last_stage = int(stages.max(initial=0)) + 2
-        stages[tape.constraints] = last_stage - 1
-        if tape.objective is not None:
-            stages[tape.objective] = last_stage
-        return stages, last_stage
+        expressions = np.cumsum(self._sums.is_root)[references.users - first]
+        references = references.at(np.lexsort((-references.users, expressions)))
+        is_cell = np.append(np.zeros(first, bool), self._is_open)
+        if sorting is None:
+            stages, kinds = depths(references, is_cell, first), None
+        elif sorting.by_formula:
+            # A leaf's role is its place in the first term of its shape.
+            _, examples, shapes = np.unique(self._shapes(None), return_index=True, return_inverse=True)
+            moves = (self._starts[examples[shapes]] - self._starts)[self._term_of]
+            roles = np.append(np.arange(len(moves)) + moves, -1)[references.roles]
+            is_cell[self._tape.constraints] = False
+            stages = kinds = formulas(references._replace(roles=roles), is_cell, first, sorting.variables)
+        else:
+            kinds = reads_variables(references, len(is_cell), sorting.variables)
+            stages = np.unique(2 * depths(references, is_cell, first) + kinds, return_inverse=True)[1] + 1
+        return np.where(is_cell, stages, np.where(np.arange(len(stages)) < first, 0, -1)), kinds
 
     def _linking_cost(self) -> int:
         """The array operations of the stages, and one gather for each pair of which one reads the other."""
-        users, used = self._references()
+        references = self._references()
+        users, used, _ = references.at(references.used >= self._first_cell)
         links = np.unique(self._stages[users] * self._last_stage + self._stages[used])
         return len(links) + _STAGE_COST * self._last_stage
 
@@ -259,4 +300,11 @@ class _Split:
             groups.append(
                 Group(*shape, self._values[members], self._owners[terms], sums.weights[self._terms[terms]])
             )
-        return Grouping(self._stages, self._last_stage, offsets.astype(np.float64), self._linear, groups)
+        return Grouping(
+            self._stages,
+            self._last_stage,
+            offsets.astype(np.float64),
+            self._linear,
+            groups,
+            self._tape.operators,
+        )

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import batchnlp as bn
 
 NUMBER, VARIABLE = -1, -2  # the codes of the leaves
@@ -21,6 +23,13 @@ class Operator(NamedTuple):
 def _quotient(a: Any, b: Any) -> bn.Expr:
     ratio = a / b
     return bn.where(ratio < 0, bn.ceil(ratio), bn.floor(ratio))
+
+
+def _nearest_remainder(a: Any, b: Any) -> bn.Expr:
+    """IEEE's: the quotient is rounded to the nearest integer, and at a tie to the even one."""
+    shifted = a / b + 0.5
+    nearest = bn.floor(shifted)
+    return a - b * bn.where(nearest == shifted, 2 * bn.floor(nearest / 2), nearest)
 
 
 def _listed(function: Callable[[Any, Any], Any]) -> Operator:
@@ -76,6 +85,16 @@ _BY_NAME = {
     "any": _listed(operator.or_),
     "equivalent": _binary(lambda a, b: (a != 0) == (b != 0)),
     "square": _unary(lambda a: a**2),
+    "sign": _unary(bn.sign),
+    "copysign": _binary(lambda a, b: bn.where(b < 0, -1.0, 1.0) * bn.abs(a)),
+    "erf": _unary(bn.erf),
+    "log1p": _unary(bn.log1p),
+    "expm1": _unary(bn.expm1),
+    "fmin": _binary(bn.fmin),
+    "fmax": _binary(bn.fmax),
+    "fmod": _binary(np.fmod),
+    "hypot": _binary(np.hypot),
+    "nearest_remainder": _binary(_nearest_remainder),
 }
 
 OPERATORS = tuple(_BY_NAME.values())

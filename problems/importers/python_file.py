@@ -6,26 +6,27 @@ import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 
-def run_python(
-    path: Path, options: dict[str, Any], is_model: Callable[[Any], bool]
-) -> tuple[Any, dict[str, Any]]:
-    """Run the file and take `model`, `model(**options)`, or the only model that it defines.
+class Found(NamedTuple):
+    """A file's model, the options that no function of the file took, and the file's variables."""
 
-    It comes with the options that no function took, which are for its importer.
-    """
+    source: Any
+    options: dict[str, Any]
+    names: dict[str, Any]
+
+
+def run_python(path: Path, options: dict[str, Any], is_model: Callable[[Any], bool]) -> Found:
+    """Run the file and take `model`, `model(**options)`, or the only model that it defines."""
     folder = str(path.resolve().parent)
     sys.path.insert(0, folder)  # as when it runs as a script, the file can import its neighbours
     try:
         names = runpy.run_path(str(path))
         if callable(function := names.get("model")) and not is_model(function):
             taken = {name: options[name] for name in options if takes_option(function, name)}
-            names, options = (
-                {"model": function(**taken)},
-                {k: v for k, v in options.items() if k not in taken},
-            )
+            names["model"] = function(**taken)
+            options = {name: options[name] for name in options if name not in taken}
     except (Exception, SystemExit) as error:
         lines = [
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
@@ -39,7 +40,7 @@ def run_python(
     if "model" in names:
         if not is_model(names["model"]):
             raise ValueError(f"{path}: `model` must give a Model, got {type(names['model']).__name__}")
-        return names["model"], options
+        return Found(names["model"], options, names)
     found = {id(value): name for name, value in names.items() if is_model(value)}
     if not found:
         raise ValueError(f"{path} defines no Model; give it a variable or a function called `model`")
@@ -47,7 +48,7 @@ def run_python(
         raise ValueError(
             f"{path} defines several models ({', '.join(found.values())}); call one of them `model`"
         )
-    return names[found.popitem()[1]], options
+    return Found(names[found.popitem()[1]], options, names)
 
 
 def takes_option(function: Callable[..., Any], name: str) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 import batchnlp as bn
 from batchnlp.problems.importers.grouping import Group, Grouping, Integers, Reals
-from batchnlp.problems.importers.operators import NUMBER, OPERATORS, VARIABLE
+from batchnlp.problems.importers.operators import NUMBER, VARIABLE, Operator
 
 
 def _by_key(keys: Integers) -> Iterator[tuple[int, Integers]]:
@@ -16,6 +16,11 @@ def _by_key(keys: Integers) -> Iterator[tuple[int, Integers]]:
     order = np.argsort(keys, kind="stable")
     for places in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else ():
         yield int(keys[places[0]]), places
+
+
+def joined(blocks: list[bn.Expr]) -> bn.Expr:
+    """The elements of all the blocks, if there are any, as one vector."""
+    return bn.concatenate([np.zeros(0), *(block.ravel() for block in blocks)])
 
 
 def _data(values: Reals) -> Any:
@@ -77,7 +82,7 @@ class Stages:
         ]
         leaves = self._read(columns)
         for group in groups:
-            yield _evaluate(group, leaves) * _data(group.weights), group.owners
+            yield _evaluate(group, leaves, self._grouping.operators) * _data(group.weights), group.owners
 
     def _read(self, columns: list[Integers]) -> Iterator[bn.Expr]:
         """Each column of cells. Those that mix several vectors read from one merged vector."""
@@ -95,7 +100,7 @@ class Stages:
                 yield self._vectors[self._vector_of[cells[0]]][self._row_of[cells]]
 
 
-def _evaluate(group: Group, leaves: Iterator[bn.Expr]) -> bn.Expr:
+def _evaluate(group: Group, leaves: Iterator[bn.Expr], operators: list[Operator]) -> bn.Expr:
     """All the terms of a group, taking its variables from `leaves` in order."""
     variables = [next(leaves) for code in group.codes if code == VARIABLE]
     operands: dict[int, list[Any]] = defaultdict(list)
@@ -109,6 +114,6 @@ def _evaluate(group: Group, leaves: Iterator[bn.Expr]) -> bn.Expr:
             args = operands.pop(token)[::-1]
             if not any(isinstance(arg, bn.Expr) for arg in args):  # the engine's arithmetic, not Python's
                 args[0] = bn.concatenate([np.broadcast_to(args[0], len(group.owners))])
-            value = OPERATORS[code].function(*args)
+            value = operators[code].function(*args)
         operands[group.parents[token]].append(value)
     return value

@@ -7,7 +7,7 @@ of token i. Each expression is in prefix order, and may refer to the cells of ea
 from array import array
 from collections.abc import Iterable
 
-from batchnlp.problems.importers.operators import NUMBER, SUM
+from batchnlp.problems.importers.operators import NUMBER, OPERATORS, SUM
 
 NO_PARENT = -1
 
@@ -17,6 +17,7 @@ class Tape:
 
     Attributes:
         inputs: How many variables and parameters there are.
+        operators: The table that the codes refer to, to which an importer may add its own.
         codes: Each token's operator, `NUMBER` or `VARIABLE`.
         values: The number, or the cell that is referred to.
         parents: The token's operator, or `NO_PARENT` for the first token of an expression.
@@ -27,7 +28,8 @@ class Tape:
 
     def __init__(self, inputs: int) -> None:
         self.inputs = inputs
-        self.codes, self.values, self.parents = array("b"), array("d"), array("i")
+        self.operators = list(OPERATORS)
+        self.codes, self.values, self.parents = array("h"), array("d"), array("i")
         self.linear: tuple[array, array, array] = array("q"), array("q"), array("d")
         self.constraints: list[int] = []
         self.objective: int | None = None

@@ -14,7 +14,7 @@ from batchnlp.problems.importers.grouping import Integers, Reals, group_terms
 from batchnlp.problems.importers.nl.names import Names, listed_names
 from batchnlp.problems.importers.nl.records import open_records
 from batchnlp.problems.importers.nl.segments import Contents
-from batchnlp.problems.importers.stages import Stages
+from batchnlp.problems.importers.stages import Stages, joined
 
 
 def read_nl(
@@ -104,7 +104,7 @@ class _Builder:
     def build(self, parameters: list[str]) -> bn.Model:
         model, contents, tape = self._model, self._contents, self._contents.tape
         grouping = group_terms(tape)
-        theta = _joined([self._parameter(name) for name in parameters])
+        theta = joined([self._parameter(name) for name in parameters])
         taken = np.concatenate(list(self._theta_rows.values()))
         self.order["theta"] = np.argsort(taken)[len(taken) - model.npar :]
         free, fixed = (
@@ -115,7 +115,7 @@ class _Builder:
             model.variable(name, at.shape, lower=lower[at], upper=upper[at], start=contents.start[at])
             for name, at in self._blocks("b", free)
         ]
-        inputs = [(_joined(variables), self.order["x"]), (theta[self._theta_rows["b"][fixed]], fixed)]
+        inputs = [(joined(variables), self.order["x"]), (theta[self._theta_rows["b"][fixed]], fixed)]
         stages = Stages(grouping, inputs)
         if blocks := self._blocks("r", np.arange(len(tape.constraints))):
             bodies = stages.compute(np.array(tape.constraints, np.int64))
@@ -174,7 +174,3 @@ class _Builder:
         if not holds.all():
             label = self._names[kind].label(int(rows.ravel()[np.argmin(holds)]))
             raise ValueError(f"{self._path}: {label} cannot become a parameter, as it {fault}")
-
-
-def _joined(blocks: list[bn.Expr]) -> bn.Expr:
-    return bn.concatenate([np.zeros(0), *(block.ravel() for block in blocks)])
