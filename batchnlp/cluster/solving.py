@@ -33,6 +33,8 @@ def solve(
     options |= {"tol": tol, "max_iter": max_iter}
     if not check_choice(workers, scheduler, client) or (given := read_inputs(bm, theta, x0)).instances < 2:
         return solver.solve(bm, theta, x0, time_limit=time_limit, progress=progress, **options)
+    if options.get("log") is not None:
+        raise ValueError("log cannot be used on a cluster; solve that instance here to see its iterations")
     job = partial(_solve_chunk, bm, None if time_limit is None else time.time() + time_limit, options)
     parts, count = [], given.instances
     with (

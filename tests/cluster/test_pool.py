@@ -150,6 +150,8 @@ def test_solving_on_a_cluster_equals_solving_here(client):
     here, there = (run(bm, loads, start, time_limit=0) for run in (bn.solve, partial(solve, client=client)))
     assert np.array_equal(there.x, here.x) and np.array_equal(there.y, here.y)
     assert np.array_equal(there["pd"], loads["pd"])
+    with pytest.raises(ValueError, match="log cannot be used on a cluster"):
+        solve(bm, theta, client=client, log=20)
 
 
 def test_a_dataset_survives_a_killed_worker(client, tmp_path):
