@@ -94,9 +94,9 @@ class ChunkJob:
         index = np.arange(chunk.stop - count, chunk.stop)
         columns |= {"theta": theta, "index": index, "seed": self._sampling.first_seed + index}
         columns["seconds"] = np.full(count, (time.perf_counter() - began) / count)
-        records = np.zeros(count, self._record)
+        records = np.empty(count, self._record)
         with np.errstate(over="ignore"):  # a diverged iterate may not fit float32
-            for name in columns.keys() & self._names:
+            for name in self._names:
                 records[name] = np.moveaxis(columns[name], -1, 0)
         return records
 
@@ -134,4 +134,7 @@ class ChunkJob:
         finite = np.all(
             [np.isfinite(np.atleast_2d(values)).all(axis=0) for values in columns.values()], axis=0
         )
-        return columns | {"status": np.where(finite, EVALUATED, "not_finite")}
+        return columns | {
+            "status": np.where(finite, EVALUATED, "not_finite"),
+            "iterations": np.zeros(x.shape[1]),
+        }

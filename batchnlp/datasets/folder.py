@@ -20,7 +20,7 @@ import numpy as np
 from batchnlp.datasets.differences import UNNAMED, joined, problem_differences, setting_differences
 from batchnlp.datasets.fingerprints import part_hashes
 from batchnlp.files.claims import claimed
-from batchnlp.files.drafts import followed, naming, replacing
+from batchnlp.files.drafts import followed, naming, release_cache, replacing
 from batchnlp.tables.layout import listing
 
 if TYPE_CHECKING:
@@ -159,9 +159,15 @@ class Journal:
             draft.write(json_bytes(self.header | {"statuses": statuses, "warm_start": self.warm_start}))
         self.statuses = statuses
 
-    def read(self) -> Iterator[np.ndarray]:
-        """All records, a few megabytes at a time. Each piece overwrites the one before."""
+    def release_cache(self) -> None:
+        """Say that the records so far will not be read soon."""
+        with self._records.open("rb") as stream:
+            release_cache(stream)
+
+    def read(self, start: int = 0) -> Iterator[np.ndarray]:
+        """The records from `start` on, a few megabytes at a time. Each piece overwrites the one before."""
         buffer = np.empty(max(1, _READ_BYTES // self.record.itemsize), self.record)
         with self._records.open("rb") as stream:
+            stream.seek(start * self.record.itemsize)
             while size := stream.readinto(buffer.view(np.uint8).data):
                 yield buffer[: size // self.record.itemsize]

@@ -38,7 +38,7 @@ from batchnlp.datasets.redrawing import finished_theta, journal_theta, require_s
 from batchnlp.datasets.sampling import Chunk
 from batchnlp.datasets.summary import WORRYING_SHARE, Summary, summarise
 from batchnlp.datasets.warm_start import MEDIAN_SAMPLES, are_solved, quicker_start, typical_optimum
-from batchnlp.datasets.writing import DRAFTS, arrays_of, new_file, split_sizes, write_splits
+from batchnlp.datasets.writing import DRAFTS, SplitFiles, arrays_of, new_file, split_sizes, write_splits
 from batchnlp.display import as_json_values, progress_bar
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.files.drafts import WriteError
@@ -135,15 +135,16 @@ def generate_dataset(
             journal = Journal(folder, blueprint.recipe, plain, blueprint.record, confirm)
             resumed, warm_start = journal.done, _agreed_start(folder, journal.warm_start, warm_start)
             _check_saved(folder, blueprint, journal_theta(journal), resumed, bar)
+            files = stack.enter_context(SplitFiles(folder, journal, blueprint.layout, blueprint.recipe))
             with pool as running:
                 size = chunk or chunk_size(
                     running, blueprint.recipe["samples"], blueprint.record.itemsize, device
                 )
                 x0 = _shared_start(blueprint, running, warm_start)
                 journal.warm_start = x0 is not None if warm_start is None else warm_start
-                documents = _fill(folder, journal, blueprint, running, size, x0, bar)
+                documents = _fill(folder, journal, files, blueprint, running, size, x0, bar)
                 cause = _cause_of_failures(journal, blueprint, running)
-            manifest = _finish(folder, journal, blueprint, documents, cause, bar)
+            manifest = _finish(folder, journal, files, blueprint, documents, cause, bar)
     remove_journal(folder)
     return summarise(folder, manifest, resumed, time.perf_counter() - began)
 
@@ -205,6 +206,7 @@ def _explaining_failure(folder: Path, journal: Journal) -> Iterator[None]:
 def _fill(
     folder: Path,
     journal: Journal,
+    files: SplitFiles,
     blueprint: Blueprint,
     pool: Pool,
     size: int,
@@ -232,6 +234,8 @@ def _fill(
             records = records[1:]
         with _explaining_failure(folder, journal):
             journal.append(records)
+            if journal.done < samples:
+                files.follow()
         failed = split_sizes(journal.statuses, 0)["infeasible"]
         bar.update(task, completed=journal.done, remark=f"{failed:,} infeasible" if failed else "")
 
@@ -254,6 +258,7 @@ def _overlapped(consume: Callable[[Any], None], items: Iterable[Any]) -> None:
 def _finish(
     folder: Path,
     journal: Journal,
+    files: SplitFiles,
     blueprint: Blueprint,
     documents: Mapping[str, Any],
     cause: str | None,
@@ -264,9 +269,7 @@ def _finish(
     task = bar.add_task("Writing", total=recipe["samples"])
     journal.confirm()
     with _explaining_failure(folder, journal):
-        objective = write_splits(
-            folder, journal, layout, recipe, blueprint.constants, lambda n: bar.advance(task, n)
-        )
+        objective = write_splits(files, blueprint.constants, lambda n: bar.advance(task, n))
         for name, document in documents.items():
             _draft_json(folder, name, document)
         manifest = journal.header | {

@@ -15,7 +15,7 @@ from batchnlp.datasets.differences import joined, size_differences
 from batchnlp.datasets.fingerprints import block_sizes
 from batchnlp.datasets.folder import MANIFEST, read_manifest
 from batchnlp.datasets.former import former_of
-from batchnlp.datasets.layout import BLOCKS_OF, MODEL_FILE, SPLITS, TEXT, Array
+from batchnlp.datasets.layout import BLOCKS_OF, MODEL_FILE, SPLITS, Array
 from batchnlp.datasets.ownership import DEEPEST_FILE, require_splits
 from batchnlp.modelling.model import Former, Model
 from batchnlp.tables.layout import listing
@@ -138,7 +138,7 @@ class Split:
 
     def _stored(self, array: Array, rows: slice) -> np.ndarray:
         values = self._from_file(array.path(self.name), array.key, rows)
-        return values.astype(str) if array.dtype == TEXT else values
+        return values.astype(str) if values.dtype.kind in "OS" else values
 
     def _from_file(self, file: str, key: str, rows: slice) -> np.ndarray:
         import h5py  # slow to import

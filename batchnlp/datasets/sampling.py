@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from batchnlp.solver import Start
 
 _FEWEST_TOGETHER = 2048  # samples, for which a kernel pays
-_CACHED_VALUES = 2**15
+_CACHED_VALUES = 2**16
 
 
 class Chunk(NamedTuple):

@@ -4,6 +4,7 @@ import glob
 import io
 import os
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -61,12 +62,18 @@ def sync(stream: io.BufferedRandom, target: Path) -> None:
         os.fsync(stream.fileno())
 
 
+def release_cache(stream: io.IOBase) -> None:
+    """Let the system write the file out and reuse its cached pages, so that a huge one displaces nothing."""
+    if sys.platform == "linux":
+        os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 @contextmanager
-def hdf5_file(stream: io.BufferedRandom, attributes: Mapping[str, Any]) -> Iterator[Any]:
+def hdf5_file(stream: io.BufferedRandom, attributes: Mapping[str, Any], **options: Any) -> Iterator[Any]:
     """A new HDF5 file in a draft. Given a path in its place, HDF5 crashes the process on a full disk."""
     import h5py  # slow to import
 
-    with h5py.File(stream, "w") as file:
+    with h5py.File(stream, "w", **options) as file:
         file.attrs.update(attributes)
         yield file
 

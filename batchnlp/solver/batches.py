@@ -142,7 +142,7 @@ def _run(bm: BatchModel, given: Inputs, options: Options, progress: bool) -> Sol
         y,
         z_lower,
         z_upper,
-        given.with_columns(theta).copy(),
+        given.with_columns(theta).copy(order="K"),
         home.xp.asarray(objective) if home.has_own_memory else objective,
         status.astype(np.int8) if is_batched else _STATUSES[status],
         iterations.astype(np.int64),

@@ -44,7 +44,10 @@ def _layouts(model: Any) -> dict[str, Callable[[], FileLayout]]:
 
 def _primal_layout(model: bn.Model) -> FileLayout:
     """A power flow has no objective, so its duals would only be zeros."""
-    return replace(by_block(model, solved=True, duals=False), name="primal", precision="float32")
+    layout = by_block(model, solved=True, duals=False)
+    # Texts of a fixed length are written far sooner, which counts for samples this cheap.
+    arrays = [replace(array, dtype=None) for array in layout.arrays]
+    return replace(layout, name="primal", arrays=arrays, precision="float32")
 
 
 def _branch(grid: Grid, number: int) -> str:

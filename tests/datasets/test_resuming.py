@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import batchnlp as bn
-from batchnlp.datasets import Scaled, generation
+from batchnlp.datasets import Scaled, generation, writing
+from batchnlp.datasets.folder import Journal
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals and limits")
 
@@ -103,6 +104,28 @@ def test_a_run_that_is_stopped_in_every_way_ends_with_the_same_data(run, monkeyp
                 np.testing.assert_array_equal(resumed[name], whole[name])
             else:
                 np.testing.assert_allclose(resumed[name], whole[name], rtol=1e-6, atol=1e-7)
+
+
+def test_files_that_follow_the_journal_equal_those_written_at_the_end(tmp_path, projection, monkeypatch):
+    options, append = {"samples": 40, "sampler": Scaled(1, 2), "chunk": 7}, Journal.append
+
+    def append_and_stop(journal, records):
+        append(journal, records)
+        if journal.done == 21:
+            raise KeyboardInterrupt
+
+    bn.generate_dataset(projection, tmp_path / "whole", **options)
+    monkeypatch.setattr(writing, "_LEAST_FOLLOWED_BYTES", 1)
+    monkeypatch.setattr(Journal, "append", append_and_stop)
+    with pytest.raises(KeyboardInterrupt):
+        bn.generate_dataset(projection, tmp_path / "followed", **options)
+    assert list((tmp_path / "followed" / writing.DRAFTS).iterdir())
+    assert bn.generate_dataset(projection, tmp_path / "followed", **options).resumed == 21
+    for split in ("train", "test", "infeasible"):
+        whole, followed = (bn.load_dataset(tmp_path / name, split) for name in ("whole", "followed"))
+        assert len(whole)
+        for name in whole.names:
+            np.testing.assert_array_equal(followed[name], whole[name])
 
 
 def test_ctrl_c_stops_local_workers_quietly(run):
