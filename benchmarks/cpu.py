@@ -25,6 +25,7 @@ STEPS = {
             "own_methods",
             "solver_overheads",
             "datasets",
+            "grid_datasets",
         )
     },
 }

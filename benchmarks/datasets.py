@@ -25,6 +25,7 @@ from batchnlp.cluster import open_pool
 from batchnlp.cluster.dask_pool import local_cluster
 from batchnlp.datasets import generation
 from batchnlp.datasets.folder import Journal
+from batchnlp.datasets.writing import SplitFiles
 from batchnlp.problems import load
 from benchmarks.peers.ipopt_peer import Ipopt, processes
 from benchmarks.report import milliseconds, table
@@ -71,14 +72,21 @@ def measure(case: str, samples: int, client: Client, folder: Path) -> tuple[dict
     model = load(f"pglib:{case}")
     bm, names = bn.BatchModel(model), itertools.count()
 
-    def generate(**where: Any) -> Any:
-        return bn.generate_dataset(bm, folder / str(next(names)), samples, tol=TOL, **where)
+    # From the same start as `bn.solve` and Ipopt, unless told otherwise.
+    def generate(warm_start: bool | None = False, **where: Any) -> Any:
+        return bn.generate_dataset(
+            bm, folder / str(next(names)), samples, tol=TOL, warm_start=warm_start, **where
+        )
 
     first = generate()
     splits = [bn.load_dataset(first.folder, split) for split in first.splits]
     theta = np.hstack([split.theta for split in splits]).astype(float)
     # In turns, so that both meet the same kernels and the same load on the machine.
-    with timing(Journal, "append") as appends, timing(generation, "write_splits") as writes:
+    with (
+        timing(Journal, "append") as appends,
+        timing(generation, "write_splits") as writes,
+        timing(SplitFiles, "follow") as follows,
+    ):
         turns = [(generate(), Cpu().seconds(lambda: bn.solve(bm, theta, tol=TOL))) for _ in RUNS]
     here, solving = min((run for run, _ in turns), key=SECONDS), min(seconds for _, seconds in turns)
 
@@ -86,6 +94,7 @@ def measure(case: str, samples: int, client: Client, folder: Path) -> tuple[dict
     with processes(Ipopt(model, TOL), bm.theta, CORES) as solve_all:
         ipopt_rate = few.shape[1] / Cpu().seconds(lambda: solve_all(few))
 
+    default = min((generate(warm_start=None) for _ in RUNS), key=SECONDS)
     there = min((generate(client=client) for _ in RUNS), key=SECONDS)
     ratios = (solving / here.seconds, samples / here.seconds / ipopt_rate, here.seconds / there.seconds)
     rates = {
@@ -93,6 +102,7 @@ def measure(case: str, samples: int, client: Client, folder: Path) -> tuple[dict
         "samples": f"{samples:,}",
         "solved": f"{here.statuses.get('solved', 0):,}",
         "dataset, a second": f"{samples / here.seconds:.0f}",
+        "with the default warm start": f"{samples / default.seconds:.0f}",
         "`bn.solve`": f"{samples / solving:.0f}",
         "Ipopt": f"{ipopt_rate:.1f}",
         f"{CORES} workers": f"{samples / there.seconds:.0f}",
@@ -102,7 +112,9 @@ def measure(case: str, samples: int, client: Client, folder: Path) -> tuple[dict
     size = len(records) // CORES  # a worker has one thread's part of the in-process chunk
     size_bytes, share = size * records.itemsize, size / samples
     work, trip = CORES * solving * share, round_trip(client, size_bytes)
-    journal, hdf5 = (share * sum(seconds for seconds, _ in calls) / len(RUNS) for calls in (appends, writes))
+    journal, hdf5 = (
+        share * sum(seconds for seconds, _ in calls) / len(RUNS) for calls in (appends, writes + follows)
+    )
     costs = {
         "case": case,
         "samples in a chunk": f"{size:,}",

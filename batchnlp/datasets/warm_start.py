@@ -12,7 +12,7 @@ from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.solver import Solution, Start, solve
 
 MEDIAN_SAMPLES = 64
-_FEWEST_TRIALS, _MOST_TRIALS, _SAMPLES_PER_TRIAL = 2, 16, 32
+_FEWEST_TRIALS, _MOST_TRIALS, _SAMPLES_PER_TRIAL = 4, 16, 64
 _CLEAR_GAIN = 0.9  # of the iterations
 _SAME_OPTIMUM = 100  # times the tolerance
 

@@ -67,6 +67,19 @@ def test_bad_options(options, message):
         pass
 
 
+def test_a_worker_keeps_the_last_model_for_the_next_job(client):
+    def mark(bm, item):
+        return os.getpid(), vars(bm).setdefault("mark", uuid.uuid4())
+
+    def marks(bm):
+        with open_pool(partial(mark, bm), client=client) as pool:
+            return set(pool.map(range(20)))
+
+    bm = bn.BatchModel(load("dc-opf:5"))
+    both = marks(bm) | marks(bm)
+    assert len(both) == len(dict(both)) and not both & marks(bn.BatchModel(load("dc-opf:6")))
+
+
 def test_results_are_ordered_work_is_bounded_and_each_worker_unpickles_once(client):
     taken, results = [], []
 
