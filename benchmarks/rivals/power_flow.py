@@ -62,7 +62,7 @@ def _race(grid: Grid, count: int, peers: dict[str, Any], has_outages: bool = Fal
     if has_outages:
         # Each instance loses one branch, of those without which the nominal loads still have a solution.
         statuses = 1 - np.eye(len(grid.branches.rate))[:, ~bridges(grid)]
-        survived = bn.solve(bm, {"branch_status": statuses}, nominal, max_iter=10).solved
+        survived = bn.solve(bm, {"branch_status": statuses}, nominal).solved
         blocks["branch_status"] = random.choice(statuses[:, survived], count, axis=1)
     theta = np.tile(bm.theta[:, None], count)
     for name, values in blocks.items():

@@ -146,9 +146,15 @@ def _rows(
     grid: Grid, roles: _Roles, state: _State, scheduled: _State, is_free: _State, surplus: Complex
 ) -> dict[str, Term]:
     """One row for each free variable. `surplus` is that of the scheduled outputs."""
+    # With about the slope of the balance that it stands in for, a row is alike in all instances.
+    branches, count = grid.branches, len(grid.buses.id)
+    slope = sum(
+        np.bincount(end, 1 / abs(branches.impedance), count) for end in (branches.from_bus, branches.to_bus)
+    )
+    slope = np.maximum(slope, 1)
     rows = _State(
-        va=np.where(roles.is_slack > 0, state.va - scheduled.va, surplus.real),
-        vm=np.where(roles.is_held > 0, state.vm - scheduled.vm, surplus.imag),
+        va=np.where(roles.is_slack > 0, slope * (scheduled.va - state.va), surplus.real),
+        vm=np.where(roles.is_held > 0, slope * (scheduled.vm - state.vm), surplus.imag),
         pg=state.pg - scheduled.pg + roles.balances * surplus.real[grid.generators.bus],
         qg=state.qg - _reactive_shares(grid, roles.regulates, -surplus.imag),
     )

@@ -46,6 +46,33 @@ def test_limits_warm_starts_and_nan():
     check_limits_warm_starts_and_nan(bm, theta, atol=1e-5)
 
 
+def test_a_jacobian_that_theta_changes_in_one_row_takes_mixed_chord_steps():
+    random, function = network(2, 30)
+    m = bn.Model()
+    x, gain = m.variable("x", 30), m.parameter("gain", 0.0)
+    row = np.argmax(abs(function(np.eye(30)[0], 0) - function(np.zeros(30), 0)))
+    m.constraint("f", function(x, 0.1) + np.eye(30)[row] * gain * x[0], lower=0, upper=0)
+    gains = random.uniform(2, 6, 5)  # for which plain chord steps diverge
+    found = bn.solve(bn.BatchModel(m), gains[None], tol=1e-9)
+    assert found.solved.all() and (found.iterations > 3).all() and (found.iterations < 12).all()
+    for gain, root in zip(gains, found.x.T, strict=True):
+        assert abs(function(root, 0.1) + np.eye(30)[row] * gain * root[0]).max() < 1e-9
+
+
+def test_a_variable_that_only_one_row_defines_follows_the_others_within_its_bounds():
+    random, function = network(3, 12)
+    m = bn.Model()
+    x, p = m.variable("x", 12), m.parameter("p", np.ones(12))
+    total = m.variable("total", upper=m.parameter("most", 100.0))
+    m.constraint("definition", 3 * total - bn.sum(x**2), lower=1, upper=1)
+    m.constraint("f", function(x, p), lower=0, upper=0)
+    bm = bn.BatchModel(m)
+    found = bn.solve(bm, {"p": random.uniform(0.95, 1.05, (12, 2)), "most": [100, 0.5]})
+    assert found.status.tolist() == [Status.SOLVED, Status.INFEASIBLE]
+    assert 3 * found["total"][0] == pytest.approx(1 + (found["x"][:, 0] ** 2).sum(), rel=1e-12)
+    assert bn.solve(bm).iterations == 0, "the default start stands for the nominal root"
+
+
 @pytest.mark.parametrize("sense", ["minimize", "maximize"])
 def test_multipliers_match_the_general_method(sense):
     random, function = network(1, 5)

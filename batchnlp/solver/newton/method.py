@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchnlp.loops import LU, Problem, State, choose, repeat, stop_if
+from batchnlp.loops.inputs import vector
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr, as_expr
 from batchnlp.solver.extremes import clip, largest
@@ -14,6 +15,7 @@ from batchnlp.solver.instance import Answer, Instance, Stopping, final_status
 from batchnlp.solver.newton.chord import Chord
 from batchnlp.solver.newton.system import Square
 from batchnlp.solver.optimality import Point, errors_at, primal_error
+from batchnlp.solver.presolve.rewriting import select_rows
 from batchnlp.solver.units import model_bounds, scale
 
 _MOST_STEPS, _MOST_REJECTIONS = 40, 12  # after which the general method has the better chance
@@ -44,19 +46,26 @@ class _Outcome(NamedTuple):
 def newton(instance: Instance, square: Square, lu: LU, chord: Chord | None) -> Answer:
     problem, guess, (tol, max_iter), _ = instance
     goal = tol * _FOR_MULTIPLIERS if square.has_objective else tol
-    start = clip(guess.x, *model_bounds(problem)[0])
+    start = clip(chord.improved(problem, guess.x, max_iter) if chord else guess.x, *model_bounds(problem)[0])
     rows_at = functools.partial(_rows_at, problem, square, start, goal)
     iterate = functools.partial(_iterate, instance, square, lu, rows_at)
     if chord is None:
         found = iterate(start, 0)
     else:
+        core, rows = chord.core.square, chord.core.rows
 
         def test(x: Expr) -> tuple[Expr, Expr]:
-            along = square.spread(chord.probe * clip(x, -_FURTHEST, _FURTHEST)[square.free], problem.nvar)
-            return _test(problem, goal, x, abs(problem.constraints_jprod(x, v=along)))
+            along = core.spread(chord.probe * clip(x[core.free], -_FURTHEST, _FURTHEST), problem.nvar)
+            terms = vector(select_rows(problem.constraints_jprod(x, v=along).node, rows))
+            return _test(problem, goal, x, abs(terms), rows)
 
-        near = _Outcome(*chord.approach(problem, square, start, Stopping(goal, max_iter), test))
-        found = choose(~near.is_root, lambda: iterate(near.x, near.iterations), lambda: near, rarely=True)
+        x, steps, violation, is_root, is_slow = chord.approach(problem, start, Stopping(goal, max_iter), test)
+        found = choose(
+            ~is_root,
+            lambda: iterate(fn.where(is_slow, start, x), fn.where(is_slow, 0, steps)),
+            lambda: _Outcome(x, steps, violation, is_root),
+            rarely=True,
+        )
     if square.has_objective:
         return _with_multipliers(instance, square, lu, found)
     # With no objective the multipliers are zero, and the test of optimality is that of the rows alone.
@@ -75,12 +84,15 @@ def _rows_at(problem: Problem, square: Square, start: Expr, tol: Expr, x: Expr) 
         problem.constraints(x) - model_bounds(problem)[1].lower,
         problem.constraints_jacobian(x),
     )
-    return _Rows(residual, jacobian, *_test(problem, tol, x, square.row_terms(jacobian, sizes)))
+    return _Rows(
+        residual, jacobian, *_test(problem, tol, x, square.row_terms(jacobian, sizes), np.arange(square.size))
+    )
 
 
-def _test(problem: Problem, tol: Expr, x: Expr, terms: Expr) -> tuple[Expr, Expr]:
-    """The largest violation, and whether the rows hold. Smaller `terms` only make that stricter."""
-    values, (lower, upper) = problem.constraints(x), model_bounds(problem)[1]
+def _test(problem: Problem, tol: Expr, x: Expr, terms: Expr, rows: np.ndarray) -> tuple[Expr, Expr]:
+    """The largest violation, and whether these rows hold. Smaller `terms` only make that stricter."""
+    values = vector(select_rows(problem.constraints(x).node, rows))
+    lower, upper = (bound[rows] for bound in model_bounds(problem)[1])
     violations = fn.maximum(lower - values, values - upper)
     return largest(violations), primal_error(violations, abs(values) + terms, tol, 1.0, _SMALLEST_ROW) <= tol
 

@@ -8,6 +8,7 @@ from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.loops import Method
 from batchnlp.solver.instance import STATUS, trace
 from batchnlp.solver.newton.chord import Chord
+from batchnlp.solver.newton.core import Core
 from batchnlp.solver.newton.method import newton
 from batchnlp.solver.newton.system import Square
 from batchnlp.solver.solution import Status
@@ -31,7 +32,7 @@ def prepare_newton(request: Request) -> Runner:
         return plain
     jacobian = square.nominal_jacobian(bm, root)
     try:
-        chord = Chord.at(square, root, jacobian)
+        chord = Chord.at(Core.of(bm, square), root, jacobian)
     except Unfit:
         return plain
     return trace(bm, lambda instance: newton(instance, square, lu, chord))

@@ -23,6 +23,7 @@ class Square(NamedTuple):
     rows: np.ndarray
     columns: np.ndarray
     has_objective: bool
+    varies_with_theta: bool  # the Jacobian, at a given x
 
     @classmethod
     def of(cls, request: Request) -> "Square":
@@ -38,7 +39,10 @@ class Square(NamedTuple):
             raise Unfit("its Jacobian is too large to hold") from None
         entries, position = np.flatnonzero(is_free[columns]), np.cumsum(is_free) - 1
         has_objective = "x" in bm.outputs.objective.reads
-        return cls(np.flatnonzero(is_free), entries, rows[entries], position[columns[entries]], has_objective)
+        varies = "theta" in bm.outputs.jacobian("x").values.reads
+        return cls(
+            np.flatnonzero(is_free), entries, rows[entries], position[columns[entries]], has_objective, varies
+        )
 
     @property
     def size(self) -> int:
