@@ -44,3 +44,11 @@ def test_fleet_mpc(run):
     assert shifted < last < cold and shifted < 0.01
     paths = names["runs"]["last plan, shifted"][0]
     assert (paths[-1, 0] > 0).all() and (paths**2).sum(axis=1).min() > (0.98 * names["RADIUS"]) ** 2
+
+
+def test_completion(monkeypatch):
+    options = "--problem ac-opf:12 --samples 64 --epochs 60"
+    monkeypatch.setattr("sys.argv", ["completion.py", *options.split()])
+    names = runpy.run_path(str(TUTORIALS / "completion.py"))
+    assert names["converged"].all() and names["imbalance"] <= 1e-6
+    assert abs(names["gap"]).mean() < 0.01 and names["worst"].max() < 0.01  # untrained, it is 0.1
