@@ -59,15 +59,20 @@ def cholesky(a: S, *, upper: bool = False) -> S:
     n = _rows(a, "cholesky")
     if not a.size:
         return a
-    rest, columns = a.elementwise("where", _pattern(a).reshape(a.shape), a, 0), []
-    if upper:
-        rest = rest.rearranged(rest.positions.mT)
-    for k in range(n):
-        root = a.elementwise("sqrt", rest[..., :1, 0])
-        below = rest[..., 1:, 0] * (1 / root)
-        columns.append(a.join(np.concatenate, [np.zeros((*a.shape[:-2], k)), root, below], -1))
-        rest = rest[..., 1:, 1:] - below[..., :, None] * below[..., None, :]
-    return a.join(np.stack, columns, -2 if upper else -1)
+    a = a.rearranged(a.positions.mT) if upper else a
+    is_used, zero = _pattern(a).any(axis=0), a.lift(0).broadcast_to(a.shape[:-2])
+    factor = [[zero] * n for _ in range(n)]
+    for j in range(n):
+        for i in range(j, n):
+            shared = np.flatnonzero(is_used[i, :j] & is_used[j, :j])
+            is_used[i, j] |= len(shared) > 0
+            if is_used[i, j] or i == j:
+                rest = a[..., i, j]
+                for k in shared:
+                    rest = rest - factor[i][k] * factor[j][k]
+                factor[i][j] = a.elementwise("sqrt", rest) if i == j else rest * (1 / factor[j][j])
+    lower = a.join(np.stack, [entry for row in factor for entry in row], -1).reshape(a.shape)
+    return lower.rearranged(lower.positions.mT) if upper else lower
 
 
 def _rows(a: Symbolic, name: str) -> int:
