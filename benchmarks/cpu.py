@@ -19,6 +19,7 @@ STEPS = {
             "irregular",
             "bridges",
             "sparse_products",
+            "tables",
             "margin_loss",
             "ldl",
             "solving",

@@ -2,7 +2,7 @@
 
 python -m benchmarks.tables [--batch 4096] [--cpu-time] [WORD ...]
 
-Each case is one scalar function of x and θ. Its value and its gradient by x are checked against both peers.
+Each case is one scalar function of x and θ. Its value and its gradient by x are compared with both peers'.
 """
 
 import argparse

@@ -24,8 +24,9 @@ def solve(a: S, b: Any) -> S:
             f"solve with a matrix of shape {a.shape} needs a right side of shape ({n},) or (…, {n}, k), "
             f"got {b.shape}; for a stack of vectors, write solve(a, b[..., None])[..., 0]"
         )
-    if isinstance(a.node, Constant):  # so that the result is known to be linear in b
-        return matmul(type(a), np.linalg.inv(a.node.values.reshape(a.shape)), b)
+    if isinstance(a.node, Constant):
+        # A product is known to be linear in b. It is as accurate, if the inverse is solved for by rows.
+        return matmul(type(a), np.linalg.inv(a.node.values.reshape(a.shape).mT).mT, b)
     if b.ndim == 1:
         return solve(a, b[:, None])[..., 0]
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:])
@@ -60,8 +61,8 @@ def cholesky(a: S, *, upper: bool = False) -> S:
     if not a.size:
         return a
     a = a.rearranged(a.positions.mT) if upper else a
-    is_used, zero = _pattern(a).any(axis=0), a.lift(0).broadcast_to(a.shape[:-2])
-    factor = [[zero] * n for _ in range(n)]
+    is_used = _pattern(a).max(axis=0)  # in any matrix of the stack; the loop adds the fill
+    factor = [[a.lift(0).broadcast_to(a.shape[:-2])] * n for _ in range(n)]
     for j in range(n):
         for i in range(j, n):
             shared = np.flatnonzero(is_used[i, :j] & is_used[j, :j])
@@ -87,7 +88,7 @@ def _rows(a: Symbolic, name: str) -> int:
 
 
 def _pattern(a: Symbolic) -> Pattern:
-    """Which entries may be nonzero. Unlike `Support`, this sees the zeros that are stacked into a matrix."""
+    """Which entries may be nonzero. Unlike the derivatives' `Support`, this also sees stacked zeros."""
 
     @functools.cache
     def support(node: Node, depth: int) -> Pattern:

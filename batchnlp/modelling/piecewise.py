@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from batchnlp.graph.constructors import lookups
 from batchnlp.graph.nodes import Constant, Integers
+from batchnlp.modelling.array_functions import where
 from batchnlp.modelling.blocks import newest
 from batchnlp.modelling.symbolic import S, real_array
 
@@ -44,7 +45,7 @@ def find_piece(knots: S, x: S) -> S:
     if isinstance(knots.node, Constant):
         piece, candidates = _narrowed(knots.node.values, x) or (piece, candidates)
     while half := candidates // 2:
-        piece = x.elementwise("where", take(knots[:-1], piece + half) <= x, piece + half, piece)
+        piece = where(take(knots[:-1], piece + half) <= x, piece + half, piece)
         candidates -= half
     return piece
 
@@ -70,9 +71,9 @@ def interp(x: S, xp: Any, fp: Any, left: Any = None, right: Any = None, period: 
         raise ValueError(
             f"interp's xp and fp must be non-empty vectors of one length, got {knots.shape}, {values.shape}"
         )
-    check_entries(knots.size + 2)
     if period is not None:
         (x, knots, values), left, right = _one_period(x, xp, values, period), None, None
+    check_entries(knots.size)
     if isinstance(knots.node, Constant):
         check_knots(knots.node.values, "interp's xp")
     if knots.size == 1:
@@ -84,8 +85,8 @@ def interp(x: S, xp: Any, fp: Any, left: Any = None, right: Any = None, period: 
     else:
         start, slope = _line(*(take(table, piece) for table in ends))
     y = start + slope * (x - take(knots[:-1], piece))
-    y = x.elementwise("where", x > knots[-1], values[-1] if right is None else right, y)
-    return x.elementwise("where", x < knots[0], values[0] if left is None else left, y)
+    y = where(x > knots[-1], values[-1] if right is None else right, y)
+    return where(x < knots[0], values[0] if left is None else left, y)
 
 
 def check_knots(knots: NDArray[np.float64], what: str) -> None:
@@ -101,9 +102,7 @@ def check_knots(knots: NDArray[np.float64], what: str) -> None:
 def _line(x0: S, x1: S, y0: S, y1: S) -> tuple[S, S]:
     """The value at x0 and the slope. A piece of no width, between repeated knots, has the later value."""
     is_wide = x1 > x0
-    return x0.elementwise("where", is_wide, y0, y1), x0.elementwise(
-        "where", is_wide, (y1 - y0) / (x1 - x0), 0
-    )
+    return where(is_wide, y0, y1), where(is_wide, (y1 - y0) / (x1 - x0), 0)
 
 
 def _one_period(x: S, xp: Any, values: S, period: Any) -> tuple[S, S, S]:

@@ -49,9 +49,8 @@ def spline(fitted: Any, *points: Any) -> Expr:
     values = _evaluated(cells, [x.broadcast_to(shape).reshape(-1, 1) for x in coordinates])
     values = values.reshape(shape + cells.coefficients.shape[2 * len(points) :])
     if axis := getattr(fitted, "axis", 0):  # where SciPy puts the axes of the points among those of the value
-        return values.rearranged(
-            np.moveaxis(values.positions, range(len(shape)), range(axis, axis + len(shape)))
-        )
+        axes = np.arange(len(shape))
+        return values.rearranged(np.moveaxis(values.positions, list(axes), list(axes + axis)))
     return values
 
 
@@ -72,6 +71,7 @@ def _evaluated(cells: _Cells, columns: list[Expr]) -> Expr:
     table = table.reshape(-1, places.size)
 
     def horner(places: NDArray[np.int64], offsets: list[Expr]) -> Expr:
+        """Along the first dimension. Even a polynomial of degree 0 is NaN at a NaN."""
         if not offsets:
             return take(table, cell, places)
         total = horner(places[-1], offsets[1:])
