@@ -172,7 +172,7 @@ MISTAKES = [
     (lambda x: np.pad(x, 1, "mean"), ValueError, "'mean'"),
     (lambda x: np.std(x, ddof=6), ValueError, "ddof=6"),
     (lambda x: x ^ 2, TypeError, r"\*\*"),
-    (lambda x: bn.Model().variable("y", start=x[0, 0]), TypeError, "start of variable 'y'.*not variables"),
+    (lambda x: bn.Model().variable("y", start=x[0, 0]), ValueError, "start of variable 'y'.*another model"),
 ]
 
 

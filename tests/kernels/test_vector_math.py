@@ -25,9 +25,9 @@ from numba.extending import intrinsic
 from batchnlp.kernels.cpu.elementary import FUNCTIONS
 from batchnlp.kernels.cpu.vector import Mask, Vector, splat
 
-EXACT = ["sqrt", "floor", "ceil", "absolute", "minimum", "maximum"]
+EXACT = ["sqrt", "floor", "ceil", "absolute", "minimum", "maximum", "fmod"]
 APPROXIMATE = sorted(set(FUNCTIONS) - {*EXACT, "where"})
-BINARY = {"arctan2", "power", "minimum", "maximum"}
+BINARY = {"arctan2", "power", "minimum", "maximum", "fmod"}
 
 both_precisions = pytest.mark.parametrize("dtype", [np.float64, np.float32])
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86-64 processor")
@@ -229,6 +229,15 @@ def test_exact_functions_match_numpy(name, dtype):
     # NumPy leaves open which of two zeros is the minimum.
     check = np.testing.assert_array_equal if name in BINARY else assert_identical
     check(compiled(name, dtype)(*arguments), numpy_function(name)(*arguments))
+
+
+@both_precisions
+def test_fmod_is_exact_over_the_whole_range_and_beside_multiples(dtype):
+    rng = np.random.default_rng(4)
+    a, b = samples(dtype, 2000, rng), samples(dtype, 2000, rng)
+    multiples = with_neighbours(b * rng.integers(1, 10**6, b.size).astype(dtype))
+    a, b = np.append(a, multiples), np.tile(b, 4)
+    assert_identical(compiled("fmod", dtype, 1)(a, b), np.fmod(a, b))  # one lane, so that each path is taken
 
 
 @both_precisions
