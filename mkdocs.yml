@@ -21,11 +21,13 @@ nav:
   - Quick start: index.md
   - Guides:
       - modelling.md
+      - scan.md
       - evaluating.md
       - solving.md
       - methods.md
       - loops.md
       - tutorials/fleet-mpc.md
+      - tutorials/ode-fits.md
       - tutorials/own-solver.md
       - problems.md
       - power-grids.md

@@ -4,6 +4,7 @@ Small nodes at the same height that apply the same operator become one node. Whe
 formula, fusion then recovers it as one term; where it did not, the model is still only a few arrays.
 """
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ _SMALL = 16
 _FEWEST_SMALL_NODES = 600
 _LONG_CHAIN = 16
 _COMMON_SHAPE = 32
+_FEW_SOURCES = 4
 
 
 class _Place(NamedTuple):
@@ -39,6 +41,26 @@ class _Place(NamedTuple):
 
     source: Node
     elements: Integers
+
+
+class _Levels:
+    """The merged nodes of each height, stored as one array. An operand with many sources then has few."""
+
+    def __init__(self) -> None:
+        self._members: dict[int, list[Node]] = defaultdict(list)
+        self._where: dict[Node, tuple[int, int]] = {}  # a height, and the first element there
+        self._array = functools.cache(lambda h: build.apply("stored", build.concatenate(self._members[h])))
+
+    def add(self, node: Node, height: int) -> None:
+        if isinstance(node, Apply) and node not in self._where:
+            self._where[node] = height, sum(member.size for member in self._members[height])
+            self._members[height].append(node)
+
+    def within(self, place: _Place) -> _Place:
+        if place.source not in self._where:
+            return place
+        height, start = self._where[place.source]
+        return _Place(self._array(height), start + place.elements)
 
 
 def batch(root: Node) -> Node:
@@ -49,7 +71,8 @@ def batch(root: Node) -> Node:
         return root
     root = _flatten_chains(root, order)
     places: dict[Node, _Place] = {}
-    for group in _groups(ordered([root])):
+    levels = _Levels()
+    for height, group in _groups(ordered([root])):
         first = group[0]
         if isinstance(first, Gather):
             for node in group:
@@ -57,7 +80,9 @@ def batch(root: Node) -> Node:
                 places[node] = _Place(source, picked if isinstance(source, Input) else index[picked])
             continue
         starts = np.cumsum([0, *(node.size for node in group)])
-        merged = _merged(group, starts, places)
+        merged = _merged(group, starts, places, levels)
+        if _is_small(first):
+            levels.add(merged, height)
         for node, start in zip(group, starts.tolist(), strict=False):
             places[node] = _Place(merged, np.arange(start, start + node.size))
     return build.gather(*places[root])
@@ -97,8 +122,8 @@ def _flatten_chains(root: Node, order: list[Node]) -> Node:
     return new[root]
 
 
-def _groups(order: list[Node]) -> list[list[Node]]:
-    """Nodes to merge, each group after those that it reads.
+def _groups(order: list[Node]) -> list[tuple[int, list[Node]]]:
+    """Nodes to merge, by their height, so that each group comes after those that it reads.
 
     A node's *shape* is its formula without the data. A common shape keeps a group to itself, so that fusion
     can recover the formula; rare ones merge with all that have their height and operation.
@@ -109,17 +134,17 @@ def _groups(order: list[Node]) -> list[list[Node]]:
     for node in order:
         height[node] = 1 + max((height[arg] for arg in node.args), default=0)
         below = tuple(shape[arg] for arg in node.args) if isinstance(node, Apply | Gather) else ()
-        shape[node] = numbers.setdefault((_operation(node), below), len(numbers))
+        shape[node] = numbers.setdefault((signature(node), below), len(numbers))
     popularity = Counter(shape.values())
     groups: dict[tuple[Any, ...], list[Node]] = defaultdict(list)
     for node in order:
         common = shape[node] if popularity[shape[node]] >= _COMMON_SHAPE else None
         is_merged = _is_small(node) or isinstance(node, Gather | MatrixFunction)
-        groups[(height[node], _operation(node), common) if is_merged else (height[node], node)].append(node)
-    return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
+        groups[(height[node], signature(node), common) if is_merged else (height[node], node)].append(node)
+    return [(key[0], groups[key]) for key in sorted(groups, key=lambda key: key[0])]
 
 
-def _operation(node: Node) -> Any:
+def signature(node: Node) -> Any:
     """What nodes must have in common to be merged."""
     if isinstance(node, Take):
         return Take, node.table
@@ -130,7 +155,7 @@ def _operation(node: Node) -> Any:
     return node.fields[0] if isinstance(node, Apply | Input) else (type(node), getattr(node, "fold", None))
 
 
-def _merged(group: list[Any], starts: Integers, places: dict[Node, _Place]) -> Node:
+def _merged(group: list[Any], starts: Integers, places: dict[Node, _Place], levels: _Levels) -> Node:
     """The concatenation of the group's nodes as one node, in which node i begins at `starts[i]`."""
     first, size = group[0], int(starts[-1])
     if isinstance(first, Scatter):
@@ -144,12 +169,12 @@ def _merged(group: list[Any], starts: Integers, places: dict[Node, _Place]) -> N
         return build.rebuild(first, [build.gather(*places[arg]) for arg in first.args])
     columns = list(zip(*(node.args for node in group), strict=True))
     if isinstance(first, Take):
-        return build.take(build.gather(*places[first.table]), _operand(columns[1], places))
-    args = [_operand(column, places) for column in columns]
+        return build.take(build.gather(*places[first.table]), _operand(columns[1], places, levels))
+    args = [_operand(column, places, levels) for column in columns]
     return joined(group, args) if isinstance(first, MatrixFunction) else build.apply(first.op, *args)
 
 
-def _operand(column: tuple[Node, ...], places: dict[Node, _Place]) -> Node:
+def _operand(column: tuple[Node, ...], places: dict[Node, _Place], levels: _Levels) -> Node:
     """The concatenation of one argument of each node. A number that all share stays a single number."""
     ends = np.cumsum([node.size for node in column])
     size = int(ends[-1])
@@ -159,8 +184,10 @@ def _operand(column: tuple[Node, ...], places: dict[Node, _Place]) -> Node:
         and column[0].number is not None
     ):
         return build.filled(column[0].number, size)
-    spans = np.split(np.arange(size), ends[:-1])
-    return _collected(size, [(places[node], span) for node, span in zip(column, spans, strict=True)], "add")
+    found = [places[node] for node in column]
+    if len({source for source, _ in found if isinstance(source, Apply)}) > _FEW_SOURCES:
+        found = [*map(levels.within, found)]
+    return _collected(size, list(zip(found, np.split(np.arange(size), ends[:-1]), strict=True)), "add")
 
 
 def _collected(size: int, moves: list[tuple[_Place, Integers]], fold: str) -> Node:

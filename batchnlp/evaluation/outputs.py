@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from batchnlp.compiler.batching import batch
 from batchnlp.compiler.fusion import fuse
+from batchnlp.compiler.rolling import roll
 from batchnlp.derivatives.matrix_free import forward, reverse
 from batchnlp.derivatives.sparse import MOST_ENTRIES, SparseMatrix, TooManyEntries, jacobian
 from batchnlp.graph import build
@@ -52,14 +53,19 @@ class Outputs:
         self.variables = build.read("x", 0, model.nvar)
         self._matrices: dict[tuple[Node, str, bool], SparseMatrix] = {}
 
+    @cached_property
+    def unfused(self) -> list[Node]:
+        """The objective and the constraints, with Python's loops made scans and arrays again."""
+        return [*map(batch, roll([self.model.graph("objective"), self.model.graph("constraints")]))]
+
     # Fusing before differentiating gives each term its local derivatives, with no stage in between.
     @cached_property
     def objective(self) -> Node:
-        return fuse([batch(self.model.graph("objective"))])[0]
+        return fuse([self.unfused[0]])[0]
 
     @cached_property
     def constraints(self) -> Node:
-        return fuse([batch(self.model.graph("constraints"))])[0]
+        return fuse([self.unfused[1]])[0]
 
     @cached_property
     def bounds(self) -> list[Node]:

@@ -334,7 +334,8 @@ class Packed:
         self.roots = tuple(roots)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        number = {node: position for position, node in enumerate(ordered(self.roots))}
+        nodes = sorted(ordered(self.roots), key=lambda node: node.serial)  # loops are found by this order
+        number = {node: position for position, node in enumerate(nodes)}
         rows = [(type(node), node.size, [number[arg] for arg in node.args], node.fields) for node in number]
         return _unpack, (rows, [number[root] for root in self.roots])
 

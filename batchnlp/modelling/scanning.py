@@ -1,16 +1,17 @@
 """`scan`: a loop whose step is prepared once, however often it runs."""
 
-import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchnlp.graph import build
-from batchnlp.graph.constructors.scans import StepBuilder, on_rows
-from batchnlp.graph.nodes import Apply, Input, Node, ordered
+from batchnlp.graph.constructors.rollouts import Rollout
+from batchnlp.graph.constructors.scans import on_rows
+from batchnlp.graph.nodes import Input, Node, operands, ordered
 from batchnlp.modelling.arguments import as_count
 from batchnlp.modelling.blocks import newest
 from batchnlp.modelling.expression import Expr, as_expr
@@ -168,38 +169,56 @@ def _as_arrays(loop: _Loop) -> list[Node]:
 
 
 def _as_recurrence(loop: _Loop) -> list[Node]:
-    """The same from a `Scan` of the carry. Each y is then computed for all steps at once."""
-    length, steps = loop.length, np.arange(loop.length)
-    builder, given = StepBuilder(np.array([length])), {}
-    starts: dict[Node, Node] = {}
+    """The same from a `Scan` of the carry."""
+    length, rollout, every_step = loop.length, Rollout(loop.length), np.zeros(loop.length, np.int64)
+    given: dict[Node, list[Node]] = {}
+    firsts: dict[Node, Node] = {}
     for source, leaf in zip(loop.carry, loop.init, strict=True):
-        # A recurrence starts from zero, so the first carry is an operand that is added in its first row.
-        own = {builder.new_slot(): build.gather(leaf, i) for i in np.arange(leaf.size)[:, None]}
-        seeds = [builder.operand(build.scatter(length, [(start, steps[:1])])) for start in own.values()]
-        given[source] = list(map(functools.partial(build.apply, "add"), own, seeds))
-        starts |= own
+        elements = [build.gather(leaf, i) for i in np.arange(leaf.size)[:, None]]
+        given[source] = [*map(rollout.state, elements)]
+        firsts.update(zip(given[source], elements, strict=True))
     for source, leaf in zip(loop.x, loop.xs, strict=True):
         columns = np.arange(leaf.size).reshape(length, -1).T
-        given[source] = [builder.operand(build.gather(leaf, column)) for column in columns]
+        given[source] = [rollout.operand(build.gather(leaf, column)) for column in columns]
     scalars = Scalars(
-        [*loop.following, *loop.y], given, lambda one: builder.operand(build.gather(one, 0 * steps))
+        [*loop.following, *loop.y], given, lambda one: rollout.operand(build.gather(one, every_step))
     )
-    following, ys = ([scalars.of(leaf) for leaf in tree] for tree in (loop.following, loop.y))
+    following = dict(zip(firsts, (each for leaf in loop.following for each in scalars.of(leaf)), strict=True))
+    ys = [scalars.of(leaf) for leaf in loop.y]
 
-    results = [element for leaf in following for element in leaf]
-    builder.carried.update(zip(starts, results, strict=True))
-    values, after = dict(builder.operands), {}
-    if results:
-        node, firsts = builder.finish(results)
-        after = {
-            result: build.gather(node, first + steps) for result, first in zip(results, firsts, strict=True)
-        }
-        values |= {result: rows for result, rows in after.items() if isinstance(result, Apply)}
-    carry = (element for source in loop.carry for element in given[source])
-    for element, start, result in zip(carry, starts.values(), results, strict=True):
-        values[element] = build.concatenate([start, build.gather(after[result], steps[:-1])])
-    last = [_interleaved([build.gather(after[each], steps[-1:]) for each in leaf], 1) for leaf in following]
-    return [*last, *(_interleaved(on_rows(leaf, values, length), length) for leaf in ys)]
+    # A running total is a plain sum after the loop, where a solver can see that it is one of squares.
+    totals = _totals(following, [each for leaf in ys for each in leaf])
+    carried = {state: result for state, result in following.items() if state not in totals}
+    values, after = rollout.run(carried)
+    last = {
+        state: build.gather(rows, np.array([length - 1])) for state, rows in zip(carried, after, strict=True)
+    }
+    values |= dict.fromkeys(totals, build.filled(0, length))
+    for state, terms in zip(
+        totals, on_rows([following[state] for state in totals], values, length), strict=True
+    ):
+        last[state] = build.apply("add", firsts[state], build.scatter(1, [(terms, every_step)]))
+    carry = [_interleaved([last[state] for state in given[source]], 1) for source in loop.carry]
+    return [*carry, *(_interleaved(on_rows(leaf, values, length), length) for leaf in ys)]
+
+
+def _totals(following: dict[Node, Node], ys: list[Node]) -> dict[Node, None]:
+    """The states that the step only adds to, and that nothing else reads."""
+    roots = [*following.values(), *ys]
+    uses = Counter([*roots, *(arg for node in ordered(roots) for arg in node.args)])
+
+    def is_passed_on(node: Node) -> bool:
+        return uses[node] == 1 and node not in following
+
+    found: dict[Node, None] = {}
+    for state, result in following.items():
+        pending = [result] if uses[state] == 1 else []
+        while pending:
+            if (node := pending.pop()) is state:
+                found[state] = None
+            elif is_passed_on(node):
+                pending += operands(node, "add") or operands(node, "sub")[:1]
+    return found
 
 
 def _interleaved(columns: Sequence[Node], rows: int) -> Node:

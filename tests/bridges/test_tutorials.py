@@ -52,3 +52,9 @@ def test_completion(monkeypatch):
     names = runpy.run_path(str(TUTORIALS / "completion.py"))
     assert names["converged"].all() and names["imbalance"] <= 1e-6
     assert abs(names["gap"]).mean() < 0.01 and names["worst"].max() < 0.01  # untrained, it is 0.1
+
+
+def test_ode_fits(run):
+    names = run("ode_fits.py", "--towns 400")
+    assert names["fits"].solved.all()
+    assert (abs(names["scores"]) < 1).mean() == pytest.approx(0.68, abs=0.07)

@@ -97,12 +97,12 @@ def test_each_device_and_layout_runs_the_rows_in_order(device, columns, order):
     np.testing.assert_allclose(ours.constraints_jacobian(x, theta), plain.constraints_jacobian(x, theta))
 
 
-def random_formula(seed):
+def random_formula(seed, shortest=1):
     """A sparse step with delays and, for odd seeds, branches, of whose path only a few elements count."""
 
     def formula(n, x, p):
         rng = np.random.default_rng(seed)
-        size, length = rng.integers(1, 5), rng.integers(1, 7)
+        size, length = rng.integers(1, 5), shortest + rng.integers(6)
         operations = [
             lambda a, b: a * b,
             lambda a, b: a + n.sin(b),

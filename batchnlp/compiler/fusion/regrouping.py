@@ -11,7 +11,7 @@ import numpy as np
 
 from batchnlp.compiler.fusion.unrolling import MOST_SLOTS
 from batchnlp.graph import build
-from batchnlp.graph.nodes import DROPPED, Apply, Gather, Integers, Node, Scatter, ordered
+from batchnlp.graph.nodes import DROPPED, Apply, Gather, Integers, Node, Scatter, operands, ordered
 
 _MOST_PIECES = 16
 
@@ -35,7 +35,8 @@ def regroup(roots: list[Node]) -> list[Node]:
             left, right = args
             if _is_sum(left) and _is_sum(right) and all(uses[arg] == 1 for arg in node.args):
                 regrouped = _joint_sum(node.op, left, right)
-        if regrouped is None and isinstance(node, (Apply, Gather)) and any(map(_is_concatenation, args)):
+        may_split = isinstance(node, Apply | Gather) and not operands(node, "stored")
+        if regrouped is None and may_split and any(map(_is_concatenation, args)):
             regrouped = _piece_by_piece(node, args)
         new[node] = regrouped or build.rebuild(node, args)
     return [new[root] for root in roots]
@@ -65,7 +66,7 @@ def _joint_sum(op: str, left: Scatter, right: Scatter) -> Node:
     return build.scatter(left.size, left.parts + signed)
 
 
-def _piece_by_piece(node: Apply | Gather, args: list[Node]) -> Node | None:
+def _piece_by_piece(node: Node, args: list[Node]) -> Node | None:
     """`node` on `args` as a concatenation, unless that would have too many pieces.
 
     A piece is the elements of `node` that read the same part of each concatenated argument.
@@ -91,8 +92,8 @@ def _piece_by_piece(node: Apply | Gather, args: list[Node]) -> Node | None:
     parts = []
     for piece in pieces:
         places = np.flatnonzero(piece_of == piece)
-        operands = [read(arg, index[places]) for arg in args]
-        parts.append((build.apply(node.op, *operands) if isinstance(node, Apply) else operands[0], places))
+        given = [read(arg, index[places]) for arg in args]
+        parts.append((build.apply(node.op, *given) if isinstance(node, Apply) else given[0], places))
     return build.scatter(node.size, parts)
 
 

@@ -97,7 +97,10 @@ def _summands(node: Node, share: _Share) -> Iterator[tuple[Node, _Share]]:
     if isinstance(node, Scatter) and node.fold == "add":
         for part, target in node.parts:
             kept = build.only(build.constant(target >= 0), build.gather(weights, np.maximum(target, 0)))
-            yield part, _Share(kept, np.where(target >= 0, counts[target], 0))
+            if (own := np.where(target >= 0, counts[target], 0)).any():
+                yield part, _Share(kept, own)
+    elif operands(node, "stored"):
+        yield node.args[0], share
     elif isinstance(node, Gather) and node.source.size:  # an input has no size
         index, size = node.index.array, node.source.size
         yield node.source, _Share(build.scatter(size, [(weights, index)]), np.bincount(index, counts, size))

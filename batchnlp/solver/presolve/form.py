@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchnlp.compiler.batching import batch
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.graph.nodes import Constant, Integers, Node
 from batchnlp.loops.inputs import vector
@@ -29,9 +28,9 @@ class Form(NamedTuple):
     def of(cls, bm: BatchModel, has_slack: np.ndarray) -> "Form":
         """Before fusion, whose choices suit only the model as it stands."""
         model, bounds = bm.model, [vector(bound) for bound in bm.outputs.bounds]
-        functions = batch(model.graph("objective")), batch(model.graph("constraints"))
+        objective, constraints = bm.outputs.unfused
         start = vector(model.graph("start"))
-        return cls(*functions, Bounds.of(*bounds[:2]), Bounds.of(*bounds[2:]), has_slack, start)
+        return cls(objective, constraints, Bounds.of(*bounds[:2]), Bounds.of(*bounds[2:]), has_slack, start)
 
     def model(self, theta: np.ndarray, sense: int) -> Model:
         model = Model()
