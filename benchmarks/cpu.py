@@ -17,6 +17,7 @@ STEPS = {
         for name in (
             "scaling",
             "irregular",
+            "rollouts",
             "bridges",
             "sparse_products",
             "tables",

@@ -65,9 +65,9 @@ class _Columns:
         is_alike = len({(value.signature, value.height) for value in values}) == 1
         if op is not None and is_alike and height <= _HIGHEST_MERGED and len(set(numbers)) > 1:
             return build.apply(op, *map(self.of, zip(*(value.args for value in values), strict=True)))
-        known = [v.node.values[v.element] for v in values if isinstance(v.node, Constant)]
+        known = [float(v.node.values[v.element]) for v in values if isinstance(v.node, Constant)]
         if len(known) == len(values):
-            is_uniform = len({float(number).hex() for number in known}) == 1
+            is_uniform = len({number.hex() for number in known}) == 1
             return build.filled(known[0], len(known)) if is_uniform else build.constant(known)
         return _picked(
             [
@@ -82,5 +82,5 @@ def _picked(elements: list[tuple[Node, int]]) -> Node:
     by_node = defaultdict(list)
     for place, (node, element) in enumerate(elements):
         by_node[node].append((element, place))
-    parts = [(node, *np.array(pairs).T) for node, pairs in by_node.items()]
-    return build.scatter(len(elements), [(build.gather(node, index), to) for node, index, to in parts])
+    moves = [(node, np.array(pairs)) for node, pairs in by_node.items()]
+    return build.scatter(len(elements), [(build.gather(node, to[:, 0]), to[:, 1]) for node, to in moves])
