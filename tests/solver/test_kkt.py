@@ -23,7 +23,8 @@ SYSTEMS = {
 def test_a_system_tells_the_curvature_and_solves_without_its_shift(name):
     def function(values, rhs, is_rare):
         shift = STATIC_SHIFT * np.array([1, 1, 1, -1, -1])
-        system, matrix = SYSTEMS[name](is_rare), KktMatrix(values[:4], values[4:8], values[8:], shift, rhs)
+        system = SYSTEMS[name](is_rare)
+        matrix = KktMatrix(values[:4], values[4:8], values[8:], shift, lambda: rhs)
         curvature = system.factorise(matrix)
         return *curvature, *system.solve(matrix, rhs), system.solve(matrix, 2 * rhs, refine=False)[0]
 

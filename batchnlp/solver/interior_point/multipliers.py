@@ -7,7 +7,7 @@ from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.extremes import largest
 from batchnlp.solver.interior_point.iterate import Path
-from batchnlp.solver.interior_point.newton import Condensed, barrier_curvature
+from batchnlp.solver.interior_point.newton import Condensed, newton_matrix
 from batchnlp.solver.interior_point.progress import Measures
 from batchnlp.solver.optimality import ROUNDING
 
@@ -23,9 +23,7 @@ def estimate_multipliers(path: Path) -> None:
     force = it.z_lower - it.z_upper - at.lagrangian_slope(0 * it.y, problem.objective_gradient(x))
     condensed = Condensed(at, fn.where(at.is_free, 1, 0), force)
     rhs = condensed.rhs(0.0)
-    matrix = condensed.matrix(
-        np.zeros(len(problem.hessian_structure[0])), problem.constraints_jacobian(x), rhs
-    )
+    matrix = condensed.matrix(np.zeros(len(problem.hessian_structure[0])), problem.constraints_jacobian(x))
     kkt.factorise(matrix)
     estimate = kkt.solve(matrix, rhs, refine=False)[0][path.form.nvar :]
 
@@ -57,10 +55,8 @@ def shrink_multipliers(path: Path, now: Measures) -> None:
     shift δ, so repeating y ← δ (S + δ)⁻¹ y keeps them alone.
     """
     it, at, kkt, n = path.iterate, path.position(), path.setup.kkt, path.form.nvar
-    system = Condensed(
-        at, barrier_curvature(at, it) + path.history.delta * at.metric, np.zeros(path.form.size)
-    )
-    matrix = system.matrix(now.point.hessian, now.point.jacobian, system.rhs(0.0))
+    system = Condensed.regularised(path, path.history.delta)
+    matrix = newton_matrix(path, now, path.history.delta)
     kkt.factorise(matrix)
     excess = State(y=fn.where(abs(it.y) > _large(now), it.y, 0))
 

@@ -35,6 +35,12 @@ class Condensed:
         self.force = fn.where(at.is_free, force, 0)
         self.compliance = fn.where(at.is_free, 1 / fn.maximum(curvature, LIMP), 0)[at.form.nvar :]
 
+    @classmethod
+    def regularised(cls, path: Path, delta: Expr, force: Any = 0.0) -> "Condensed":
+        """At the iterate, with the barrier's curvature and δ_w."""
+        at = path.position()
+        return cls(at, barrier_curvature(at, path.iterate) + delta * at.metric, force)
+
     def rhs(self, residual: Any) -> Expr:
         form, n = self.form, self.form.nvar
         carried = form.row_sums(form.signs * self.compliance * self.force[n:])
@@ -44,7 +50,6 @@ class Condensed:
         self,
         hessian: Any,
         jacobian: Expr,
-        rhs: Expr,
         dual_delta: Any = 0.0,
         shift: Any = STATIC_SHIFT,
         row_shift: Any = STATIC_SHIFT,
@@ -53,7 +58,7 @@ class Condensed:
         rows = self.form.row_sums(self.compliance) + dual_delta
         diagonal = fn.concatenate([fn.where(at.is_free[:n], self.curvature[:n], _RIGID), -rows])
         shifts = fn.concatenate([shift * at.metric[:n], -row_shift * np.ones(self.form.ncon)])
-        return KktMatrix(hessian, jacobian, diagonal, shifts, probe=rhs)
+        return KktMatrix(hessian, jacobian, diagonal, shifts)
 
     def step(self, solution: Expr) -> Expr:
         form, n = self.form, self.form.nvar
@@ -113,24 +118,24 @@ class NewtonSystem:
 
     def _condensed(self, aim: Aim) -> Condensed:
         it, at = self._path.iterate, self._path.position()
-        return Condensed(
-            at,
-            barrier_curvature(at, it) + self.regularisation.delta * at.metric,
-            -at.lagrangian_slope(it.y, self._now.point.lagrangian_gradient) - at.barrier_gradient(aim),
-        )
+        force = -at.lagrangian_slope(it.y, self._now.point.lagrangian_gradient) - at.barrier_gradient(aim)
+        return Condensed.regularised(self._path, self.regularisation.delta, force)
+
+    def _rhs(self, aim: Aim) -> Expr:
+        return self._condensed(aim).rhs(self._now.residual)
 
     def _attempt(self) -> tuple[KktMatrix, Expr, Expr]:
-        now, condensed, kkt = self._now, self._condensed(Aim.at(self._path.iterate.mu)), self._kkt()
-        rhs, dual_delta = condensed.rhs(now.residual), self.regularisation.dual_delta
-        dual_delta *= 0.1**self._path.history.row_shift_cuts
-        matrix = condensed.matrix(now.point.hessian, now.point.jacobian, rhs, dual_delta, *self._shifts())
+        path, now, kkt = self._path, self._now, self._kkt()
+        dual_delta = self.regularisation.dual_delta * 0.1**path.history.row_shift_cuts
+        matrix = newton_matrix(path, now, self.regularisation.delta, dual_delta, *self._shifts())
+        matrix = matrix._replace(probe=lambda: self._rhs(Aim.at(path.iterate.mu)))
         is_convex, is_singular = kkt.factorise(matrix)
         is_sound = is_convex & (self.regularisation.delta <= _FIRST_DELTA)
-        when(is_sound & is_probing(self._path, now))(lambda: self._probe(matrix))
+        when(is_sound & is_probing(path, now))(lambda: self._probe(matrix))
         solution, error = choose(
             is_convex,
-            lambda: kkt.solve(matrix, self._condensed(self.aim()).rhs(now.residual)),
-            lambda: (np.zeros(rhs.size), np.inf),
+            lambda: kkt.solve(matrix, self._rhs(self.aim())),
+            lambda: (np.zeros(matrix.shift.size), np.inf),
         )
         is_accurate = error <= _LARGEST_ERROR
         # Along a direction with no curvature, such as an island's angles, rounding alone makes a huge step.
@@ -175,6 +180,11 @@ class NewtonSystem:
         tried.set_where(rows, dual_delta=_DUAL_DELTA * self._path.iterate.mu**0.25)
         tried.set_where(pivots, is_pivoting=1)
         tried.set_where(~rows & ~pivots, delta=fn.where(tried.delta == 0, first, larger))
+
+
+def newton_matrix(path: Path, now: Measures, delta: Expr, *shifts: Any) -> KktMatrix:
+    """The matrix at the iterate with δ_w, and with any further `shifts` of `Condensed.matrix`."""
+    return Condensed.regularised(path, delta).matrix(now.point.hessian, now.point.jacobian, *shifts)
 
 
 def barrier_curvature(at: Position, it: Iterate) -> Expr:

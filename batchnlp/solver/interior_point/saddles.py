@@ -7,7 +7,7 @@ from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 from batchnlp.solver.extremes import clip, largest
 from batchnlp.solver.interior_point.iterate import Path
-from batchnlp.solver.interior_point.newton import Condensed, barrier_curvature
+from batchnlp.solver.interior_point.newton import Condensed, barrier_curvature, newton_matrix
 from batchnlp.solver.interior_point.progress import Measures
 from batchnlp.solver.interior_point.start import COLD_MU, centre
 from batchnlp.solver.kkt.system import KktMatrix
@@ -31,13 +31,9 @@ def leave_saddle(path: Path, now: Measures) -> Expr:
     it, kkt, at = path.iterate, path.setup.kkt, path.position()
     search = State(delta=_FLAT, alpha=0.0, gain=0.0)
 
-    def condensed(force: Expr | np.ndarray) -> Condensed:
-        return Condensed(at, barrier_curvature(at, it) + search.delta * at.metric, force)
-
     @repeat(ends_when_late=False)
     def matrix() -> KktMatrix:
-        system = condensed(np.zeros(path.form.size))
-        shifted = system.matrix(now.point.hessian, now.point.jacobian, system.rhs(0.0))
+        shifted = newton_matrix(path, now, search.delta)
         stop_if(kkt.factorise(shifted).is_convex | (search.delta > _LARGEST_DELTA))
         search.delta *= _GROWTH
         return shifted
@@ -49,7 +45,7 @@ def leave_saddle(path: Path, now: Measures) -> Expr:
 
         @repeat(most=_INVERSE_ITERATIONS, ends_when_late=False)
         def _() -> None:
-            system = condensed(way.dw * at.metric)
+            system = Condensed.regularised(path, search.delta, way.dw * at.metric)
             dw = system.step(kkt.solve(matrix, system.rhs(0.0), refine=False)[0])
             way.dw = dw / largest(abs(dw) / fn.maximum(abs(it.w), 1))
 

@@ -15,9 +15,9 @@ class Pivoted:
         self._pattern = pattern
 
     def factorise(self, matrix: KktMatrix) -> Curvature:
-        return self._pattern.curvature(
-            *on_host(self._inertia, matrix.values(), matrix.probe, shapes=[(), ()])
-        )
+        assert matrix.probe
+        inertia = on_host(self._inertia, matrix.values(), matrix.probe(), shapes=[(), ()])
+        return self._pattern.curvature(*inertia)
 
     def solve(self, matrix: KktMatrix, rhs: Expr, refine: bool = True) -> tuple[Expr, Expr]:
         def substitute(values: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, float]:

@@ -1,5 +1,6 @@
 """What a method may ask of a KKT system, and a system that takes one of two ways in each instance."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -15,14 +16,15 @@ class KktMatrix(NamedTuple):
     Attributes:
         diagonal: For the variables and then the rows, added to the Hessian and to zero.
         shift: A further diagonal that a factorisation may add, so long as its solves take it out again.
-        probe: A right-hand side, along whose solution the curvature is tested where the inertia is not known.
+        probe: Forms a right-hand side, along whose solution a pivoting factorisation tests the curvature
+            where it cannot tell the inertia.
     """
 
     hessian: Any
     jacobian: Any
     diagonal: Any
     shift: Any
-    probe: Any
+    probe: Callable[[], Expr] | None = None
 
     def values(self) -> Expr:
         """In the order of `KktPattern`."""
