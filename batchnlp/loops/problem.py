@@ -6,8 +6,8 @@ import numpy as np
 
 from batchnlp.evaluation.batch_model import BatchModel
 from batchnlp.evaluation.outputs import METHODS, Outputs, Request, Wrt, checked_wrt
-from batchnlp.graph.nodes import Integers
-from batchnlp.loops.inputs import with_inputs
+from batchnlp.graph.nodes import Constant, Integers
+from batchnlp.loops.inputs import with_inputs, without_terms_of
 from batchnlp.loops.trace import own_expression
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
@@ -99,7 +99,11 @@ class Problem:
             request.inputs, arguments, self._outputs.argument_rows(request), strict=True
         ):
             given[name] = _vector(value, rows, f"{name} of {method}")
-        return tuple(with_inputs(self._outputs.nodes(request), **given))
+        nodes = self._outputs.nodes(request)
+        for name in request.inputs:
+            if isinstance(weights := given[name].node, Constant) and not weights.values.any():
+                nodes = without_terms_of(nodes, name, weights.size)
+        return tuple(with_inputs(nodes, **given))
 
 
 def _vector(value: Any, size: int, what: str) -> Expr:

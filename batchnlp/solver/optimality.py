@@ -36,9 +36,9 @@ class Point(NamedTuple):
     ) -> "Point":
         """`weight` is the objective's in the Lagrangian."""
         values = problem.objective(x), problem.objective_gradient(x)
-        rows = problem.constraints(x), problem.constraints_jacobian(x)
-        lagrangian = problem.lagrangian_gradient(x, y, weight), problem.lagrangian_hessian(x, y, weight)
-        return cls(x, y, z_lower, z_upper, *values, *rows, *lagrangian)
+        rows, slope = problem.constraints(x), problem.lagrangian_gradient(x, y, weight)
+        jacobian, hessian = problem.matrices(x, y, weight)  # last, since a branch ends the shared pass
+        return cls(x, y, z_lower, z_upper, *values, rows, jacobian, slope, hessian)
 
 
 class Errors(NamedTuple):

@@ -19,6 +19,7 @@ _STEEPEST, _FLATTEST = 100.0, 0.1  # the range into which a row's or the objecti
 _ORDINARY = 100.0  # a variable whose size is within this factor of 1 keeps its units
 _EXTREME = 1e15  # no unit is further from 1
 _INSIDE = 1e-2
+_FEW_ENTRIES = 100  # of both matrices, whose scaling then costs less than a branch around it
 
 
 class Bounds(NamedTuple):
@@ -98,35 +99,31 @@ class Scaled:
         return self._per_row * self._problem.constraints(self.model_x(x))
 
     def constraints_jacobian(self, x: Expr) -> Expr:
-        rows, columns = self.jacobian_structure
-        return (
-            self._problem.constraints_jacobian(self.model_x(x)) * self._per_row[rows] * self.units.x[columns]
-        )
+        return self._scaled_jacobian(self._problem.constraints_jacobian(self.model_x(x)))
 
     def lagrangian_gradient(self, x: Expr, y: Expr, weight: float) -> Expr:
         return self._problem.lagrangian_gradient(self.model_x(x), **self._duals(y, weight)) * self.units.x
 
-    def lagrangian_hessian(self, x: Expr, y: Expr, weight: float) -> Expr:
-        rows, columns = (self.units.x[index] for index in self.hessian_structure)
-        return self._problem.lagrangian_hessian(self.model_x(x), **self._duals(y, weight)) * rows * columns
-
     def matrices(self, x: Expr, y: Expr, weight: float) -> tuple[Expr, Expr]:
         """The Jacobian and the Hessian. Where the units are 1, a branch saves a pass over each."""
-        at, units = self.model_x(x), self.units
+        at = self.model_x(x)
+        jacobian = self._problem.constraints_jacobian(at)
         hessian = self._problem.lagrangian_hessian(at, **self._duals(y, weight))
-        values = State(jacobian=self._problem.constraints_jacobian(at), hessian=hessian)
-
-        @when(self._has_x_units | self._has_row_units)
-        def _() -> None:
-            rows, columns = self.jacobian_structure
-            values.jacobian *= self._per_row[rows] * units.x[columns]
-
-        @when(self._has_x_units)
-        def _() -> None:
-            rows, columns = self.hessian_structure
-            values.hessian *= units.x[rows] * units.x[columns]
-
+        has_units = self._has_x_units | self._has_row_units
+        if not has_units.node.reads or jacobian.size + hessian.size <= _FEW_ENTRIES:
+            return self._scaled_jacobian(jacobian), self._scaled_hessian(hessian)
+        values = State(jacobian=jacobian, hessian=hessian)
+        when(has_units)(lambda: values.set_where(True, jacobian=self._scaled_jacobian(values.jacobian)))
+        when(self._has_x_units)(lambda: values.set_where(True, hessian=self._scaled_hessian(values.hessian)))
         return values.jacobian, values.hessian
+
+    def _scaled_jacobian(self, values: Expr) -> Expr:
+        rows, columns = self.jacobian_structure
+        return values * (self._per_row[rows] * self.units.x[columns])
+
+    def _scaled_hessian(self, values: Expr) -> Expr:
+        rows, columns = self.hessian_structure
+        return values * (self.units.x[rows] * self.units.x[columns])
 
     def _duals(self, y: Expr, weight: float) -> dict[str, Any]:
         return {"y": self._per_row * y, "obj_weight": weight * self._weight}
@@ -134,9 +131,24 @@ class Scaled:
 
 def scale(problem: Problem, guess: Expr, push: Any = 0.0) -> Scaled:
     """In the units that suit the point which is `guess` moved inside its bounds by the share `push`."""
-    x_unit, curvature = _variable_units(problem, guess)
-    x = model_bounds(problem)[0].inside(guess, push, x_unit)
-    return Scaled(problem, _function_units(problem, x, x_unit, curvature))
+    bounds = model_bounds(problem)[0]
+    given = clip(guess, *bounds)
+    is_on_bound = (given == bounds.lower) | (given == bounds.upper)  # where derivatives may not exist
+    probed = fn.where(is_on_bound, bounds.inside(given, _INSIDE, given == 0), given)
+    x_unit, curvature = _variable_units(problem, given, probed)
+    x = bounds.inside(guess, push, x_unit)
+    if not x.node.reads:
+        return Scaled(problem, _function_units(problem, x, x_unit, curvature))
+
+    # The two points are usually the same, and then one evaluation of the model serves both.
+    units = State(**_function_units(problem, probed, x_unit, curvature)._asdict())
+
+    @when(largest(x != probed) > 0)
+    def _() -> None:
+        moved = _function_units(problem, x, x_unit, curvature)
+        units.rows, units.objective, units.has_objective = moved[1:]
+
+    return Scaled(problem, Units(units.x, units.rows, units.objective, units.has_objective))
 
 
 def model_bounds(problem: Problem) -> tuple[Bounds, Bounds]:
@@ -150,18 +162,15 @@ def diagonal(hessian: Expr, structure: tuple[np.ndarray, np.ndarray], size: int)
     return fn.segment_sum(hessian[places], structure[0][places], size)
 
 
-def _variable_units(problem: Problem, guess: Expr) -> tuple[Expr, Expr]:
-    """The variables' units, and the objective's largest curvature in them.
+def _variable_units(problem: Problem, given: Expr, x: Expr) -> tuple[Expr, Expr]:
+    """The variables' units, and the objective's largest curvature in them, from derivatives at `x`.
 
-    The evidence for a size is the guess, the bounds, and the change in the variable that changes a row or the
-    objective by that function's own size.
+    The evidence for a size is the `given` value, the bounds, and the change in the variable that changes a
+    row or the objective by that function's own size.
     """
     bounds, row_bounds = model_bounds(problem)
     (rows, columns), n = problem.jacobian_structure(), problem.nvar
-    given = clip(guess, *bounds)
     magnitude, reach = abs(given), fn.maximum(abs(bounds.lower), abs(bounds.upper))
-    is_on_bound = (given == bounds.lower) | (given == bounds.upper)  # where derivatives may not exist
-    x = fn.where(is_on_bound, bounds.inside(given, _INSIDE, magnitude == 0), given)
 
     slopes = abs(problem.constraints_jacobian(x))
     sizes = fn.segment_sum(slopes * magnitude[columns], rows, problem.ncon) + _distances(

@@ -78,3 +78,20 @@ def test_the_dense_matrices_multiply_as_the_products_do():
     jv, hv = Method(function, {"x": 4, "y": 2, "v": 4})(x, y, v)
     np.testing.assert_allclose(jv, bm.constraints_jprod(x, v=v))
     np.testing.assert_allclose(hv, bm.lagrangian_hprod(x, y=y, v=v))
+
+
+def test_a_weight_of_zero_leaves_its_terms_out():
+    """Even those that are NaN, as the second row's and the objective's are in turn."""
+    m = bn.Model()
+    x = m.variable("x", 2)
+    m.minimize(bn.sqrt(x[0]) / 3)
+    m.constraint("c", [x[0] ** 3, bn.log(x[1]) * bn.sqrt(x[1])], lower=0)
+
+    def hessians(x, y):
+        problem = Problem(m)
+        of_rows = problem.lagrangian_hessian(x, y=y, obj_weight=0.0)
+        return problem.lagrangian_hessian(x, y=np.zeros(2)), of_rows
+
+    of_objective, of_rows = Method(hessians, {"x": 2, "y": 2})(np.array([[4.0, -1], [-1, 1]]), [2.0, 5])
+    np.testing.assert_allclose(of_objective[:, 0], [-1 / 96, 0])
+    np.testing.assert_allclose(of_rows[:, 1], [-12, 0], atol=1e-14)

@@ -49,8 +49,6 @@ class Measures(NamedTuple):
 def measure(path: Path) -> Measures:
     problem, it, at, n = path.setup.problem, path.iterate, path.position(), path.form.nvar
     point = Point.of(problem, it.w[:n], it.y, it.z_lower[:n], it.z_upper[:n], path.form.weight)
-    jacobian, hessian = problem.matrices(point.x, point.y, path.form.weight)
-    point = point._replace(jacobian=jacobian, hessian=hessian)
     residual = at.residual(point.constraints)
     dual = at.lagrangian_slope(it.y, point.lagrangian_gradient) + at.pull(it.mu) - it.z_lower + it.z_upper
     sides = [(at.has_lower, it.z_lower * at.below), (at.has_upper, it.z_upper * at.above)]
