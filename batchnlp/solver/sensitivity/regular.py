@@ -11,7 +11,7 @@ from batchnlp.solver.units import diagonal
 
 _BLUR, _LEAST, _LARGEST_PRESSURE = 3e-6, 1e-8, 1e5
 _VARIABLE_SHIFT, _ROW_SHIFT, _CONTRACTION = 1e-7, 1e-9, 0.1
-_REFINEMENTS, _ROUNDING = 15, 1e-13
+_REFINEMENTS, _ROUNDING = 15, 1e-12
 _SWEEPS, _MOST_PASSES, _LAST_STEP = 2, 5, 1e-3
 
 
@@ -73,26 +73,25 @@ class Regular:
         first = fn.where(estimate.is_active, estimate.side, 0)
         w = fn.concatenate([estimate.w[:n], fn.where(first == 0, 0, estimate.w[n:])])
         root = fn.sqrt(estimate.energy)
-        scale, entries = fn.concatenate([sizes[:n] / root, root / sizes]), abs(pattern.entries(problem, w))
+        scale = fn.concatenate([sizes[:n] / root, root / sizes])
+        magnitudes = abs(pattern.entries(problem, w))
         for _sweep in range(_SWEEPS):  # of Ruiz's equilibration
-            sums = pattern.times(abs(pattern.scaled(entries, scale, first != 0)), np.ones(pattern.size))
-            scale = scale / fn.sqrt(_or_one(sums))
+            kept = pattern.on_active(scale, first != 0)
+            scale = scale / fn.sqrt(_or_one(kept * pattern.times(magnitudes, kept)))
         self._factor, self._scale = pattern.factor, scale
         self._state = s = State(w=w, side=first, holds=0.0)
 
         @repeat(most=_MOST_PASSES)
-        def _() -> None:
+        def factorised() -> tuple[Expr, Expr]:
             w, is_active = s.w, s.side != 0
             rows, entries = Rows(problem, w[:n]), pattern.entries(problem, w)
             values = pattern.scaled(entries, scale, is_active)
             pattern.factor.factorise(
                 values, fn.concatenate([np.full(n, _VARIABLE_SHIFT), -_ROW_SHIFT * is_active])
             )
-            is_regular = _is_regular(pattern, values)
             residual = fn.concatenate([-rows.stationarity(w[n:]), rows.to_bound(s.side)])
             step, error = pattern.factor.solve(scale * residual, refine=_REFINEMENTS, tol=_LEAST / 10)
-            is_regular &= error <= _LEAST
-            step = scale * step
+            step, is_solved = scale * step, error <= _LEAST
             dx, multipliers = step[:n], (w + step)[n:]
 
             reached = rows.values + rows.change(dx)
@@ -106,10 +105,15 @@ class Regular:
             length = fn.maximum(largest(dx / sizes[:n]), largest(step[n:] * sizes) / force)
             length *= bool(entries.node.reads & w.node.reads)
             is_strict = fn.min(rows.is_equality | (margin > _LEAST + length**2))
-            s.w = fn.concatenate([rows.inside(rows.x + dx), fn.where(side == 0, 0, multipliers)])
-            s.side, s.holds = side, is_regular & is_strict & (length <= _LAST_STEP)
-            stop_if(s.holds | ~is_regular)
+            # A step on the wrong rows leads away from the solution, so it only corrects the sides.
+            is_misled = fn.max(~rows.is_equality & (margin < 0))
+            moved = fn.where(is_misled, w, fn.concatenate([rows.inside(rows.x + dx), multipliers]))
+            s.w = fn.concatenate([moved[:n], fn.where(side == 0, 0, moved[n:])])
+            s.side, s.holds = side, is_solved & is_strict & (length <= _LAST_STEP)
+            stop_if(s.holds | ~is_solved)
+            return pattern.scaled_entries(entries, scale, is_active), is_active
 
+        s.holds &= _is_regular(pattern, *factorised)  # only the last K has to be
         self.w, self.side = s.w, s.side
 
     @property
@@ -119,13 +123,13 @@ class Regular:
     def solve(self, b: Expr) -> Expr:
         """K⁻¹b, in the model's units."""
         found, error = self._factor.solve(self._scale * b, refine=_REFINEMENTS, tol=_ROUNDING)
-        self._state.holds &= error <= 10 * _ROUNDING
+        self._state.holds &= error <= _ROUNDING
         return self._scale * found
 
 
-def _is_regular(pattern: Pattern, values: Expr) -> Expr:
+def _is_regular(pattern: Pattern, values: Expr, is_active: Expr) -> Expr:
     """A step of refinement leaves a null vector as it is, and the shifted solve makes it the largest part."""
-    random = np.random.default_rng(0).normal(size=pattern.size)
+    random = pattern.on_active(np.random.default_rng(0).normal(size=pattern.size), is_active)
     first = pattern.factor.solve(random)[0]
     correction = pattern.factor.solve(random - pattern.times(values, first))[0]
     return largest(correction) < _CONTRACTION * largest(first)

@@ -65,13 +65,21 @@ class Pattern:
 
     def scaled(self, entries: Expr, scale: Expr, is_active: Expr, diagonal: Any = 0) -> Expr:
         """K's values in the units `scale`. An inactive row says that its multiplier is zero."""
-        n = self.nvar
-        kept = fn.concatenate([scale[:n], fn.where(is_active, scale[n:], 0)])
-        diagonal = fn.where(fn.concatenate([np.ones(n), is_active]), diagonal, -1)
-        return fn.concatenate([entries * kept[self.rows] * kept[self.cols], diagonal])
+        diagonal = fn.where(fn.concatenate([np.ones(self.nvar), is_active]), diagonal, -1)
+        return fn.concatenate([self.scaled_entries(entries, scale, is_active), diagonal])
+
+    def scaled_entries(self, entries: Expr, scale: Expr, is_active: Expr) -> Expr:
+        """The same without the added diagonal."""
+        kept = self.on_active(scale, is_active)
+        return entries * kept[self.rows] * kept[self.cols]
+
+    def on_active(self, v: Expr | np.ndarray, is_active: Expr) -> Expr:
+        """`v` with zeros for the inactive rows."""
+        return fn.concatenate([v[: self.nvar], fn.where(is_active, v[self.nvar :], 0)])
 
     def times(self, values: Expr, v: Expr | np.ndarray) -> Expr:
-        rows, cols = self.places
+        """K v. The `values` may end before the added diagonal, which is then zero."""
+        rows, cols = (index[: values.size] for index in self.places)
         off = np.flatnonzero(rows != cols)
         lower = fn.segment_sum(values * v[cols], rows, self.size)
         return lower + fn.segment_sum(values[off] * v[rows[off]], cols[off], self.size)
