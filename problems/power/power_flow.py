@@ -73,7 +73,8 @@ def power_flow(grid: Grid, *, outages: bool = False, parameters: Iterable[str] =
     start.vm[bus[can_regulate]] = given.vg[can_regulate]
     variables = []
     for name, free, value, first in zip(_State._fields, is_free, scheduled, start, strict=True):
-        lower, upper = np.where(free, -np.inf, value), np.where(free, np.inf, value)
+        least = 0 if name == "vm" else -np.inf  # or each root would have a twin with −vm
+        lower, upper = np.where(free, least, value), np.where(free, np.inf, value)
         variables.append(model.variable(name, len(first), lower=lower, upper=upper, start=first))
     state = _State(*variables)
 
