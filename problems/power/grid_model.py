@@ -54,10 +54,8 @@ class GridModel(bn.Model):
         if q is not None and self._surplus.imag is None:
             raise ValueError("this formulation has no reactive power; leave q out")
         order = np.argsort(known)
-        buses, shape = (
-            order[np.searchsorted(known, ids, sorter=order)],
-            (*self["pd"].shape[:-1], *np.shape(bus_ids)),
-        )
+        buses = order[np.searchsorted(known, ids, sorter=order)]
+        shape = (*self["pd"].shape[:-1], *np.shape(bus_ids))
 
         def added(total: Term, power: Term, name: str) -> Term:
             if power is None:

@@ -147,12 +147,10 @@ def _rows(
     grid: Grid, roles: _Roles, state: _State, scheduled: _State, is_free: _State, surplus: Complex
 ) -> dict[str, Term]:
     """One row for each free variable. `surplus` is that of the scheduled outputs."""
-    # With about the slope of the balance that it stands in for, a row is alike in all instances.
-    branches, count = grid.branches, len(grid.buses.id)
-    slope = sum(
-        np.bincount(end, 1 / abs(branches.impedance), count) for end in (branches.from_bus, branches.to_bus)
-    )
-    slope = np.maximum(slope, 1)
+    # A set-point's row gets about the slope of the balance that it replaces, so that the solver's nominal
+    # Jacobian suits an instance whose outages swap the two.
+    ends, admittance = np.r_[grid.branches.from_bus, grid.branches.to_bus], 1 / abs(grid.branches.impedance)
+    slope = np.maximum(np.bincount(ends, np.tile(admittance, 2), len(grid.buses.id)), 1)
     rows = _State(
         va=np.where(roles.is_slack > 0, slope * (scheduled.va - state.va), surplus.real),
         vm=np.where(roles.is_held > 0, slope * (scheduled.vm - state.vm), surplus.imag),

@@ -86,6 +86,20 @@ def test_an_injection_is_a_negative_load():
     assert abs(bn.BatchModel(model).constraints(runpf(lighter))).max() < 1e-8
 
 
+def test_gradients_through_torch_match_pypowers_differences():
+    torch = pytest.importorskip("torch")
+    from batchnlp.torch import Solver
+
+    case, step = pypower.case9(), 1e-5
+    vm_set = torch.tensor(case["gen"][None, :, 5], dtype=torch.float64, requires_grad=True)
+    weights = np.random.default_rng(0).normal(size=24)
+    x = Solver(load(case, formulation="pf"), tol=1e-10)({"vm_set": vm_set})
+    (x[0] @ torch.tensor(weights)).backward()
+    for unit in range(3):
+        up, down = (runpf(changed(case, "gen", unit, 5, case["gen"][unit, 5] + h)) for h in (step, -step))
+        assert vm_set.grad[0, unit].item() == pytest.approx(weights @ (up - down) / (2 * step), rel=1e-5)
+
+
 def test_a_generated_grid_is_at_its_operating_point():
     bm = bn.BatchModel(power_flow(generate_grid(23)))
     assert abs(bm.constraints(bm.start)).max() < 1e-12

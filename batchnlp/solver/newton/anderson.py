@@ -10,7 +10,7 @@ from batchnlp.loops import State
 from batchnlp.modelling import functions as fn
 from batchnlp.modelling.expression import Expr
 
-_MEMORY = 2
+_MEMORY = 3
 _RIDGE = 1e-10  # relative, for residuals that are nearly dependent
 _UNUSED = 1e100  # the squared norm of an empty place in the memory, which thus gets no weight
 

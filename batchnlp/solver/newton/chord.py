@@ -15,7 +15,7 @@ from batchnlp.solver.newton.anderson import Anderson
 from batchnlp.solver.newton.core import Core, replaced, residuals
 
 _SLOWEST = 0.4  # the share of the error that a step may leave
-_SLOWEST_MIXED, _LEEWAY = 0.6, 8.0  # mixed steps gain in bursts, so only their mean rate is judged
+_SLOWEST_MIXED, _LEEWAY = 0.6, 30.0  # mixed steps gain in bursts, so only their mean rate is judged
 _SLOWING = 2.0  # the first step contracts about twice as fast as the later ones
 _MARGIN = 0.5  # as an instance's rows are not quite of the nominal sizes
 _KEPT_SHARE = 0.1  # of a row's terms, that must not cancel in the probe's product
