@@ -160,6 +160,7 @@ def test_a_field_in_theta_acts_as_it_does_in_the_grid(case_file, formulation, ou
     fixed = load(replace(grid, **parts), formulation=formulation, outages=outages)
     status = {"gen_status": [1, 0]} if outages else {}
     x = random.normal(size=model.nvar)
+    x[[0, 3]] = 0, 1  # a power flow's set-points, whose rows are scaled by the nominal impedances
     for got, expected in zip(evaluated(model, x, theta | status), evaluated(fixed, x, status), strict=True):
         np.testing.assert_allclose(got, expected, rtol=1e-12, atol=1e-12)
 
