@@ -12,11 +12,10 @@ from batchnlp.kernels.active_set.pivoting import Columns, make_pivoting
 from batchnlp.kernels.active_set.tables import Job
 from batchnlp.kernels.active_set.vectors import Line
 from batchnlp.kernels.cpu.native import lane_count, native
-from batchnlp.kernels.cpu.scalars import Scalar, Word, chosen, smaller, word
 from batchnlp.kernels.cpu.traced_task import traced_task
 from batchnlp.kernels.cpu.vector import Vector, splat, transposed
-from batchnlp.kernels.cpu.words import WORD
 from batchnlp.kernels.ir.commands import ACTIVE, Pivot
+from batchnlp.kernels.tracing.scalars import WORD, Scalar, Word, chosen, smaller, word
 
 
 def pivot_cost(command: Pivot) -> int:

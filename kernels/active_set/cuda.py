@@ -21,48 +21,30 @@ def cuda_pivot_launch(
 ) -> Callable[[], None]:
     lanes = state.shape[1]
     job, scratch = pivot_job(command, device, tables, state, lanes)
-    launch, threads = device.kernel(Kernel(_make_kernel, REAL, (Job,))), min(lanes, _THREADS)
+    launch, threads = device.kernel(Kernel(_make_kernel, REAL, (Job,), is_traced=True)), min(lanes, _THREADS)
     return lambda _held=scratch: launch((-(-lanes // threads),), (threads,), flattened(job))  # type: ignore[misc]
 
 
 def _make_kernel(ops: SimpleNamespace) -> Callable[..., None]:
     cuda, real = ops.cuda, ops.real
 
-    @ops.function
-    def itself(value: Any) -> Any:
-        return value
-
-    @ops.function
-    def load_first(values: Any, position: int, count: int) -> Any:
-        return values[position] if count > 0 else real(0.0)
-
-    @ops.function
-    def elements() -> Any:
-        return real(0.0)
-
-    @ops.function
-    def whole(value: Any) -> int:
-        return int(value)
-
-    single = dict.fromkeys(("total", "greatest", "any_lane"), itself)
-    single |= {
+    single = dict.fromkeys(("total", "greatest", "any_lane"), lambda value: value) | {
         "load_splat": ops.load,
         "load_number": ops.load,
         "store_one": ops.store,
         "store_number": ops.store,
-    }
-    single |= {
-        "load_first": load_first,
-        "elements": elements,
-        "whole": whole,
-        "one_if": whole,
+        "elements": lambda: real(0.0),
+        "one_if": lambda test: ops.chosen(test, 1, 0),
         "real_of": real,
     }
-    run = make_pivoting(SimpleNamespace(**vars(ops) | single | {"function": ops.subroutine}))
+    run = make_pivoting(SimpleNamespace(**vars(ops), **single))
 
+    @ops.function
     def kernel(job: Job) -> None:
         lane, lanes, at = cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x, job.width, job.rows
-        if lane < lanes and job.state[ACTIVE * lanes + lane] != 0:
+        if lane >= lanes:
+            return
+        if job.state[ACTIVE * lanes + lane] != 0:
             run(
                 job,
                 Line(job.state, lane, lanes),

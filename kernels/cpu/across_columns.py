@@ -13,9 +13,9 @@ from batchnlp.kernels.cpu.memory import element
 from batchnlp.kernels.cpu.records import TILE, WIDEST_TILE
 from batchnlp.kernels.cpu.tracing import Access, Wrapper, trace
 from batchnlp.kernels.cpu.vector import Mask, Vector, either_way, splat
-from batchnlp.kernels.cpu.words import WORD
 from batchnlp.kernels.ir.program import CARRY, FOLD_START, INTO, START
 from batchnlp.kernels.runtime.host_arrays import CACHE_LINE
+from batchnlp.kernels.tracing.scalars import WORD
 
 # Up to here a body has a second copy, for two whole vectors at once. That has no edges to test, and
 # the processor works on one vector while the other waits for a result.

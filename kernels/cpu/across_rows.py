@@ -10,8 +10,8 @@ from batchnlp.kernels.cpu.lookups import Table
 from batchnlp.kernels.cpu.memory import element
 from batchnlp.kernels.cpu.tracing import INDEX, Access, Wrapper, trace
 from batchnlp.kernels.cpu.vector import Mask, Vector, either_way, splat
-from batchnlp.kernels.cpu.words import WORD, typed
 from batchnlp.kernels.ir.program import CARRY, FOLD_START
+from batchnlp.kernels.tracing.scalars import WORD, typed
 
 # Testing each vector would slow a light body, so the last, partial one gets its own copy of it.
 _MOST_REPEATED_COST = 40

@@ -12,8 +12,9 @@ from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.native import helper, lane_count, native
 from batchnlp.kernels.cpu.records import step_at, tile_at, view_of
 from batchnlp.kernels.cpu.vector import Vector, transposed
-from batchnlp.kernels.cpu.words import WORD, pointer
+from batchnlp.kernels.cpu.words import pointer
 from batchnlp.kernels.runtime.device import Strides
+from batchnlp.kernels.tracing.scalars import WORD
 
 
 def copy_kernel(dtype: np.dtype, rows: int, strides: Strides, is_output: bool) -> tuple[int, int]:

@@ -15,10 +15,11 @@ from batchnlp.kernels.cpu.native import lane_count, vector_bytes
 from batchnlp.kernels.cpu.records import step_at, tile_at, view_of
 from batchnlp.kernels.cpu.tracing import trace
 from batchnlp.kernels.cpu.vector import Vector, splat
-from batchnlp.kernels.cpu.words import WORD, pointer
+from batchnlp.kernels.cpu.words import pointer
 from batchnlp.kernels.ir import bytecode as code
 from batchnlp.kernels.ir.program import CARRY, Body
 from batchnlp.kernels.runtime.host_arrays import CACHE_LINE
+from batchnlp.kernels.tracing.scalars import WORD
 
 REGISTER_BYTES = 2048
 _LENGTH, _REGISTERS, _SUMS, _IS_RECURRENT, _HEADER = range(5)

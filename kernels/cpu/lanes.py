@@ -20,7 +20,7 @@ from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.elementary import FUNCTIONS
 from batchnlp.kernels.cpu.native import helper, lane_count
 from batchnlp.kernels.cpu.vector import Mask, Vector, splat
-from batchnlp.kernels.cpu.words import WORD
+from batchnlp.kernels.tracing.scalars import WORD
 
 
 class Lanes(types.Type):

@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.vector import Vector, splat
-from batchnlp.kernels.cpu.words import WORD
+from batchnlp.kernels.tracing.scalars import WORD
 
 
 class Table(NamedTuple):

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from batchnlp.kernels.cpu.native import vector_bytes
 from batchnlp.kernels.cpu.vector import Mask, Vector
-from batchnlp.kernels.cpu.words import WORD, typed
 from batchnlp.kernels.runtime.host_arrays import aligned_empty
 from batchnlp.kernels.runtime.resources import memory_share
+from batchnlp.kernels.tracing.scalars import WORD, typed
 
 _INT = ir.IntType(32)
 _KEPT_SCRATCH_BYTES = 256 << 20

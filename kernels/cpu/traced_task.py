@@ -11,11 +11,10 @@ from llvmlite import ir
 
 from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.elementary import FUNCTIONS
-from batchnlp.kernels.cpu.scalars import Flag, Scalar, Table, Word, word
-from batchnlp.kernels.cpu.statements import inlined
 from batchnlp.kernels.cpu.vector import Mask, Vector, splat
-from batchnlp.kernels.cpu.words import WORD, typed
 from batchnlp.kernels.runtime.launch import Kind, rebuilt
+from batchnlp.kernels.tracing.scalars import WORD, Flag, Scalar, Table, Word, typed, word
+from batchnlp.kernels.tracing.statements import inlined
 
 
 def traced_task(

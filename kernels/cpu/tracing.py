@@ -18,9 +18,9 @@ from batchnlp.kernels.cpu.memory import element, field
 from batchnlp.kernels.cpu.native import lane_count
 from batchnlp.kernels.cpu.records import STEP, STEP_BYTES, TILE_BYTES, VIEW, VIEW_BYTES
 from batchnlp.kernels.cpu.vector import Vector
-from batchnlp.kernels.cpu.words import WORD
 from batchnlp.kernels.ir.operators import OPERATORS
 from batchnlp.kernels.ir.program import INTO, Body
+from batchnlp.kernels.tracing.scalars import WORD
 
 INDEX = ir.IntType(32)
 

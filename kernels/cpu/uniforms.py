@@ -14,8 +14,9 @@ from numba.extending import intrinsic
 
 from batchnlp.kernels.cpu.native import helper, native
 from batchnlp.kernels.cpu.threads import run_tasks
-from batchnlp.kernels.cpu.words import WORD, pointer, stack_words
+from batchnlp.kernels.cpu.words import pointer, stack_words
 from batchnlp.kernels.runtime.launch import Elements, job_reader, packed_job
+from batchnlp.kernels.tracing.scalars import WORD
 
 _REAL, _WIDE = np.dtype(np.float64), ir.IntType(128)
 _PCG_MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645

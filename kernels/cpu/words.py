@@ -9,15 +9,9 @@ from numba import from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-WORD = ir.IntType(64)
+from batchnlp.kernels.tracing.scalars import WORD, typed
+
 _FULL_SYSTEM = 15  # the only option of ARM's `isb`
-
-
-def typed(builder: ir.IRBuilder, address: ir.Value, kind: ir.Type) -> ir.Value:
-    """An integer or a pointer as a pointer to `kind`."""
-    if isinstance(address.type, ir.PointerType):
-        return builder.bitcast(address, kind.as_pointer())
-    return builder.inttoptr(address, kind.as_pointer())
 
 
 @intrinsic

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import cuda
 
 from batchnlp.kernels.cuda import pointers
-from batchnlp.kernels.cuda.subroutines import subroutine
+from batchnlp.kernels.cuda.access import with_access
+from batchnlp.kernels.cuda.traced_kernel import traced_kernel
 from batchnlp.kernels.ir.operators import NUMPY_FUNCTIONS, numpy_namespace
 from batchnlp.kernels.runtime.cache import cached, content_key, maker_key
 from batchnlp.kernels.runtime.launch import Kind, numba_type
@@ -28,6 +30,7 @@ class Kernel(NamedTuple):
             `float` for a real of `dtype`, or the class of a job (`runtime.launch`).
         options: Plain values, whose `repr` tells the variants apart.
         bounds: The most threads in a block, and the blocks that a multiprocessor must have registers for.
+        is_traced: Whether its Python is what `tracing.statements` takes, which is far quicker than Numba.
     """
 
     make: Callable[..., Callable[..., None]]
@@ -35,6 +38,7 @@ class Kernel(NamedTuple):
     signature: tuple[Kind, ...]
     options: tuple[Any, ...] = ()
     bounds: tuple[int, int] | None = None
+    is_traced: bool = False
 
 
 if not hasattr(np, "row_stack"):
@@ -53,14 +57,6 @@ def _maximum(a: Any, b: Any) -> Any:
     return cuda.selp((a > b) | (a != a), a, b)
 
 
-def _load(values: Any, position: int) -> Any:
-    return values[position]
-
-
-def _store(values: Any, position: int, value: Any) -> None:
-    values[position] = value
-
-
 class _RunningKernel:
     """The simulator swaps `cuda` only in this module's globals; this forwards to whatever is there now."""
 
@@ -74,7 +70,7 @@ def thread_operations(dtype: np.dtype) -> SimpleNamespace:
     if IS_SIMULATED:  # with NumPy's functions, as Python's `math` raises instead of giving NaN
         names = numpy_namespace(dtype.type) | {"where": lambda test, a, b: a if test else b}
         names |= {"cuda": _RunningKernel(), "function": lambda function: function}
-        names["subroutine"] = names["function"]
+        names |= {"from_text": _executed, "chosen": names["where"], "whole": int}
         names |= pointers.simulated_operations() | {"uint32": lambda number: int(number) & 0xFFFFFFFF}
     else:
         from numba.cuda.extending import intrinsic
@@ -84,16 +80,17 @@ def thread_operations(dtype: np.dtype) -> SimpleNamespace:
         names |= {"absolute": math.fabs, "power": math.pow, "real": numba.from_dtype(dtype)}
         names |= {"where": inline(_where), "minimum": inline(_minimum), "maximum": inline(_maximum)}
         names |= {"cuda": cuda, "function": inline, "intrinsic": intrinsic, "uint32": numba.uint32}
-        names["subroutine"] = functools.partial(subroutine, intrinsic)
         names |= pointers.compiled_operations(intrinsic)
-    access = {"load": names["function"](_load), "store": names["function"](_store), "splat": names["real"]}
-    return SimpleNamespace(width=1, **names, **access)
+    return with_access(names)
 
 
 def from_source(operations: SimpleNamespace, source: str) -> Callable[..., None]:
-    """The `make` of a `Kernel` that is generated text, with a function `kernel`."""
-    names: dict[str, Any] = vars(operations) | {"inf": math.inf, "nan": math.nan, "__name__": __name__}
-    exec(source, names)
+    """The `make` of a traced `Kernel` that is generated text, with a function `kernel`."""
+    return operations.from_text(source, vars(operations) | {"inf": math.inf, "nan": math.nan})
+
+
+def _executed(source: str, names: dict[str, Any]) -> Callable[..., None]:
+    exec(source, names := names | {"__name__": __name__})
     return names["kernel"]
 
 
@@ -109,16 +106,30 @@ def _toolchain_key() -> str:
 
 def compile_ptx(kernel: Kernel, capability: tuple[int, int]) -> str:
     """The kernel's PTX, through the disk cache. It needs no GPU."""
+    key = content_key(_toolchain_key(), maker_key(kernel.make), kernel[1:], capability)
+    return cached(key, lambda: (_by_tracing if kernel.is_traced else _by_numba)(kernel, capability)).decode()
 
-    def build() -> bytes:
-        kinds = [numba_type(kind, kernel.dtype) for kind in kernel.signature]
-        function = kernel.make(thread_operations(kernel.dtype), *kernel.options)
-        ptx, _ = cuda.compile_ptx(function, numba.void(*kinds), cc=capability, launch_bounds=kernel.bounds)
-        return ptx.encode()
 
-    return cached(
-        content_key(_toolchain_key(), maker_key(kernel.make), kernel[1:], capability), build
-    ).decode()
+def _by_numba(kernel: Kernel, capability: tuple[int, int]) -> bytes:
+    kinds = [numba_type(kind, kernel.dtype) for kind in kernel.signature]
+    function = kernel.make(thread_operations(kernel.dtype), *kernel.options)
+    ptx, _ = cuda.compile_ptx(function, numba.void(*kinds), cc=capability, launch_bounds=kernel.bounds)
+    return ptx.encode()
+
+
+def _by_tracing(kernel: Kernel, capability: tuple[int, int]) -> bytes:
+    from numba.cuda.codegen import CUDA_TRIPLE
+    from numba.cuda.cudadrv import nvrtc, nvvm
+
+    module = ir.Module()
+    module.triple, module.data_layout = CUDA_TRIPLE, nvvm.NVVM().data_layout
+    function = traced_kernel(
+        module, lambda ops: kernel.make(ops, *kernel.options), kernel.dtype, kernel.signature
+    )
+    nvvm.add_ir_version(module)
+    nvvm.set_cuda_kernel(function)
+    nvvm.set_launch_bounds(function, kernel.bounds)
+    return nvvm.compile_ir(str(module), arch=nvrtc.get_arch_option(*capability), opt=3).rstrip(b"\0")
 
 
 def simulate(kernel: Kernel) -> Any:

@@ -7,7 +7,8 @@ import math
 import operator
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from batchnlp.kernels.cuda.scope import Scope, is_capturing
 from batchnlp.kernels.ir.program import Program
 from batchnlp.kernels.runtime.device import Array, Choice, Executor, HostMemory, Readers, check_real
 from batchnlp.kernels.runtime.launch import Kind, flat_kinds, rebuilt
+from batchnlp.kernels.runtime.resources import usable_cores
 
 
 class _Card(CudaDevice):
@@ -139,6 +141,12 @@ class _Gpu(_Card):
                 graph = stream.end_capture()
         return graph.launch
 
+    def load(self, kernels: Iterable[adapter.Kernel]) -> None:
+        # NVVM and the driver's assembler run without Python's lock.
+        if len(missing := set(kernels) - self._launchers.keys()) > 1:
+            with ThreadPoolExecutor(usable_cores()) as pool:
+                list(pool.map(self.kernel, missing))
+
     def kernel(self, kernel: adapter.Kernel) -> Launcher:
         launcher = self._launchers.get(kernel)
         return launcher or self._launchers.setdefault(kernel, self._load(kernel))
@@ -186,6 +194,9 @@ class _Simulator(HostMemory, _Card):
 
     def captured(self, launches: Callable[[], Any]) -> Callable[[], Any]:
         return launches
+
+    def load(self, kernels: Iterable[adapter.Kernel]) -> None:
+        pass
 
     def kernel(self, kernel: adapter.Kernel) -> Launcher:
         function = adapter.simulate(kernel)

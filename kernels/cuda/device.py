@@ -1,6 +1,6 @@
 """What a device that launches CUDA kernels offers besides a `Device`'s methods. `cards` implements it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -24,6 +24,9 @@ class CudaDevice(Device, Protocol):
 
     def captured(self, launches: Callable[[], Any]) -> Callable[[], Any]:
         """What repeats these launches on the current stream, as one graph where the device has graphs."""
+
+    def load(self, kernels: Iterable[Kernel]) -> None:
+        """Have these ready for `kernel`. Together they compile on all cores."""
 
     def kernel(self, kernel: Kernel) -> Launcher:
         """The kernel, ready to launch on the caller's current stream."""

@@ -77,52 +77,27 @@ def _busy_workers(sweeps: list[np.ndarray], free_tasks: int) -> int:
 
 def cuda_kernel(kind: type, has_tiles: bool) -> Kernel:
     blocks = 2 if has_tiles else 4  # on a multiprocessor
-    return Kernel(_make_kernel, REAL, (kind,), (kind, has_tiles), (MOST_THREADS, blocks))
+    return Kernel(_make_kernel, REAL, (kind,), (kind, has_tiles), (MOST_THREADS, blocks), is_traced=True)
 
 
 def _make_kernel(ops: SimpleNamespace, kind: type, has_tiles: bool) -> Callable[..., None]:
-    cuda, real = ops.cuda, ops.real
+    cuda = ops.cuda
 
-    @ops.function
-    def wait() -> None:
-        cuda.syncthreads()
-
-    @ops.function
-    def any_lane(mask: bool) -> bool:
-        return cuda.syncthreads_or(1 if mask else 0) != 0
-
-    @ops.function
-    def load_first(values: Any, position: int, count: int) -> Any:
-        return values[position] if count > 0 else real(0.0)
-
-    @ops.function
-    def store_first(values: Any, position: int, value: Any, count: int) -> None:
-        if count > 0:
-            values[position] = value
-
-    @ops.function
-    def prefetch(values: Any, position: int) -> None:
-        pass  # other warps hide the wait
-
-    @ops.function
-    def any_here(mask: bool) -> bool:
-        return mask
-
-    @ops.function
-    def negated(mask: bool) -> bool:
-        return not mask
-
-    memory = {
-        "load_splat": ops.load,
-        "load_first": load_first,
-        "store_first": store_first,
-        "prefetch": prefetch,
-    }
-
-    team = SimpleNamespace(**vars(ops), **memory, is_shared=True, wait=wait, any_lane=any_lane)
-    team.any_here, team.negated, team.has_tiles, team.tile_columns = any_here, negated, has_tiles, layout.TILE
+    team = SimpleNamespace(
+        **vars(ops),
+        is_shared=True,
+        has_tiles=has_tiles,
+        tile_columns=layout.TILE,
+        wait=lambda: cuda.syncthreads(),  # the simulator's `cuda` exists only while the kernel runs
+        any_lane=lambda mask: cuda.syncthreads_or(mask) != 0,
+        any_here=lambda mask: mask,
+        negated=lambda mask: mask ^ True,
+        load_splat=ops.load,
+        prefetch=lambda values, position: None,  # other warps hide the wait
+    )
     body, restrict = BODIES[kind](team), ops.restrict_first
 
+    @ops.function
     def kernel(job: Job) -> None:
         restrict()  # the tables
         blocks, lanes, lane = job.blocks, cuda.blockDim.x, cuda.threadIdx.x

@@ -11,9 +11,9 @@ import scipy.sparse
 from llvmlite import ir
 
 from batchnlp.kernels.cpu.native import native
-from batchnlp.kernels.cpu.scalars import Word, Words, chosen
-from batchnlp.kernels.cpu.statements import traced, word_function
 from batchnlp.kernels.ldl.pattern import Pattern
+from batchnlp.kernels.tracing.scalars import Word, Words, chosen
+from batchnlp.kernels.tracing.statements import traced, word_function
 
 
 class Elimination(NamedTuple):

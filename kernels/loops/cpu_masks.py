@@ -10,10 +10,9 @@ from llvmlite import ir
 
 from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.native import lane_count
-from batchnlp.kernels.cpu.scalars import Word, Words, chosen
-from batchnlp.kernels.cpu.statements import traced
 from batchnlp.kernels.cpu.vector import Mask, Vector, transposed
-from batchnlp.kernels.cpu.words import WORD
+from batchnlp.kernels.tracing.scalars import WORD, Word, Words, chosen
+from batchnlp.kernels.tracing.statements import traced
 
 _REAL = np.dtype(np.float64)
 _ONE = int(np.float64(1).view(np.int64))

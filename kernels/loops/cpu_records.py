@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batchnlp.kernels.cpu.scalars import Record
+from batchnlp.kernels.tracing.scalars import Record
 
 MOST_LANES = 56  # whole vectors, short of the sign bit
 

@@ -5,12 +5,12 @@ from typing import Any
 from llvmlite import ir
 
 from batchnlp.kernels.cpu.records import STEP, TILE, TILE_BYTES, VIEW
-from batchnlp.kernels.cpu.scalars import Record, Words, call, chosen
-from batchnlp.kernels.cpu.statements import traced, word_function
 from batchnlp.kernels.ir.commands import ACTIVE, DIRECT, SCRATCH, STATE
 from batchnlp.kernels.loops.cpu_masks import copy_rows, mark, nonzero
 from batchnlp.kernels.loops.cpu_records import DONE, EVALUATE, PAUSED, TASK, WORKER, command_of
 from batchnlp.kernels.loops.cpu_turnover import turn_over, whole_groups
+from batchnlp.kernels.tracing.scalars import Record, Words, call, chosen
+from batchnlp.kernels.tracing.statements import traced, word_function
 
 _GOING_ON = min(DONE, PAUSED) - 1
 

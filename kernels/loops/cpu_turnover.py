@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from batchnlp.kernels.cpu.native import lane_count
-from batchnlp.kernels.cpu.scalars import Record, Words, chosen
-from batchnlp.kernels.cpu.statements import traced
 from batchnlp.kernels.loops.cpu_masks import copy_vector, transpose_block
 from batchnlp.kernels.loops.cpu_records import TRANSFER, command_of
+from batchnlp.kernels.tracing.scalars import Record, Words, chosen
+from batchnlp.kernels.tracing.statements import traced
 
 # An instance that starts beside running ones costs this many times the commands before the first loop, since
 # it goes on to take other branches than its neighbours.

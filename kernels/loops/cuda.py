@@ -30,7 +30,7 @@ from batchnlp.kernels.ir.commands import (
     Routine,
     Solve,
 )
-from batchnlp.kernels.ir.program import Body, Stage, Term
+from batchnlp.kernels.ir.program import Body, Program, Stage, Term
 from batchnlp.kernels.ir.ranges import ranges
 from batchnlp.kernels.ldl.in_lanes import LaneFactors
 from batchnlp.kernels.loops.cuda_kernels import (
@@ -69,7 +69,7 @@ class DeviceLoop:
 
     def __init__(self, routine: Routine, device: CudaDevice) -> None:
         self.routine, self.device, self.tables = routine, device, ActionTables(routine, device)
-        self._parts: dict[Any, Any] = {}
+        self._parts: dict[Evaluate, _Arithmetic] = {}
         runs = itertools.groupby(
             range(len(routine.commands)), lambda number: routine.commands[number].is_rare
         )
@@ -82,18 +82,29 @@ class DeviceLoop:
         count = batch.lanes or max(1, min(_LANES_BYTES // lane_bytes, _MOST_LANES))
         return _Call(self, batch, min(count, batch.count)).run() if time.monotonic() < batch.deadline else 0
 
-    def arithmetic(self, action: Evaluate) -> _Arithmetic:
-        if action not in self._parts:
-            program, _, deferred, _ = action.compile(False)
-            if deferred:
-                sources, targets, counts = np.array(deferred).T
-                index = np.array([ranges(sources, counts), ranges(targets, counts)], np.int32)
-                copy = Term(_COPY, (SCRATCH, DIRECT), index, np.zeros((0, index.shape[1])), None)
-                program = dataclasses.replace(program, stages=[*program.stages, Stage([copy], [])])
-            launches = [launch for stage in plan_stages(program, is_guarded=True) for launch in stage]
+    def arithmetic(self, actions: list[Evaluate]) -> dict[Evaluate, _Arithmetic]:
+        """That of each action. They are taken together, for their kernels to compile side by side."""
+        programs = {action: _program(action) for action in actions if action not in self._parts}
+        planned = {
+            action: [launch for stage in plan_stages(program, is_guarded=True) for launch in stage]
+            for action, program in programs.items()
+        }
+        self.device.load(launch.kernel(_REAL) for launches in planned.values() for launch in launches)
+        for action, launches in planned.items():
             loaded = [(launch, load_launch(self.device, launch, _REAL)) for launch in launches]
-            self._parts.setdefault(action, _Arithmetic(loaded, program.scratch_rows))
-        return self._parts[action]
+            self._parts.setdefault(action, _Arithmetic(loaded, programs[action].scratch_rows))
+        return {action: self._parts[action] for action in actions}
+
+
+def _program(action: Evaluate) -> Program:
+    """With a last stage for the stores that had to wait."""
+    program, _, deferred, _ = action.compile(False)
+    if not deferred:
+        return program
+    sources, targets, counts = np.array(deferred).T
+    index = np.array([ranges(sources, counts), ranges(targets, counts)], np.int32)
+    copy = Term(_COPY, (SCRATCH, DIRECT), index, np.zeros((0, index.shape[1])), None)
+    return dataclasses.replace(program, stages=[*program.stages, Stage([copy], [])])
 
 
 class _Call:
@@ -161,17 +172,14 @@ class _Call:
                 for number, command in enumerate(self._routine.commands)
                 if (number in rare or not command.is_rare) and not isinstance(command.action, CallHost)
             ]
-            rows = (
-                self._loop.arithmetic(c.action).scratch_rows
-                for _, c in chosen
-                if isinstance(c.action, Evaluate)
-            )
-            scratch = self._device.empty((max(rows, default=0) + 1, self._width), _REAL)
+            parts = self._loop.arithmetic([c.action for _, c in chosen if isinstance(c.action, Evaluate)])
+            rows = max((part.scratch_rows for part in parts.values()), default=0)
+            scratch = self._device.empty((rows + 1, self._width), _REAL)
             works = [self._across_lanes(Jump(self._lanes, UNUSED - 1, 0, 0, 0, following=0))]
             for (number, command), following in zip(
                 chosen, [*(n for n, _ in chosen[1:]), UNUSED - 1], strict=True
             ):
-                works += self._action(command.action, scratch)
+                works += self._action(command.action, parts, scratch)
                 jump = Jump(
                     self._lanes, number, command.condition, command.then, command.otherwise, following
                 )
@@ -180,7 +188,7 @@ class _Call:
             self._graphs[rare] = self._device.captured(lambda: [work() for work in works]), (scratch, works)
         return self._graphs[rare][0]
 
-    def _action(self, action: Any, scratch: Any) -> list[Work]:
+    def _action(self, action: Any, parts: dict[Evaluate, _Arithmetic], scratch: Any) -> list[Work]:
         if isinstance(action, Factorise | Solve):
             return [self._factors[action.factor].cuda_launch(action, self._loop.tables[action])]
         if isinstance(action, Pivot):
@@ -189,7 +197,7 @@ class _Call:
         address, width = self._device.address, self._width
         across = min(BLOCK, power_of_two(width))
         buffers = [address(self._state), address(self._state), address(scratch)]
-        for launch, loaded in self._loop.arithmetic(action).launches if action else ():
+        for launch, loaded in parts[action].launches if action else ():
             arguments = [buffers[buffer] for buffer in launch.buffers] + [width, 1] * len(launch.buffers)
             shape = launch_shape(launch.chunks, across, -(-width // across))
             works.append(

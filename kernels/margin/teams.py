@@ -19,10 +19,10 @@ from batchnlp.kernels.cpu.native import native
 from batchnlp.kernels.cpu.thread_count import thread_budget
 from batchnlp.kernels.cpu.threads import run_tasks
 from batchnlp.kernels.cpu.vector import Vector
-from batchnlp.kernels.cpu.words import WORD
 from batchnlp.kernels.margin.bodies import BODIES
 from batchnlp.kernels.runtime.device import Array, Device
 from batchnlp.kernels.runtime.launch import job_reader, job_struct, packed_job
+from batchnlp.kernels.tracing.scalars import WORD
 
 _LARGEST_BLOCK = 128
 _ELEMENTS_PER_TASK = 1 << 14
@@ -85,14 +85,9 @@ def _block_team(ops: SimpleNamespace) -> SimpleNamespace:
 
         return reduce
 
-    def store_first(values: Any, position: int, value: Any, count: int) -> None:
-        values[position] = value
-
     return SimpleNamespace(
         **vars(ops),
         within=ops.function(lambda count: count > 0),
-        load_first=ops.function(lambda values, position, count: values[position]),
-        store_first=ops.function(store_first),
         total=reduction(ops.function(lambda a, b: a + b)),
         largest=reduction(ops.maximum),
     )

@@ -12,9 +12,9 @@ from numba.extending import intrinsic
 from batchnlp.kernels.cpu import memory
 from batchnlp.kernels.cpu.lanes import lane_operations
 from batchnlp.kernels.cpu.vector import Vector, splat
-from batchnlp.kernels.cpu.words import WORD
 from batchnlp.kernels.runtime.host_arrays import CACHE_LINE
 from batchnlp.kernels.runtime.launch import Elements, Int32s, Int64s, job_reader
+from batchnlp.kernels.tracing.scalars import WORD
 
 MOST_AHEAD = 32  # entries; the columns are padded by as many
 

@@ -1,4 +1,4 @@
-"""Integers, truth values and pointers whose Python operators emit LLVM instructions, as a `Vector`'s do."""
+"""Integers, truth values and pointers whose Python operators emit LLVM instructions."""
 
 from __future__ import annotations
 
@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from batchnlp.kernels.cpu.words import WORD, typed
+WORD = ir.IntType(64)
+
+
+def typed(builder: ir.IRBuilder, address: ir.Value, kind: ir.Type) -> ir.Value:
+    """An integer or a pointer as a pointer to `kind`."""
+    if isinstance(address.type, ir.PointerType):
+        return builder.bitcast(address, kind.as_pointer())
+    return builder.inttoptr(address, kind.as_pointer())
 
 
 class Scalar:
@@ -29,6 +36,9 @@ class Flag(Scalar):
 
     def __or__(self, other: Flag) -> Flag:
         return Flag(self.builder, self.builder.or_(self.value, other.value))
+
+    def __xor__(self, other: bool) -> Flag:
+        return Flag(self.builder, self.builder.xor(self.value, self.value.type(other)))
 
 
 def word(number: Word | int) -> ir.Value:

@@ -1,12 +1,12 @@
 """Trace a Python function with its loops and branches into LLVM, in a twentieth of the time that Numba takes.
 
-Python itself evaluates each expression, on the values of `vector` and `scalars`, and so emits it. Only the
-statements that direct control are translated here. The same function can be given to Numba for CUDA.
+Python itself evaluates each expression, on `scalars` or a device's own values, and so emits it. Only the
+statements that direct control are translated here.
 
-A function may use `if`, `if not`, `while`, `for` over a `range`, `break`, and `return`, with a value only at
-its end. A test or a range of plain Python values is decided or unrolled while tracing. A step that is not a
-plain number must be positive. A variable keeps its type, and one that is first set inside a traced loop or
-branch ends with it.
+A function may use `if`, `if not`, `while`, `for` over a `range`, `break`, `continue`, and `return`, with a
+value only at its end. A test or a range of plain Python values is decided or unrolled while tracing. A step
+that is not a plain number must be positive. A variable keeps its type, and one that is first set inside a
+traced loop or branch ends with it.
 """
 
 import ast
@@ -15,13 +15,12 @@ import inspect
 import textwrap
 from collections.abc import Callable, Iterator
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba.core import cgutils
 
-from batchnlp.kernels.cpu.scalars import Flag, Word, larger, smaller, word
-from batchnlp.kernels.cpu.words import WORD
+from batchnlp.kernels.tracing.scalars import WORD, Flag, Word, larger, smaller, word
 
 
 def inlined(builder: ir.IRBuilder, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -32,7 +31,18 @@ def inlined(builder: ir.IRBuilder, function: Callable[..., Any]) -> Callable[...
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
         names = dict(zip(code.co_freevars, cells, strict=True))
         names.update(zip(code.co_varnames[: code.co_argcount], arguments, strict=True))
-        return _Call(builder, function, names).run()
+        return _Call(builder, code.co_filename, function.__globals__, names).run(_statements(code))
+
+    return call
+
+
+def inlined_source(builder: ir.IRBuilder, source: str, known: dict[str, Any]) -> Callable[..., Any]:
+    """The same for the generated text of one function, with `known` as its globals."""
+    definition: Any = ast.parse(source).body[0]
+
+    def call(*arguments: Any) -> Any:
+        names = dict(zip([parameter.arg for parameter in definition.args.args], arguments, strict=True))
+        return _Call(builder, "<generated>", known, names).run(definition.body)
 
     return call
 
@@ -59,7 +69,7 @@ def _statements(code: CodeType) -> list[ast.stmt]:
     return definition.body
 
 
-@functools.cache
+@functools.lru_cache(4096)
 def _compiled(node: ast.expr | ast.stmt, file: str) -> CodeType:
     if isinstance(node, ast.expr):
         return compile(ast.Expression(node), file, "eval")
@@ -114,15 +124,23 @@ class _Carried:
         self._names.update(self._before | dict(zip(self._changed, values, strict=True)))
 
 
+class _Loop(NamedTuple):
+    carried: _Carried
+    head: ir.Block
+    end: ir.Block
+
+
 class _Call:
-    def __init__(self, builder: ir.IRBuilder, function: Callable[..., Any], names: dict[str, Any]) -> None:
-        self._builder, self._code, self._names = builder, function.__code__, names
-        self._globals = function.__globals__ | {"min": smaller, "max": larger}
-        self._loops: list[tuple[_Carried, ir.Block]] = []  # and where each ends
+    def __init__(
+        self, builder: ir.IRBuilder, file: str, known: dict[str, Any], names: dict[str, Any]
+    ) -> None:
+        self._builder, self._file, self._names = builder, file, names
+        self._globals = known | {"min": smaller, "max": larger}
+        self._loops: list[_Loop] = []
         self._end: ir.Block | None = None
 
-    def run(self) -> Any:
-        *statements, last = _statements(self._code)
+    def run(self, body: list[ast.stmt]) -> Any:
+        *statements, last = body
         if isinstance(last, ast.Return) and last.value:
             self._emit(statements)
             return self._evaluate(last.value)
@@ -134,7 +152,7 @@ class _Call:
         return None
 
     def _evaluate(self, node: ast.expr | ast.stmt) -> Any:
-        return eval(_compiled(node, self._code.co_filename), self._globals, self._names)
+        return eval(_compiled(node, self._file), self._globals, self._names)
 
     def _emit(self, statements: list[ast.stmt]) -> None:
         for statement in statements:
@@ -150,15 +168,16 @@ class _Call:
                 case ast.For(ast.Name(name), ast.Call(ast.Name("range"), bounds), body, []):
                     self._count(name, [*map(self._evaluate, bounds)], body)
                 case ast.Break():
-                    carried, end = self._loops[-1]
-                    carried.jump(end)
+                    self._loops[-1].carried.jump(self._loops[-1].end)
+                case ast.Continue():
+                    self._loops[-1].carried.jump(self._loops[-1].head)
                 case ast.Return(None):
                     self._end = self._end or self._builder.append_basic_block()
                     self._builder.branch(self._end)
                 case ast.Assign() | ast.AnnAssign() | ast.AugAssign() | ast.Expr() | ast.Pass():
                     self._evaluate(statement)
                 case _:
-                    raise SyntaxError(f"{self._code.co_filename}:{statement.lineno} cannot be traced")
+                    raise SyntaxError(f"{self._file}:{statement.lineno} cannot be traced")
 
     def _branch(self, test: Any, body: list[ast.stmt], otherwise: list[ast.stmt]) -> None:
         if not isinstance(test, Flag | Word):
@@ -174,7 +193,8 @@ class _Call:
         carried.enter(end)
 
     def _count(self, name: str, bounds: list[Any], body: list[ast.stmt]) -> None:
-        leaves_early = any(isinstance(node, ast.Break) for statement in body for node in ast.walk(statement))
+        nodes = [node for statement in body for node in ast.walk(statement)]
+        leaves_early = any(isinstance(node, ast.Break | ast.Continue) for node in nodes)
         if all(isinstance(bound, int) for bound in bounds) and not leaves_early:
             for self._names[name] in range(*bounds):
                 self._emit(body)
@@ -200,7 +220,7 @@ class _Call:
         carried.enter(head)
         builder.cbranch(_truth(goes_on()), inside, end)
         builder.position_at_end(inside)
-        self._loops.append((carried, end))
+        self._loops.append(_Loop(carried, head, end))
         self._emit(body)
         self._loops.pop()
         if back := carried.jump(head):

@@ -1,0 +1,1 @@
+"""Python with loops and branches, traced into LLVM for either device."""
