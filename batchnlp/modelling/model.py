@@ -167,6 +167,8 @@ class Model:
 
     def with_start(self, name: str, start: Any) -> "Model":
         """A copy in which the variable `name` has another start."""
+        if name in self.parameters:
+            raise ValueError(f"{name!r} is a parameter, and only a variable has a start")
         twin, node = self.copy(), self._start(start, self[name].shape, name)
         twin._stacks["start"][list(self.variables).index(name)] = node
         return twin
