@@ -1,5 +1,7 @@
 """The `batchnlp` command. Each subcommand imports the numerical packages itself, so that help is instant."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -8,6 +10,8 @@ import typer
 
 import batchnlp
 from batchnlp.cli import bench, check, dataset, evaluate, info, solve, train
+
+_OBJECTS_PER_COLLECTION = 200_000
 
 app = typer.Typer(
     help="Evaluate and score batches of nonlinear programs.",
@@ -43,6 +47,10 @@ def _options(
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the command and exit: with 0, with 1 after an error, or with 2 if the command line is wrong."""
+    if args is None:  # the process is the command's own
+        # Imports and tracing make many objects that last, through which the collector would go again and again.
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        atexit.register(gc.freeze)
     try:
         app(args, prog_name="batchnlp")
     except Exception as error:

@@ -177,9 +177,11 @@ def _shared_start(blueprint: Blueprint, pool: Pool, warm_start: bool | None) -> 
     if warm_start is False or not blueprint.recipe["solved"]:
         return None
     theta = blueprint.sampling.draw(blueprint.chunk(0, MEDIAN_SAMPLES, nominal=False))[0].T
-    find = typical_optimum if warm_start else partial(quicker_start, samples=blueprint.recipe["samples"])
+    find = partial(
+        typical_optimum if warm_start else quicker_start, theta=theta, samples=blueprint.recipe["samples"]
+    )
     # Every worker gets the task, so that they all trace the solver now and not one after another.
-    start, *_ = pool.map([partial(find, theta=theta)] * pool.width)
+    start, *_ = pool.map([find] * pool.width)
     return start
 
 

@@ -13,20 +13,30 @@ from batchnlp.solver import Solution, Start, solve
 
 MEDIAN_SAMPLES = 64
 _FEWEST_TRIALS, _MOST_TRIALS, _SAMPLES_PER_TRIAL = 4, 16, 64
+_VECTORS = ("x", "y", "z_lower", "z_upper")
 _CLEAR_GAIN = 0.9  # of the iterations
 _SAME_OPTIMUM = 100  # times the tolerance
 
 
-def typical_optimum(bm: BatchModel, theta: np.ndarray, **options: Any) -> Start | None:
-    """The nominal optimum, followed to the median of these columns of θ. None if neither is found."""
-    return _followed(bm, solve(bm, **options), theta, options)
+def typical_optimum(bm: BatchModel, theta: np.ndarray, samples: int, **options: Any) -> Start | None:
+    """A start for `samples` like these columns of θ. None if no optimum is found."""
+    return _followed(bm, solve(bm, **options), theta, samples, options)
 
 
-def _followed(bm: BatchModel, nominal: Solution, theta: np.ndarray, options: dict[str, Any]) -> Start | None:
+def _followed(
+    bm: BatchModel, nominal: Solution, theta: np.ndarray, samples: int, options: dict[str, Any]
+) -> Start | None:
+    """The nominal optimum, followed to the median θ, and from there to some samples if that pays."""
     # Samples seldom surround the nominal θ: by default they all lie below it.
     median = solve(bm, np.median(theta, axis=1), nominal if nominal.solved else None, **options)
-    best = median if median.solved else nominal
-    return Start(best.x, best.y, best.z_lower, best.z_upper) if best.solved else None
+    if not (best := median if median.solved else nominal).solved:
+        return None
+    # The mean of several optima lies off the bounds that only some of them touch, which saves iterations.
+    if samples >= _MOST_TRIALS * _SAMPLES_PER_TRIAL:
+        several = solve(bm, theta[:, -_MOST_TRIALS:], best, **options)
+        if 2 * several.solved.sum() >= _MOST_TRIALS:
+            return Start(*(getattr(several, name)[:, several.solved].mean(axis=1) for name in _VECTORS))
+    return Start(*(getattr(best, name) for name in _VECTORS))
 
 
 def quicker_start(bm: BatchModel, theta: np.ndarray, samples: int, **options: Any) -> Start | None:
@@ -35,7 +45,10 @@ def quicker_start(bm: BatchModel, theta: np.ndarray, samples: int, **options: An
         return None
     nominal = solve(bm, **options)
     # The special methods make their own use of the nominal instance.
-    if nominal.method != "interior-point" or (start := _followed(bm, nominal, theta, options)) is None:
+    if (
+        nominal.method != "interior-point"
+        or (start := _followed(bm, nominal, theta, samples, options)) is None
+    ):
         return None
     trials = theta[:, : np.clip(samples // _SAMPLES_PER_TRIAL, _FEWEST_TRIALS, _MOST_TRIALS)]
     warm, cold = solve(bm, trials, start, **options), solve(bm, trials, **options)
@@ -49,4 +62,4 @@ def quicker_start(bm: BatchModel, theta: np.ndarray, samples: int, **options: An
 
 def are_solved(bm: BatchModel, theta: np.ndarray, **options: Any) -> np.ndarray:
     """Which columns are solved from their typical optimum."""
-    return solve(bm, theta, typical_optimum(bm, theta, **options), **options).solved
+    return solve(bm, theta, typical_optimum(bm, theta, theta.shape[1], **options), **options).solved
