@@ -9,7 +9,6 @@ from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from batchnlp.graph import slopes
 from batchnlp.graph.entries import Entries, SizeCheck
@@ -149,6 +148,8 @@ def _memory(linear: Linearised) -> int:
     """For how many rows a seed can stay in the state: all if there is feedback, but few in a delay line."""
     carried = list(linear.node.step.carried)
     feeds = linear.patterns[:, : len(carried), carried].sum(axis=0)
+    from scipy.sparse.csgraph import connected_components  # slow to import
+
     has_cycle = feeds.trace() or connected_components(feeds, connection="strong")[0] < len(carried)
     return linear.node.rows if has_cycle else len(carried)
 
