@@ -1,5 +1,6 @@
 """Text tables as people save them, checked in one pass."""
 
+import re
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -31,6 +32,14 @@ def _has_decimal_commas(above: list[Line], rows: list[Line]) -> bool:
     return True
 
 
+def _refuse_spoilt_instance(above: list[Line], first_row: list[str], separator: str) -> None:
+    """A line without numbers is no title if it has a label like the first instance's, such as a date."""
+    if above and not is_number(first_row[0]) and any(map(str.isdigit, first_row[0])):
+        label = split(above[-1].text, separator)[0]
+        if re.sub(r"\d+", "0", label) == re.sub(r"\d+", "0", first_row[0]):
+            raise ValueError(f"line {above[-1].number} looks like an instance, but has no plain number")
+
+
 def read_text(
     texts: Iterable[str], layout: Layout, source: str, stack: ExitStack, separator: str | None = None
 ) -> Table:
@@ -42,6 +51,7 @@ def read_text(
     if layout.size == 1 and separator == "," and _has_decimal_commas(above, rows):
         separator = ";"
     first_row, *below = (split(row.text, separator) for row in rows)
+    _refuse_spoilt_instance(above, first_row, separator)
     header = find_header(above, first_row, separator, layout)
     # Under repeated labels, such as `pd,pd,pd`, a second header may tell the columns apart.
     labels = [label for label in header or [] if label]

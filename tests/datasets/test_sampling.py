@@ -150,6 +150,9 @@ def test_a_profile_is_followed_step_by_step(draw, projection, tmp_path):
     np.testing.assert_allclose(scales.T, [[0.5, 1, 0.5, 1, 0.5]] * 4)
     scales = draw(3, sampler=Profile([3, -1, 1], 0.6, 1.2, noise=0)) / projection.theta
     np.testing.assert_allclose(scales[:, 0], [1.2, 0.6, 0.9])
+    (tmp_path / "gap.csv").write_text("time,load\n2024-01-01 00:00,\n2024-01-01 01:00,41\n")
+    with pytest.raises(ValueError, match="line 2 looks like an instance"):
+        Profile(tmp_path / "gap.csv")
     with pytest.raises(ValueError, match="step 1 of the profile is nan"):
         Profile([1, np.nan])
 
