@@ -48,7 +48,7 @@ def _options(
 def main(args: Sequence[str] | None = None) -> None:
     """Run the command and exit: with 0, with 1 after an error, or with 2 if the command line is wrong."""
     if args is None:  # the process is the command's own
-        # Imports and tracing make many objects that last, through which the collector would go again and again.
+        # Imports and tracing make many objects that last, which the collector would visit again and again.
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
         atexit.register(gc.freeze)
     try:

@@ -27,6 +27,7 @@ class Conventions:
         switches: Parameters that are 0 for a part that is out of service, each with a function that
             describes the part of a given position.
         always_on: The sizes of switches that this model lacks. A file of θ that has one must hold only ones.
+        constants: Data that are fixed in this model. A dataset in which they are parameters cannot give θ.
     """
 
     scaled: tuple[str, ...] | None = None
@@ -36,6 +37,7 @@ class Conventions:
     short_forms: Mapping[str, np.ndarray] = field(default_factory=dict)
     switches: Mapping[str, Callable[[int], str]] = field(default_factory=dict)
     always_on: Mapping[str, int] = field(default_factory=dict)
+    constants: tuple[str, ...] = ()
 
 
 def conventions_of(model: Model) -> Conventions:

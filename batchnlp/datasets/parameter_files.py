@@ -10,7 +10,7 @@ from rich.progress import Progress
 from batchnlp.datasets.conventions import conventions_of
 from batchnlp.datasets.layout import SPLITS
 from batchnlp.datasets.orders import open_vector
-from batchnlp.datasets.reading import Split
+from batchnlp.datasets.reading import Split, locate_split
 from batchnlp.modelling.model import Model
 from batchnlp.tables import Layout, Table, Vectors, layout_of, locate, open_source
 from batchnlp.tables.reading import holds_arrays
@@ -31,7 +31,13 @@ def open_theta(
     if not holds_arrays(path):
         return open_vector(stack, source, model, layout, progress)
 
-    conventions = conventions_of(model)
+    conventions, split = conventions_of(model), locate_split(path, "theta")
+    theirs = () if split is None else split.recipe["blocks"]["parameters"]
+    if varied := [name for name in conventions.constants if name in theirs]:
+        raise ValueError(
+            f"{path} has a {' and '.join(varied)} for each sample, which this model would ignore: "
+            f"load it with parameters={varied} (--parameters {','.join(varied)})"
+        )
     try:
         table = open_vector(stack, source, model, layout, progress)
     except ValueError as error:

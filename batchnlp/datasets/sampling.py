@@ -49,7 +49,7 @@ class Sampling:
             self._is_absent[entries], is_real[entries] = False, array.dtype is None
             if array.dtype:
                 self._integers.append((entries, array.dtype))
-        self._special = np.flatnonzero(~is_real)
+        self._not_real = np.flatnonzero(~is_real)
 
     def draw(self, chunk: Chunk, uniforms: int = 0, rounded: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """A row of θ for each sample, and a row of so many further numbers from [0, 1)."""
@@ -77,8 +77,8 @@ class Sampling:
             else:
                 for rng, row in zip(generators, theta, strict=True):
                     draw(rng, row)
-        for rng, row in zip(generators, further, strict=True) if further.size else ():
-            rng.random(out=row)
+        if further.size:
+            further[:] = [rng.random(further.shape[1]) for rng in generators]
 
     def _together(self, index: np.ndarray, theta: np.ndarray, further: np.ndarray) -> None:
         """The same numbers without a generator for each sample."""
@@ -95,9 +95,10 @@ class Sampling:
     def _as_stored(self, theta: np.ndarray) -> np.ndarray:
         """The rows as a reader will get them back. It is an error if that is more than rounding."""
         stored = theta.astype(self._precision)
-        if not self._special.size and np.isfinite(stored).all():
+        # Rounding a real number loses more than its last digits only if it overflows.
+        suspects = self._not_real if np.isfinite(stored).all() else np.arange(len(self.defaults))
+        if not suspects.size:
             return stored
-        suspects = self._special if np.isfinite(stored).all() else np.arange(len(self.defaults))
         stored = stored.astype(float)
         stored[:, self._is_absent] = self.defaults[self._is_absent]
         for entries, dtype in self._integers:

@@ -79,14 +79,10 @@ class Inputs:
     def notes(self) -> list[str]:
         """What was assumed about the inputs."""
         tables = (self.x, self.theta, self.reference)
-        computed = (
-            f"x has no {listing(self.implied)}: they are computed from {listing(self.implied.values())}."
-        )
-        return [
-            *self.remarks,
-            *([computed] if self.implied else []),
-            *(note for table in tables if table for note in table.notes),
-        ]
+        notes = [*self.remarks, *(note for table in tables if table for note in table.notes)]
+        if implied := self.implied:
+            notes.append(f"x has no {listing(implied)}: they are computed from {listing(implied.values())}.")
+        return notes
 
 
 def open_inputs(
@@ -122,9 +118,8 @@ def open_inputs(
     remarks = []
     if x is not None and (owner := _owner(model, {"x": x, "theta": theta})) is not None:
         layout = splits.prediction_layout(owner, layout)
-        remarks = [f"Blocks of x that are given by name are in the order of {owner.folder}."] * bool(
-            layout.orders
-        )
+        if layout.orders:
+            remarks.append(f"Blocks of x that are given by name are in the order of {owner.folder}.")
     given = None if x is None else open_vector(stack, x, model, layout, progress)
     parameters = None if theta is None else open_theta(stack, theta, model, bm.theta, progress)
     points = given or StartPoints(bm, batch or 1, seed, parameters)

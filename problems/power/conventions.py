@@ -9,6 +9,7 @@ import numpy as np
 
 import batchnlp as bn
 from batchnlp.datasets import Conventions, FileLayout, by_block
+from batchnlp.problems.power.fields import FIELDS
 from batchnlp.problems.power.grid import Grid
 from batchnlp.problems.power.outages import OneOutage
 from batchnlp.problems.power.pglearn_case import load_buses
@@ -33,6 +34,7 @@ def grid_conventions(model: Any) -> Conventions:
         short_forms={name: np.r_[theta[name]][load_buses(grid)] for name in loads if model[name].ndim == 1},
         switches={name: describe for name, describe in switches.items() if name in theta},
         always_on={name: size for name, size in sizes.items() if name not in theta},
+        constants=tuple(name for name in FIELDS if name not in theta),
     )
 
 

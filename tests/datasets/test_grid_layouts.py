@@ -155,6 +155,8 @@ def test_further_parameters_keep_their_shape_and_leave_no_case_json(tmp_path):
         2,
     )
     assert bn.score(bm, dataset=train).feasible == 3
+    with pytest.raises(ValueError, match="--parameters vmax,impedance,rate"):
+        bn.score(bn.BatchModel(formulate(grid)), theta=tmp_path / "test")
     whole = bn.solve(bn.BatchModel(formulate(grid, parameters=["impedance", "rate", "vmax"])), train.theta)
     np.testing.assert_allclose(train["primal/qt"], whole.x[-len(grid.branches.rate) :].T, atol=1e-3)
 
