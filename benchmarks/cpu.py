@@ -1,33 +1,33 @@
-"""Run every CPU benchmark in turn, and record each in a folder."""
+"""Run every CPU benchmark in turn, record each in a folder, and write its figures into docs/speed.md."""
 
 import sys
 
 from benchmarks.page import publish
 from benchmarks.steps import Step, run_steps
 
+
+def _benchmark(arguments: str, minutes: float = 20) -> Step:
+    return Step(f"python -m benchmarks.{arguments}", minutes)
+
+
 STEPS = {
-    "prepare-evaluation": Step("python -m benchmarks.evaluation --prepare", 90),
-    "evaluation": Step("python -m benchmarks.evaluation --json {out}/evaluation.json", 30),
-    "chart": Step("python -m benchmarks.wide --chart {out}/speed-up.svg --against {out}/evaluation.json", 2),
-    "prepare-wide": Step("python -m benchmarks.wide --prepare", 30),
-    "wide": Step("python -m benchmarks.wide --json {out}/wide.json", 20),
-    "rivals": Step("python -m benchmarks.rivals", 30),
+    "prepare-evaluation": _benchmark("evaluation --prepare", 90),
+    "evaluation": _benchmark("evaluation --brief --json {out}/evaluation.json", 30),
+    "chart": _benchmark("wide --chart docs/speed-up.svg --against {out}/evaluation.json"),
+    "prepare-wide": _benchmark("wide --prepare", 30),
+    "wide": _benchmark("wide --brief --json {out}/wide.json"),
+    "rivals": _benchmark("rivals --warm-up 1", 30),
+    "interfaces": _benchmark("wide.solves"),
+    "bridges": _benchmark("bridges --peers eager jax compiled --batches 32 4096 --dtypes float32", 40),
+    **{mode: _benchmark(f"solving {mode}", 30) for mode in ("speed", "pglib", "nl", "matpower")},
+    "loads": _benchmark("solving loads --batch 20"),
+    "warm": _benchmark("solving warm --batch 8"),
     **{
-        name: Step(f"python -m benchmarks.{name}", 20)
+        name: _benchmark(name)
         for name in (
-            "scaling",
-            "irregular",
-            "rollouts",
-            "bridges",
-            "sparse_products",
-            "tables",
-            "margin_loss",
-            "ldl",
-            "solving",
-            "own_methods",
-            "solver_overheads",
-            "datasets",
-            "grid_datasets",
+            *("scaling", "irregular", "rollouts", "tables", "importing"),
+            *("solver_overheads", "sensitivity", "own_methods", "datasets", "grid_datasets"),
+            *("sparse_products", "margin_loss", "ldl"),
         )
     },
 }

@@ -72,7 +72,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         rows += compare(clock, name, 80, solving)
         rows += compare(clock, name, options.rows, evaluation)
     print(f"float64 on {Cpu().describe()}, B = {BATCH}. {versions('pyomo', 'casadi', 'cvxpy')}.")
-    print(f"The targets are a ratio of at most 1.5, and an import within 5 s.\n\n{table(rows)}")
+    print(f"\n{table(rows)}")
 
 
 if __name__ == "__main__":

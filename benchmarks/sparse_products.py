@@ -12,6 +12,7 @@ import scipy.sparse as sp
 import torch
 
 from batchnlp.kernels import SparseMatrix, gcn, gcn_backward, spmm
+from batchnlp.torch import GCNConv
 from benchmarks.report import milliseconds, table
 from benchmarks.timing import DEVICES, Cpu, versions
 
@@ -78,29 +79,31 @@ def layer_calls(clock: Cpu, A: Any, S: SparseMatrix, inputs: int, outputs: int) 
     shapes = (nodes, inputs), (inputs, outputs), (nodes, outputs)
     (X, x), (W, w), (G, g) = (features(clock, A, *shape) for shape in shapes)
     leaves = x.requires_grad_(), w.requires_grad_()
+    module = GCNConv(inputs, outputs, bias=False, device=clock.name, dtype=x.dtype)
     return {
         "batchnlp": lambda: (gcn(S, X, W), gcn_backward(S, X, W, G)),
         "PyTorch": lambda: torch.autograd.grad((a @ x) @ w if inputs < outputs else a @ (x @ w), leaves, g),
-        "dense products": lambda: (X @ W, G @ W.T, X.T @ G),
+        "our `GCNConv`": lambda: torch.autograd.grad(module(x, S), (x, module.weight), g),
+        "NumPy's dense products alone": lambda: (X @ W, G @ W.T, X.T @ G),
     }
 
 
-def report(clock: Cpu, cases: Iterator[tuple[dict[str, str], Calls]]) -> str:
-    """A table of our times and the others' as multiples of them, with a summary of each."""
-    rows, ratios = [], {}
-    for labels, calls in cases:
+def report(clock: Cpu, cases: Iterator[tuple[dict[str, str], str, Calls]]) -> str:
+    """A row for each matrix and a column for each shape, with our time and the first peer's as a multiple."""
+    rows: dict[str, dict[str, str]] = {}
+    ratios: dict[str, list[float]] = {}
+    for labels, shape, calls in cases:
         times = {name: clock.median(call, budget=0.04) for name, call in calls.items()}
         ours = times.pop("batchnlp")
         for name, time in times.items():
             ratios.setdefault(name, []).append(time / ours)
-        rows.append(
-            labels | {"batchnlp, ms": milliseconds(ours)} | {n: f"{ratios[n][-1]:.2f}×" for n in times}
-        )
+        cell = f"{ratios[next(iter(times))][-1]:.1f}× ({milliseconds(ours)})"
+        rows.setdefault(str(labels), dict(labels))[shape] = cell
     lines = [
-        f"- {n}: geometric mean {statistics.geometric_mean(r):.2f}×, least {min(r):.2f}×"
+        f"- {n}: geometric mean {statistics.geometric_mean(r):.2f}×, from {min(r):.2f}× to {max(r):.2f}×"
         for n, r in ratios.items()
     ]
-    return "\n".join([table(rows), "", *lines, ""])
+    return "\n".join([table(list(rows.values())), "", *lines, ""])
 
 
 def main() -> None:
@@ -119,15 +122,15 @@ def main() -> None:
         for labels, A in matrices(options.nonzeros, options.dtype)
     ]
     print(f"{clock.describe()}; {versions('scipy', 'torch')}; {options.dtype}.")
-    print("Each peer's time is a multiple of batchnlp's.\n\n## SpMM\n")
+    print("Times are multiples of ours, whose milliseconds are in brackets.\n\n**SpMM**, by width:\n")
     products = (
-        (labels | {"width": str(width)}, product_calls(clock, A, S, width))
+        (labels, str(width), product_calls(clock, A, S, width))
         for (labels, A, S), width in itertools.product(planned, options.widths)
     )
     print(report(clock, products), flush=True)
-    print("## A GCN layer, forward and backward\n")
+    print("**A GCN layer**, forward and backward, by its features in and out:\n")
     layers = (
-        (labels | {"features": f"{inputs} → {outputs}"}, layer_calls(clock, A, S, inputs, outputs))
+        (labels, f"{inputs} → {outputs}", layer_calls(clock, A, S, inputs, outputs))
         for (labels, A, S), (inputs, outputs) in itertools.product(planned[:6], LAYERS)
     )
     print(report(clock, layers))

@@ -59,9 +59,9 @@ def _operations(builder: ir.IRBuilder, element: ir.Type) -> SimpleNamespace:
         return lambda a, *others: real(a).through(symbol, *map(real, others))
 
     def uint32(number: Word | Real | int) -> Word:
-        is_real = isinstance(number, Real)
-        narrow = builder.fptoui(number.value, _INT) if is_real else builder.trunc(word(number), _INT)
-        return Word(builder, builder.zext(narrow, WORD))
+        if isinstance(number, Real):
+            return Word(builder, builder.zext(builder.fptoui(number.value, _INT), WORD))
+        return Word(builder, builder.zext(builder.trunc(word(number), _INT), WORD))
 
     def row_at(values: Pointer, start: Word | int, row: Word | int, pitch: Word | int) -> Pointer:
         narrow, size = builder.trunc(word(row), _INT), _bytes(values)

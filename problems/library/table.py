@@ -1,8 +1,10 @@
 """The table of built-in problems."""
 
-from collections.abc import Callable, Iterable, Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import batchnlp as bn
 from batchnlp.problems.graph_classifier import graph_classifier
@@ -10,9 +12,7 @@ from batchnlp.problems.library.dc3 import dc3
 from batchnlp.problems.library.luksan_vlcek import luksan_vlcek
 from batchnlp.problems.library.optimal_control import optimal_control
 from batchnlp.problems.library.portfolio import portfolio
-from batchnlp.problems.power.ac_opf import ac_opf
-from batchnlp.problems.power.dc_opf import dc_opf
-from batchnlp.problems.power.fields import Periods
+from batchnlp.problems.power.formulations import formulate
 from batchnlp.problems.power.synthetic import generate_grid
 
 
@@ -27,19 +27,12 @@ class Problem:
     largest: int
 
 
-def _on_generated_grid(formulation: Callable[..., bn.Model]) -> Callable[..., bn.Model]:
-    def build(
-        buses: int = 100,
-        *,
-        seed: int = 0,
-        outages: bool = False,
-        parameters: Iterable[str] = (),
-        periods: Periods = None,
-    ) -> bn.Model:
-        return formulation(
-            generate_grid(buses, seed=seed), outages=outages, parameters=parameters, periods=periods
-        )
+def _on_generated_grid(usual: str) -> Callable[..., bn.Model]:
+    def build(buses: int = 100, *, seed: int = 0, **options: Any) -> bn.Model:
+        return formulate(generate_grid(buses, seed=seed), **{"formulation": usual} | options)
 
+    own, passed = (list(inspect.signature(f).parameters.values()) for f in (build, formulate))
+    build.__signature__ = inspect.Signature([*own[:-1], *passed[1:]])  # type: ignore[attr-defined]
     return build
 
 
@@ -47,14 +40,14 @@ _PROBLEMS = [
     Problem(
         "ac-opf[:BUSES]",
         "AC optimal power flow on a generated grid; θ is the loads",
-        _on_generated_grid(ac_opf),
+        _on_generated_grid("ac"),
         2,
         1_000_000,
     ),
     Problem(
         "dc-opf[:BUSES]",
         "DC optimal power flow on the same grid; θ is the loads",
-        _on_generated_grid(dc_opf),
+        _on_generated_grid("dc"),
         2,
         1_000_000,
     ),

@@ -115,7 +115,10 @@ def test_a_faulty_python_file_is_explained(tmp_path, ending, message):
 @pytest.mark.parametrize(
     ("spec", "valid"),
     [
-        ("ac-opf:5", "are seed, outages, parameters, periods"),
+        (
+            "ac-opf:5",
+            "are seed, formulation, outages, parameters, periods, soft_thermal_limit, quadratic_costs",
+        ),
         ("dc3", "are size, equalities, inequalities, convex"),
         ("luksan-vlcek:5", "takes none"),
         ("case.m", "are formulation, outages, parameters, periods, .*"),
