@@ -154,7 +154,8 @@ class Journal:
             stream.write(records.view(np.uint8).data)
             stream.flush()
             os.fsync(stream.fileno())
-        statuses = dict(Counter(self.statuses) + Counter(map(bytes.decode, records["status"].tolist())))
+        added = {status.decode(): count for status, count in Counter(records["status"].tolist()).items()}
+        statuses = dict(Counter(self.statuses) + Counter(added))
         with replacing(self._checkpoint, self._checkpoint.parent) as draft:
             draft.write(json_bytes(self.header | {"statuses": statuses, "warm_start": self.warm_start}))
         self.statuses = statuses

@@ -237,7 +237,7 @@ def _fill(
         with _explaining_failure(folder, journal):
             journal.append(records)
             if journal.done < samples:
-                files.follow()
+                files.follow(records)
         failed = split_sizes(journal.statuses, 0)["infeasible"]
         bar.update(task, completed=journal.done, remark=f"{failed:,} infeasible" if failed else "")
 

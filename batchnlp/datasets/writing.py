@@ -3,7 +3,7 @@
 import io
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
 from itertools import product
@@ -21,7 +21,7 @@ SOLVED, EVALUATED = "solved", "evaluated"
 GOOD = (SOLVED, EVALUATED)
 DRAFTS = f"{UNFINISHED}/drafts"
 _FINEST_SHARE = 10**6
-_LEAST_FOLLOWED_BYTES, _CHUNK_BYTES = 2**23, 2**18
+_LEAST_FOLLOWED_BYTES, _CHUNK_BYTES = 2**23, 2**20
 
 
 def train_count(good: Any, test_share: float) -> Any:
@@ -98,17 +98,21 @@ class SplitFiles:
     def done(self) -> int:
         return sum(self._written.values())
 
-    def follow(self) -> None:
-        """Take the journal's new samples, once there are enough."""
-        if (self._journal.done - self.done) * self._journal.record.itemsize >= _LEAST_FOLLOWED_BYTES:
-            self._catch_up(lambda count: None)
-            for stream in self._streams:
-                release_cache(stream)
+    def follow(self, latest: np.ndarray) -> None:
+        """Take the journal's new samples, which end with the records `latest`, once there are enough."""
+        if (count := self._journal.done - self.done) * latest.itemsize >= _LEAST_FOLLOWED_BYTES:
             self._journal.release_cache()
+            self._release_cache()  # the pages that have reached the disk since, for the new rows to reuse
+            self._add([latest] if count == len(latest) else self._journal.read(self.done), lambda count: None)
+            self._release_cache()
+
+    def _release_cache(self) -> None:
+        for stream in self._streams:
+            release_cache(stream)
 
     def close(self, constants: Mapping[str, np.ndarray], advance: Callable[[int], None]) -> None:
         """Complete the drafts from a complete journal."""
-        self._catch_up(advance)
+        self._add(self._journal.read(self.done), advance)
         for split, array in product(SPLITS, self._layout.arrays):
             if (target := self._target(split, array)).chunks:
                 target.resize(self._written[split], axis=0)
@@ -116,9 +120,9 @@ class SplitFiles:
             self._file(path).update(arrays)
         self._stack.close()
 
-    def _catch_up(self, advance: Callable[[int], None]) -> None:
+    def _add(self, pieces: Iterable[np.ndarray], advance: Callable[[int], None]) -> None:
         written = self._written
-        for records in self._journal.read(self.done):
+        for records in pieces:
             members = _members(records, written["train"] + written["test"], self._recipe["test_share"])
             for array, rows in arrays_of(self._layout, records):
                 for split, chosen in members.items():
