@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import batchnlp as bn
+from batchnlp.problems.importers.array_stages import ArrayStages
 from batchnlp.problems.importers.dag import Dag
 from batchnlp.problems.importers.dependencies import Integers
 from batchnlp.problems.importers.grouping import group_formulas
-from batchnlp.problems.importers.stages import Stages, joined
+from batchnlp.problems.importers.stages import joined
 
 
 class Block(NamedTuple):
@@ -54,7 +55,7 @@ def assemble(
         model.variable(name, at.shape, start=start[at], **bounds[at]) for name, at, _ in variables.blocks
     ]
     tape = dag.tape(rows.values, objective)
-    stages = Stages(group_formulas(tape, dag.variables), [(joined(blocks), variables.order), theta])
+    stages = ArrayStages(group_formulas(tape, dag.variables), [(joined(blocks), variables.order), theta])
     if tape.constraints:
         bodies, bounds = stages.compute(np.array(tape.constraints)), _Bounds(dag, rows, theta)
         for name, at, _ in rows.blocks:
@@ -77,7 +78,7 @@ class _Bounds:
         self._rows = np.array([computed.get(node, -1) for node in nodes], np.int64).reshape(2, -1)
         if computed:
             tape = dag.tape(list(computed))
-            stages = Stages(group_formulas(tape, dag.variables), [theta])
+            stages = ArrayStages(group_formulas(tape, dag.variables), [theta])
             self._computed = stages.compute(np.array(tape.constraints))
 
     def __getitem__(self, at: Integers) -> dict[str, Any]:

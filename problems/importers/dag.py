@@ -20,7 +20,7 @@ class Dag:
         self.variables, self.inputs = variables, variables + parameters
         self.operators = list(OPERATORS)
         self.codes = [VARIABLE] * self.inputs
-        self.operands: list[Sequence[int]] = [()] * self.inputs
+        self.operands: list[tuple[int, ...]] = [()] * self.inputs
         self.numbers: dict[int, float] = {}
 
     def number(self, value: float) -> int:
@@ -31,7 +31,7 @@ class Dag:
     def add(self, code: int, operands: Sequence[int]) -> int:
         """Add an operator by its code, and return its node."""
         self.codes.append(code)
-        self.operands.append(operands)
+        self.operands.append(tuple(operands))  # which, unlike a list, the garbage collector soon ignores
         return len(self.codes) - 1
 
     def apply(self, name: str, *operands: int) -> int:

@@ -2,13 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import batchnlp as bn
 from batchnlp.problems.importers.grouping import Group, Grouping, Integers, Reals
 from batchnlp.problems.importers.operators import NUMBER, VARIABLE, Operator
+
+
+class Part(NamedTuple):
+    """Each of the `values` adds to the cell, or to the row of a stage, in `owners`."""
+
+    values: Any
+    owners: Integers
 
 
 def _by_key(keys: Integers) -> Iterator[tuple[int, Integers]]:
@@ -55,8 +62,11 @@ class Stages:
         stage = int(self._grouping.stages[cells[0]])
         self._number(cells)
         parts = [(self._grouping.offsets[cells], cells), *self._linear_parts(stage), *self._terms(stage)]
-        values, owners = zip(*parts, strict=True)
-        return bn.segment_sum(bn.concatenate(values), self._row_of[np.concatenate(owners)], len(cells))
+        return self._total([Part(values, self._row_of[owners]) for values, owners in parts], len(cells))
+
+    def _total(self, parts: list[Part], size: int) -> bn.Expr:
+        values, rows = zip(*parts, strict=True)
+        return bn.segment_sum(bn.concatenate(values), np.concatenate(rows), size)
 
     def _number(self, cells: Integers) -> None:
         self._vector_of[cells], self._row_of[cells] = len(self._vectors), np.arange(len(cells))
@@ -66,13 +76,20 @@ class Stages:
         for vector, places in _by_key(self._vector_of[cells]):
             yield self._vectors[vector][self._row_of[cells[places]]], places
 
-    def _linear_parts(self, stage: int) -> Iterator[tuple[Any, Integers]]:
+    def _linear_parts(self, stage: int) -> Iterator[Part]:
         if stage in self._linear:
-            (owners, cells, weights), entries = self._grouping.linear, self._linear[stage]
-            for values, places in self._gathered(cells[entries]):
-                yield values * _data(weights[entries[places]]), owners[entries[places]]
+            owners, cells, weights = (column[self._linear[stage]] for column in self._grouping.linear)
+            for vector, at in _by_key(self._vector_of[cells]):
+                yield from self._linear_sums(
+                    self._vectors[vector], owners[at], self._row_of[cells[at]], weights[at]
+                )
 
-    def _terms(self, stage: int) -> Iterator[tuple[Any, Integers]]:
+    def _linear_sums(
+        self, vector: bn.Expr, owners: Integers, rows: Integers, weights: Reals
+    ) -> Iterator[Part]:
+        yield Part(vector[rows] * _data(weights), owners)
+
+    def _terms(self, stage: int) -> Iterator[Part]:
         groups = self._groups[stage]
         columns = [
             group.values[:, token].astype(np.int64)
@@ -82,7 +99,9 @@ class Stages:
         ]
         leaves = self._read(columns)
         for group in groups:
-            yield _evaluate(group, leaves, self._grouping.operators) * _data(group.weights), group.owners
+            yield Part(
+                _evaluate(group, leaves, self._grouping.operators) * _data(group.weights), group.owners
+            )
 
     def _read(self, columns: list[Integers]) -> Iterator[bn.Expr]:
         """Each column of cells. Those that mix several vectors read from one merged vector."""
