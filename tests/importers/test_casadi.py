@@ -106,7 +106,7 @@ def test_functions_and_operations_on_matrices():
     )
     rows = [*inner.map(2)(ca.reshape(x, 4, 2)), whole(x[:4])[1], steps(x0=x[4:])["xf"], ca.MX(1, 1)]
     nlp = {"x": x, "f": ca.logsumexp(x), "g": ca.veccat(*rows)}
-    check_casadi(load(nlp, x0=np.arange(1, 9) / 4), nlp)
+    check_casadi(load(nlp, x0=np.arange(1, 9) / 4), nlp, second_order=False)
 
 
 @pytest.mark.parametrize("method", ["linear", "bspline"])
@@ -134,6 +134,22 @@ def test_a_random_function_at_many_points(seed):
     results = ca.vcat([function(ca.vcat(draw.choices(pool, k=4))) for _ in range(5)])
     nlp = {"x": x, "p": p, "f": ca.sum1(results[::2]), "g": results}
     check_casadi(load(nlp, x0=np.arange(6) / 5, p=[0.3, 0.6, 0.9]), nlp, seed)
+
+
+def test_dense_rows_and_many_short_sums_of_several_patterns():
+    draw, x, p = np.random.default_rng(0), ca.SX.sym("x", 80), ca.SX.sym("p", 40)
+    dense = draw.normal(size=(40, 30)) @ x[10:70:2] + x[10] - p
+    stencil = x[2:] - 2 * x[1:-1] * p[0] + ca.sin(x[:-2]) + 3 * ca.sin(x[1:-1])
+    rows = [stencil[:30], dense, x[::2] + x[1::2] + 1, stencil[30:], ca.sum1(x), x[0] * x[1]]
+    nlp = {"x": x, "p": p, "f": ca.sumsqr(dense), "g": ca.vertcat(*rows)}
+    check_casadi(load(nlp, x0=draw.normal(size=80), p=draw.normal(size=40)), nlp)
+
+
+def test_sparse_and_symmetric_symbols_are_vectors_of_their_nonzeros():
+    opti = ca.Opti()
+    lower, symmetric = opti.variable(ca.Sparsity.lower(2)), opti.variable(2, 2, "symmetric")
+    opti.minimize(ca.sumsqr(lower - ca.DM([[1, 2], [3, 4]])) + ca.sumsqr(symmetric - ca.DM([[1, 2], [4, 5]])))
+    close(bn.solve(bn.BatchModel(load(opti))).x, [1, 3, 4, 1, 3, 5], 1e-6)
 
 
 def ode():

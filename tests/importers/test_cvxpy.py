@@ -110,6 +110,7 @@ def test_a_regression_is_least_squares():
         (lambda x: x == cp.Variable(2, name="n", integer=True), "variable n: integer"),
         (lambda x: x == cp.Variable((2, 2), name="S", PSD=True)[0], "variable S: the semidefinite"),
         (lambda x: x == cp.Variable(2, complex=True), "complex"),
+        (lambda x: x == cp.CallbackParam(lambda: 1), "CallbackParam"),
         (lambda x: x == cp.Parameter(2, name="p"), "parameter p: it has no value"),
     ],
 )

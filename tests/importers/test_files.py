@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import batchnlp as bn
+from batchnlp.cli import main
 from batchnlp.datasets.fingerprints import model_hash
 from batchnlp.problems import load
 
@@ -56,8 +57,16 @@ def test_a_file_gives_the_same_named_model_every_time(tmp_path, library):
     np.testing.assert_allclose(sol["x"], [0.5, 1], atol=1e-6)
 
 
+def test_a_command_reads_theta_by_the_file_s_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "goals.csv").write_text("p[1],p[0]\n3,0.5\n-1,2\n")
+    with pytest.raises(SystemExit, match="0"):
+        main(["solve", str(written(tmp_path, "cvxpy")), "--theta", "goals.csv", "--out", "found.npz"])
+    np.testing.assert_allclose(np.load("found.npz")["x"], [[0.5, 1], [1, -1]], atol=1e-6)
+
+
 def test_options_go_to_the_function_and_then_to_the_importer(tmp_path):
-    path = written(tmp_path, "pyomo", "")
+    path = written(tmp_path, "pyomo")
     path.write_text(path.read_text().replace("Reals", "Integers"))
     assert bn.BatchModel(load(path, most=7, relax_integers="yes")).bounds()[1].tolist() == [7, 7]
     with pytest.raises(TypeError, match="gives a Pyomo model, has no option 'least'"):

@@ -63,12 +63,14 @@ def test_indexed_blocks_and_sparse_members():
     m.ragged[1].v, m.ragged[2].v = pyo.Var([0, 1], initialize=1), pyo.Var([1, 0], initialize=2)
     m.edge, m.alias = pyo.Var([(0, 0), (0, 1)], initialize=3), pyo.Reference(m.unit[:].flow[0])
     m.cost = pyo.Objective(expr=m.edge[0, 1] * m.ragged[2].v[0] * m.alias["a"])
+    m.last = pyo.Reference(m.unit[:].ramp[2])
     m.off = pyo.Constraint(expr=m.edge[0, 0] == 1)
     m.off.deactivate()
     model = load(m)
     assert model.shapes("x") == {"edge": (2,), "unit.flow": (2, 3), "ragged.v": (4,)}
     assert model.subscripts("constraints") == {"unit.ramp": [("b", 1), ("b", 2), ("a", 1), ("a", 2)]}
     m.del_component(m.alias)
+    m.del_component(m.last)
     check_pyomo(model, m)
 
 
@@ -85,7 +87,11 @@ def test_fixed_and_unused_variables_stay_and_can_be_parameters():
     sol = bn.solve(bn.BatchModel(model), {"k": 0.5, "x[0]": 8.0})
     assert sol.method == "newton"
     close(sol["x"], [8, 4, 2])
-    for name, message in (("x", r"x\[1\] cannot become a parameter"), ("grow", "names no Var")):
+    for name, message in (
+        ("x", r"x\[1\] cannot become a parameter"),
+        ("grow", "names no Var"),
+        ("k,k", "twice"),
+    ):
         with pytest.raises(ValueError, match=message):
             load(m, parameters=[name])
 

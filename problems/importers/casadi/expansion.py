@@ -60,38 +60,33 @@ def _expandable(function: Any, done: dict[int, Any]) -> Any:
 
 
 def _rebuilt(function: Any, done: dict[int, Any]) -> Any:
+    """Run an MX function's instructions on symbols. Inputs and outputs come in segments of nonzeros."""
     inputs = function.mx_in()
-    work: dict[int, Any] = {}
-    outputs: list[list[Any]] = [[] for _ in range(function.n_out())]
+    registers: dict[int, Any] = {}
+    segments = [[ca.MX(0, 1)] for _ in range(function.n_out())]
     for step in range(function.n_instructions()):
         op, node = function.instruction_id(step), function.instruction_MX(step)
         reads, writes = function.instruction_input(step), function.instruction_output(step)
-        if op in _WITHOUT_SCALARS:
-            raise unsupported(op)
-        if op == ca.OP_OUTPUT:
-            outputs[writes[0]].append(ca.vec(work[reads[0]].nz[:]))
-            continue
         if op == ca.OP_INPUT:
             first = node.info()["offset"]
-            results = [ca.sparsity_cast(inputs[reads[0]].nz[first : first + node.nnz()], node.sparsity())]
+            nonzeros = inputs[reads[0]].nz[first : first + node.nnz()]
+            registers[writes[0]] = ca.sparsity_cast(nonzeros, node.sparsity())
+        elif op == ca.OP_OUTPUT:
+            segments[writes[0]].append(ca.vec(registers[reads[0]].nz[:]))
         else:
-            args = [ca.project(work[read], node.dep(i).sparsity()) for i, read in enumerate(reads)]
-            if op == ca.OP_CALL:
-                results = _expandable(node.which_function(), done).call(args)
-            elif op in _IN_SCALARS:
-                symbols = [ca.SX.sym("operand", arg.sparsity()) for arg in args]
-                results = ca.Function("scalars", symbols, [_IN_SCALARS[op](node, *symbols)]).call(args)
-            else:
-                results = node.eval_mx(args)
-        results = [
-            result if op == ca.OP_INPUT or write < 0 else ca.project(result, node.get_output(i).sparsity())
-            for i, (result, write) in enumerate(zip(results, writes, strict=True))
-        ]
-        work.update(zip(writes, results, strict=True))
-    shaped = [
-        ca.sparsity_cast(ca.vcat(parts), function.sparsity_out(i))
-        if parts
-        else ca.MX(function.sparsity_out(i))
-        for i, parts in enumerate(outputs)
-    ]
+            for i, result in enumerate(_results(op, node, [registers[read] for read in reads], done)):
+                if writes[i] >= 0:
+                    registers[writes[i]] = ca.project(result, node.get_output(i).sparsity())
+    shaped = [ca.sparsity_cast(ca.vcat(parts), function.sparsity_out(i)) for i, parts in enumerate(segments)]
     return ca.Function(function.name(), inputs, shaped)
+
+
+def _results(op: int, node: Any, args: list[Any], done: dict[int, Any]) -> Any:
+    if op in _WITHOUT_SCALARS:
+        raise unsupported(op)
+    if op == ca.OP_CALL:
+        return _expandable(node.which_function(), done).call(args)
+    if op in _IN_SCALARS:
+        symbols = [ca.SX.sym("operand", arg.sparsity()) for arg in args]
+        return ca.Function("scalars", symbols, [_IN_SCALARS[op](node, *symbols)]).call(args)
+    return node.eval_mx(args)

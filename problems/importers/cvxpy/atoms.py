@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,22 @@ import scipy.sparse
 import batchnlp as bn
 
 Rule = Callable[..., Any]
+_RENAMED = {"power": "Power", "huber": "HuberAtom"}  # since CVXPY 1.7
+
+
+@cache
+def class_names(kind: type) -> list[str]:
+    """Of a class and its bases, by which the tables know an atom."""
+    return [_RENAMED.get(base.__name__, base.__name__) for base in kind.__mro__]
 
 
 def rule_for(atom: Any, rules: dict[str, Rule]) -> Rule | None:
-    return next((rules[kind.__name__] for kind in type(atom).__mro__ if kind.__name__ in rules), None)
+    return next((rules[name] for name in class_names(atom.__class__) if name in rules), None)
 
 
 def axes_of(atom: Any) -> dict[str, Any]:
-    return {"axis": atom.axis, "keepdims": atom.keepdims}
+    """Older releases of CVXPY reduce some atoms only over all axes."""
+    return {"axis": getattr(atom, "axis", None), "keepdims": getattr(atom, "keepdims", False)}
 
 
 def dense(value: Any) -> Any:

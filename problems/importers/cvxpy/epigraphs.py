@@ -4,7 +4,6 @@ A convex atom becomes an upper bound of it, and a concave one a lower bound. In 
 rules of disciplined convex programming (DCP), that leaves the optimum where it is.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -37,7 +36,7 @@ class Epigraphs:
 
 
 def _reduced_shape(atom: Any, x: bn.Expr) -> tuple[int, ...]:
-    return x.reduction(atom.axis, keepdims=True)[0]
+    return x.reduction(axes_of(atom)["axis"], keepdims=True)[0]
 
 
 def _abs(graphs: Epigraphs, atom: Any, x: bn.Expr) -> bn.Expr:
@@ -54,7 +53,8 @@ def _sum_largest(graphs: Epigraphs, atom: Any, x: bn.Expr) -> bn.Expr:
     """The least of k·q + Σ max(x − q, 0) over q."""
     level = graphs.variable(atom, _reduced_shape(atom, x))
     count = min(atom.k, x.size // level.size)
-    return count * level + graphs.above(atom, x.shape, x - level, 0).sum(atom.axis, keepdims=True)
+    excess = graphs.above(atom, x.shape, x - level, 0)
+    return count * level + excess.sum(**axes_of(atom)).reshape(level.shape)
 
 
 def _dotsort(graphs: Epigraphs, atom: Any, x: bn.Expr, weights: Any) -> bn.Expr:
@@ -65,7 +65,7 @@ def _dotsort(graphs: Epigraphs, atom: Any, x: bn.Expr, weights: Any) -> bn.Expr:
 
 
 def _cummax(graphs: Epigraphs, atom: Any, x: bn.Expr) -> bn.Expr:
-    x = x.reshape(math.prod(x.shape)) if atom.axis is None or not x.ndim else x
+    x = x.ravel() if atom.axis is None or not x.ndim else x
     top = graphs.above(atom, x.shape, x)
     graphs.rows.append(-np.diff(top, axis=atom.axis or 0))
     return top

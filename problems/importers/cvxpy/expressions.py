@@ -5,8 +5,6 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse
-from cvxpy.atoms.elementwise.huber import HuberAtom
-from cvxpy.atoms.elementwise.power import Power
 from cvxpy.atoms.pnorm import Pnorm
 
 import batchnlp as bn
@@ -15,6 +13,7 @@ from batchnlp.problems.importers.cvxpy.atoms import (
     SMOOTH,
     TAKE_SPARSE,
     axes_of,
+    class_names,
     dense,
     rule_for,
 )
@@ -51,9 +50,9 @@ class Translator:
             return _numbers(atom.value)
         if not isinstance(atom, cp.atoms.atom.Atom):
             raise ValueError(f"{type(atom).__name__} is not supported")
-        if isinstance(atom, Power):
+        if "Power" in (kinds := class_names(atom.__class__)):
             return self._power(atom)
-        args = [self._value(arg) for arg in [*atom.args, *([atom.M] if isinstance(atom, HuberAtom) else [])]]
+        args = [self._value(arg) for arg in [*atom.args, *([atom.M] if "HuberAtom" in kinds else [])]]
         if not any(isinstance(arg, bn.Expr) for arg in args):
             return _numbers(atom.value)
         smooth = rule_for(atom, SMOOTH)
@@ -95,6 +94,6 @@ def _unsupported(atom: Any) -> ValueError:
         return ValueError(
             f"the {atom.p}-norm (pnorm) needs a second-order cone, which is not supported{hint}"
         )
-    if isinstance(atom, Power):
+    if "Power" in class_names(atom.__class__):
         name = f"power with the exponent {atom.p}"
     return ValueError(f"the atom {name} needs a cone, which is not supported")

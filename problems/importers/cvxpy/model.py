@@ -38,6 +38,8 @@ def read_cvxpy(
     labels = _labels([*parameters, *variables], names)
     for parameter, label in zip(parameters, labels, strict=False):
         with _reading(f"the parameter {label}"):
+            if isinstance(parameter, cp.CallbackParam):
+                raise ValueError("a CallbackParam is not supported; write it as an expression of parameters")
             if (value := _value(parameter)) is None:
                 raise ValueError("it has no value; give it one")
             translate.leaves[parameter.id] = model.parameter(label, value)
@@ -54,7 +56,7 @@ def read_cvxpy(
         (model.maximize if isinstance(problem.objective, cp.Maximize) else model.minimize)(
             translate(problem.objective.expr)
         )
-    labels = unique(c.label or f"c{number}" for number, c in enumerate(problem.constraints))
+    labels = unique(getattr(c, "label", None) or f"c{number}" for number, c in enumerate(problem.constraints))
     for constraint, label in zip(problem.constraints, labels, strict=True):
         with _reading(f"the constraint {label}"):
             _add_constraint(model, label, constraint, translate)

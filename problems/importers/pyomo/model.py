@@ -43,6 +43,8 @@ def read_pyomo(model: Any, *, parameters: str | Iterable[str] = (), relax_intege
     theta = [*families(filter(_is_number, _members(model, pyo.Param))), *named]
     x = [f for f in families(_members(model, pyo.Var)) if f.name not in {n.name for n in named}]
     variables, values = ([member for family in found for member in family.members] for found in (x, theta))
+    if len(set(map(id, values))) < len(values):
+        raise ValueError(f"parameters={parameters!r} names a variable twice")
 
     translator = Translator(dag := Dag(len(variables), len(values)))
     for node, variable in enumerate(variables):
@@ -56,10 +58,8 @@ def read_pyomo(model: Any, *, parameters: str | Iterable[str] = (), relax_intege
     columns = Entries(as_blocks(x))
     for node, variable in enumerate(variables):
         with _reading(variable):
-            if node in used and not (relax_integers or variable.is_continuous()):
-                _refuse_discrete(variable)
-            if node in used and not variable.is_continuous() and not variable.is_integer():
-                _refuse_discrete(variable)
+            if node in used and not variable.is_continuous():
+                _check_discrete(variable, relax_integers)
             _add_variable(columns, variable, translator, node in used)
     defaults = Entries(as_blocks(theta), [member.value for member in values])
     return assemble(dag, columns, defaults, rows, objective, maximize)
@@ -81,11 +81,7 @@ def _check_components(model: Any, relax_integers: bool) -> None:
         kind = component.ctype.__name__
         if kind in known or not (isinstance(component, ActiveComponent) or kind in _ADVICE):
             continue
-        if (
-            any(member.active for member in component.values())
-            if isinstance(component, ActiveComponent)
-            else len(component)
-        ):
+        if any(getattr(member, "active", True) for member in component.values()):
             advice = f"; {_ADVICE[kind]}" if kind in _ADVICE else ""
             raise ValueError(
                 f"cannot import {kind} {component.name}: this kind of component is not supported{advice}"
@@ -93,11 +89,9 @@ def _check_components(model: Any, relax_integers: bool) -> None:
 
 
 def _members(model: Any, kind: type) -> Iterator[Any]:
-    """Of `Var`s or mutable `Param`s, in any block: an active constraint may use those of an inactive one."""
-    blocks = {id(pyo.Block): pyo.Block} | {
-        id(found): found for found in model.collect_ctypes() if issubclass(found, pyo.Block)
-    }
-    for component in model.component_objects(kind, descend_into=tuple(blocks.values())):
+    """In any block, since an active constraint may use the variables of an inactive one."""
+    blocks = (pyo.Block, *(found for found in model.collect_ctypes() if issubclass(found, pyo.Block)))
+    for component in model.component_objects(kind, descend_into=tuple(dict.fromkeys(blocks))):
         if not component.is_reference() and getattr(component, "mutable", True):
             yield from component.values()
 
@@ -128,7 +122,10 @@ def _fixed_family(model: Any, name: str) -> Family:
 
 
 def _rows(model: Any, translator: Translator) -> Entries:
-    found = families(model.component_data_objects(pyo.Constraint, active=True))
+    active = {id(row): row for row in model.component_data_objects(pyo.Constraint, active=True)}
+    # A `Reference` can list constraints in another order, or bring in those of another model.
+    own = [active.pop(id(row)) for row in _members(model, pyo.Constraint) if id(row) in active]
+    found = families([*own, *active.values()])
     rows = Entries(as_blocks(found))
     for family in found:
         for constraint in family.members:
@@ -158,12 +155,12 @@ def _objective(model: Any, translator: Translator) -> tuple[int | None, bool]:
         return translator.node(objectives[0]), not objectives[0].is_minimizing()
 
 
-def _refuse_discrete(variable: Any) -> None:
-    if variable.is_integer():
-        raise ValueError(
-            f"{'binary' if variable.is_binary() else 'integer'} variables are not supported; {_RELAX}"
-        )
-    raise ValueError(f"its domain {variable.domain.name} is not an interval")
+def _check_discrete(variable: Any, relax_integers: bool) -> None:
+    if not variable.is_integer():
+        raise ValueError(f"its domain {variable.domain.name} is not an interval")
+    if not relax_integers:
+        kind = "binary" if variable.is_binary() else "integer"
+        raise ValueError(f"{kind} variables are not supported; {_RELAX}")
 
 
 def _add_variable(columns: Entries, variable: Any, translator: Translator, is_used: bool) -> None:
@@ -174,9 +171,8 @@ def _add_variable(columns: Entries, variable: Any, translator: Translator, is_us
         lower, upper = _plain(variable.lower), _plain(variable.upper)
     else:  # Pyomo's solvers never see it, and its value stays
         low, high = variable.bounds
-        lower = upper = start = min(
-            max(start, -math.inf if low is None else low), math.inf if high is None else high
-        )
+        start = start if low is None else max(start, low)
+        lower = upper = start = start if high is None else min(start, high)
     columns.values.append(start)
     _add_bounds(columns, lower, upper, translator)
 
