@@ -11,7 +11,7 @@ import scipy.sparse
 import batchnlp as bn
 
 Rule = Callable[..., Any]
-_RENAMED = {"power": "Power", "huber": "HuberAtom"}  # since CVXPY 1.7
+_RENAMED = {"power": "Power", "huber": "HuberAtom", "trace": "Trace"}  # after CVXPY 1.7
 
 
 @cache
