@@ -31,8 +31,8 @@ class ArrayStages(Stages):
             matrix = np.zeros((is_long.sum(), len(columns)))
             np.add.at(matrix, (np.cumsum(is_long)[places[in_product]] - 1, column_of), weights[in_product])
             yield Part(matrix @ vector[columns], cells[is_long])
-        if not in_product.all():
-            yield from super()._linear_sums(vector, *(each[~in_product] for each in (owners, rows, weights)))
+        if (rest := ~in_product).any():
+            yield from super()._linear_sums(vector, owners[rest], rows[rest], weights[rest])
 
     def _total(self, parts: list[Part], size: int) -> bn.Expr:
         if size < _FEWEST_ROWS:

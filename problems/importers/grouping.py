@@ -84,7 +84,7 @@ class Grouping(NamedTuple):
 
 
 def group_terms(tape: Tape) -> Grouping:
-    """Of whole terms and of rare terms taken apart, the grouping with fewer array operations."""
+    """A stage for each depth of the cells."""
     return _cheapest(tape, _Sums(tape), None).grouping()
 
 
@@ -109,6 +109,7 @@ class _Sorting(NamedTuple):
 
 
 def _cheapest(tape: Tape, sums: "_Sums", sorting: _Sorting | None) -> "_Split":
+    """Of whole terms and of rare terms taken apart, the split with fewer array operations."""
     split = _Split(tape, sums, np.zeros(len(sums.codes), bool), sorting)
     if (rare := split.rare_tokens()).any():
         split = min(split, _Split(tape, sums, rare, sorting), key=lambda candidate: candidate.operations)

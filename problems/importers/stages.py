@@ -78,7 +78,8 @@ class Stages:
 
     def _linear_parts(self, stage: int) -> Iterator[Part]:
         if stage in self._linear:
-            owners, cells, weights = (column[self._linear[stage]] for column in self._grouping.linear)
+            linear, entries = self._grouping.linear, self._linear[stage]
+            owners, cells, weights = linear.owners[entries], linear.cells[entries], linear.weights[entries]
             for vector, at in _by_key(self._vector_of[cells]):
                 yield from self._linear_sums(
                     self._vectors[vector], owners[at], self._row_of[cells[at]], weights[at]

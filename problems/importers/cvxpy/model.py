@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from string import digits
 from typing import Any
 
 import cvxpy as cp
@@ -53,9 +54,8 @@ def read_cvxpy(
             asymmetries.append((x - x.mT)[..., *np.triu_indices(x.shape[-1], 1)])
 
     with _reading("the objective"):
-        (model.maximize if isinstance(problem.objective, cp.Maximize) else model.minimize)(
-            translate(problem.objective.expr)
-        )
+        objective = translate(problem.objective.expr)
+    (model.maximize if isinstance(problem.objective, cp.Maximize) else model.minimize)(objective)
     labels = unique(getattr(c, "label", None) or f"c{number}" for number, c in enumerate(problem.constraints))
     for constraint, label in zip(problem.constraints, labels, strict=True):
         with _reading(f"the constraint {label}"):
@@ -86,10 +86,8 @@ def _labels(leaves: list[Any], names: Mapping[str, Any] | None) -> list[str]:
     if names is not None:
         given = {id(value): name for name, value in reversed(dict(names).items())}
         for place, leaf in enumerate(leaves):
-            if (stem := labels[place].removesuffix(str(leaf.id))) in ("var", "param") and stem != labels[
-                place
-            ]:
-                labels[place] = given.get(id(leaf), stem)
+            if labels[place] in (f"var{leaf.id}", f"param{leaf.id}"):
+                labels[place] = given.get(id(leaf), labels[place].rstrip(digits))
     return unique(labels)
 
 
@@ -126,9 +124,8 @@ def _bounds(variable: Any, translate: Translator, relax_integers: bool) -> dict[
 
 def _is_box(left: Any, right: Any) -> bool:
     """Whether it is |x| ≤ a or ‖x‖∞ ≤ a, which rows with two bounds express with no further variables."""
-    is_size = isinstance(left, cp.abs) or (
-        isinstance(left, cp.norm_inf) and left.axis is None and right.size == 1
-    )
+    is_norm = isinstance(left, cp.norm_inf) and left.axis is None and right.size == 1
+    is_size = is_norm or isinstance(left, cp.abs)
     return is_size and left.args[0].is_affine() and right.is_constant()
 
 
@@ -141,12 +138,8 @@ def _add_constraint(model: bn.Model, name: str, constraint: Any, translate: Tran
     if kind is Inequality and _is_box(*constraint.args):
         atom, limit = constraint.args
         body, bound = translate(atom.args[0]), translate(limit)
-        model.constraint(
-            name,
-            np.broadcast_to(body, np.broadcast_shapes(body.shape, bound.shape)),
-            lower=-bound,
-            upper=bound,
-        )
+        body = np.broadcast_to(body, np.broadcast_shapes(body.shape, bound.shape))
+        model.constraint(name, body, lower=-bound, upper=bound)
         return
     sides = [(translate(side), side.is_constant()) for side in constraint.args] + [(0.0, True)]
     (left, is_left_known), (right, is_right_known) = sides[1::-1] if kind is NonNeg else sides[:2]

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from copy import copy
 from functools import cached_property
@@ -14,6 +14,7 @@ import numpy as np
 
 from batchnlp.modelling.subscripts import natural_order, split_name
 from batchnlp.problems.importers.grouping import Integers
+from batchnlp.problems.importers.naming import unique
 
 MOST_BLOCKS = 2000
 _SUBSCRIPT = re.compile(r"\[[^\[\]]*\]")
@@ -77,15 +78,11 @@ class Names:
         runs = self._families(rows.tolist()) if self._names else []
         if not 0 < len(runs) <= MOST_BLOCKS:
             return [(self._default, rows)] if len(rows) else []
-        blocks: dict[str, Integers] = {}
-        seen: Counter[str] = Counter()
-        for run in runs:
-            name = stem = self._stems[run[0]]
-            while name in blocks:
-                seen[stem] += 1
-                name = f"{stem}#{seen[stem] + 1}"
-            blocks[name] = np.array(run[0] if len(run) == 1 and self._names[run[0]] == stem else run)
-        return list(blocks.items())
+        stems = [self._stems[run[0]] for run in runs]
+        return [
+            (name, np.array(run[0] if len(run) == 1 and self._names[run[0]] == stem else run))
+            for name, stem, run in zip(unique(stems), stems, runs, strict=True)
+        ]
 
     def _families(self, rows: list[int]) -> list[list[int]]:
         if not self._subscripts:
