@@ -11,6 +11,8 @@ import pytest
 import batchnlp as bn
 from batchnlp.checking.nan_origin import trace_nan
 from batchnlp.datasets.fingerprints import model_hash
+from batchnlp.graph.nodes import ordered
+from batchnlp.graph.recurrence import Scan
 from tests.engine import reference
 from tests.engine.reference import assert_matches_jax, build
 from tests.modes import run_terms
@@ -78,10 +80,27 @@ def branching(n, x, p):
     return n.sum(n.relu(last - 0.2) ** 2), [ys]
 
 
-@pytest.mark.parametrize("formula", [fit, shooting, nested, branching])
+def experiments(n, x, p):
+    """Columns that do not affect each other, with numbers of their own."""
+
+    def step(s, u):
+        return n.stack([s[0] + np.array([0.3, 0.4, 0.6]) * s[1], n.sin(s[1] * u) - p[0] * s[0] ** 2]), s[0]
+
+    last, ys = n.scan(step, n.stack([x, x[0] * x]), n.stack([x[1], p[1], x[2], x[1]]))
+    return n.sum(ys**2), [last, ys[:, 1]]
+
+
+@pytest.mark.parametrize("formula", [fit, shooting, nested, branching, experiments])
 def test_all_derivatives_match_jax(formula, monkeypatch):
     run_terms(monkeypatch, "interpret")
     assert_matches_jax(formula, 3, 2, "cpu")
+
+
+def test_like_parts_of_the_carry_share_one_step():
+    (node,) = [
+        each for each in ordered([build(experiments, 3, 2).graph("objective")]) if isinstance(each, Scan)
+    ]
+    assert (len(node.step.carried), node.lengths.tolist()) == (2, [4, 4, 4])
 
 
 def test_compiled_kernels_match_jax(monkeypatch):

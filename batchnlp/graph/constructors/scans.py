@@ -11,11 +11,12 @@ from batchnlp.graph.nodes import Apply, Constant, Data, Integers, Node, number_o
 from batchnlp.graph.recurrence import Scan, Step, rows_by_depth, slot
 
 
-class Scanned(NamedTuple):
-    """The node of a recurrence, and the element at which the rows of each result start."""
+class Bound(NamedTuple):
+    """A step and its operands. `positions` tells which of its results are those that were asked for."""
 
-    node: Node
-    starts: Integers
+    step: Step
+    args: list[Node]
+    positions: Integers
 
 
 class StepBuilder:
@@ -26,8 +27,7 @@ class StepBuilder:
         carried: For a slot of the state, the expression whose value in the row before it has.
     """
 
-    def __init__(self, lengths: Integers) -> None:
-        self.lengths = lengths
+    def __init__(self) -> None:
         self.operands: dict[Node, Node] = {}
         self.carried: dict[Node, Node] = {}
         self._count = 0
@@ -40,8 +40,8 @@ class StepBuilder:
         self.operands[new := self.new_slot()] = node
         return new
 
-    def finish(self, results: Sequence[Node]) -> Scanned:
-        """The recurrence with just the state and the operands that `results` need, and each of them once."""
+    def finish(self, results: Sequence[Node]) -> Bound:
+        """The step with just the state and the operands that `results` need, and each of them once."""
         needed: dict[Node, None] = {}
         kept, pending = dict.fromkeys(results), list(results)
         while pending:
@@ -63,17 +63,18 @@ class StepBuilder:
             else:
                 renamed[old] = args.setdefault(operand, slot(len(carried) + len(args)))
         step = Step(tuple(on_rows(list(kept), renamed, 1)), tuple(carried))
-        starts = np.array([position[result] for result in results]) * self.lengths.sum()
-        return Scanned(scan(step, list(args), self.lengths), starts)
+        return Bound(step, list(args), np.array([position[result] for result in results]))
 
 
 def on_rows(roots: Sequence[Node], values: Mapping[Node, Node], rows: int) -> list[Node]:
     """Expressions of a step, with these `values` of so many `rows` in place of its slots or other nodes."""
     new = dict(values)
     for node in ordered(roots, lambda node: node not in values):
+        if node in values:
+            continue
         if isinstance(node, Constant):
             new[node] = filled(node.values[0], rows)
-        elif node not in new:
+        else:
             assert isinstance(node, Apply)
             new[node] = apply(node.op, *[new[arg] for arg in node.args])
     return [new[root] for root in roots]

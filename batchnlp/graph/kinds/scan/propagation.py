@@ -12,7 +12,7 @@ import numpy as np
 from batchnlp.graph import slopes
 from batchnlp.graph.constructors.arrays import constant, filled, gather
 from batchnlp.graph.constructors.elementwise import apply
-from batchnlp.graph.constructors.scans import StepBuilder
+from batchnlp.graph.constructors.scans import StepBuilder, scan
 from batchnlp.graph.kinds.scan.linearised import Edge, Flags, Linearised, accumulate, transposed
 from batchnlp.graph.nodes import Constant, Integers, Node
 from batchnlp.graph.recurrence import rows_by_depth
@@ -61,7 +61,7 @@ class Propagation:
         # Input `_takers[k]` of a row gets output `_givers[k]` of the row before.
         self._takers, self._givers = np.array([range(len(step.carried)), step.carried], np.int64)[::side]
         self._patterns = linear.patterns.swapaxes(1, 2) if is_reverse else linear.patterns
-        self._builder = StepBuilder(chains.lengths)
+        self._builder = StepBuilder()
 
     def recomputing(self, given: Mapping[int, Slope], wanted: Sequence[int]) -> Propagated:
         """With the slopes `given` for some inputs, and a step that computes its own partial derivatives."""
@@ -123,9 +123,9 @@ class Propagation:
         starts = np.zeros((1 + guards_vary, len(is_live)), np.int64)
         if not kept:
             return Propagated(filled(0, 1), is_live, starts)
-        node, places = builder.finish([result for output in kept for result in results(output)])
-        starts[:, kept] = places.reshape(len(kept), -1).T
-        return Propagated(node, is_live, starts)
+        step, args, positions = builder.finish([result for output in kept for result in results(output)])
+        starts[:, kept] = positions.reshape(len(kept), -1).T * len(self._chains.rows)
+        return Propagated(scan(step, args, self._chains.lengths), is_live, starts)
 
     def _live(self, seeds: Mapping[int, Flags]) -> tuple[Flags, Flags]:
         """Where the inputs and the outputs may be nonzero: the same recurrence, in Boolean arithmetic."""
