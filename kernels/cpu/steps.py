@@ -23,6 +23,7 @@ _PRICE, _PRICE_PER_COST = 2e7, 2.5e5
 _LARGEST_COMPILED_COST = 6000
 # The first two seconds of compiling are spent readily, after a few milliseconds of interpreting.
 _READY_PRICE, _READINESS = 1e9, 400
+_SOONEST = 2  # vectors, so that one look at one instance does not wait for that
 _MOST_LOOKED_UP = 64
 
 Recipe = tuple[type[Wrapper], Variant]  # with the dtype, the arguments of `make_term_kernel`
@@ -46,7 +47,8 @@ def compile_thresholds(works: dict[Recipe, int], dtype: np.dtype) -> dict[Recipe
             ready.append(recipe)
             spent += prices[recipe]
     if ready:  # together, so that a program pauses for its compiler only once
-        thresholds |= dict.fromkeys(ready, spent / _READINESS / sum(works[recipe] for recipe in ready))
+        even = spent / sum(works[recipe] for recipe in ready)  # the vectors after which it has paid
+        thresholds |= dict.fromkeys(ready, max(even / _READINESS, min(even, _SOONEST)))
     if len(works) <= _MOST_LOOKED_UP:
         thresholds |= {recipe: 0 for recipe in works if is_compiled(make_term_kernel, *recipe, dtype)}
     return thresholds

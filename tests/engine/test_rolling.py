@@ -115,3 +115,9 @@ def test_random_loops_keep_their_derivatives(seed, monkeypatch):
 def test_a_quadrotor_is_rolled_whole_even_from_a_pickle():
     stored = pickle.dumps(quadrotor(7).model(python_loop))
     assert scans(bn.BatchModel(pickle.loads(stored))) == [(7, 12)]
+
+
+def test_a_loop_is_found_although_an_older_model_has_built_some_of_its_nodes():
+    models = [quadrotor(steps).model(python_loop) for steps in (24, 25)]
+    bm = bn.BatchModel(models[1])
+    assert scans(bm) == [(25, 12)] and len(ordered(bm.outputs.unfused)) < 100

@@ -32,7 +32,7 @@ def _with_one_loop(roots: list[Node]) -> list[Node] | None:
     sizes = [node.size for node in order if is_taped(node)]
     if len(sizes) < _FEWEST_NODES or sum(sizes) > _MOST_ELEMENTS or _depth(order) < _LEAST_DEPTH:
         return None
-    tape = Tape(order)
+    tape = Tape(order, roots)
     for template in templates(tape, longest=len(sizes) // 2):  # a longer step is cheaper as arrays
         loop = match(tape, template)
         if len(loop.steps) >= _FEWEST_STEPS and len(loop.places) >= _LEAST_SHARE * len(tape.operations):

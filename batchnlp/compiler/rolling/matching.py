@@ -1,5 +1,7 @@
 """Find the copies of a template on the tape: back to the first state, and from there forward to the last."""
 
+import functools
+import itertools
 from typing import NamedTuple
 
 from batchnlp.compiler.rolling.tape import Tape
@@ -21,26 +23,30 @@ class Loop(NamedTuple):
 
 
 def match(tape: Tape, template: Template) -> Loop:
-    states = {state: state for state in template.following}
-    while (earlier := _states_before(tape, template, states)) is not None:
-        states = earlier
-    loop, inner = Loop([], {}), {*template.following, *template.operations}
+    inner = {*template.following, *template.operations}
+    known = [{number: number for number in inner}]
+    while (earlier := _step_before(tape, template, known[-1])) is not None:
+        known.append(earlier)
+    loop = Loop([], {})
+    states: Copy = {}
     while True:
-        copy, places = dict(states), {}
-        for number in template.operations:
-            found = (each for each in _alike(tape, number, copy, inner) if each not in loop.places)
-            if (chosen := next((each for each in found if each not in places), None)) is not None:
-                copy[number], places[chosen] = chosen, (number, len(loop.steps))
+        copy = known.pop() if known else states
+        taken = {copy[number] for number in template.operations if number in copy}
+        for number in itertools.filterfalse(copy.__contains__, template.operations):
+            found = [n for n in _alike(tape, number, copy, inner) if n not in loop.places and n not in taken]
+            if found:
+                copy[number] = min(found, key=functools.partial(_difference, tape, number))
+                taken.add(copy[number])
         states = {state: copy[result] for state, result in template.following.items() if result in copy}
         if not states:
             return loop
+        loop.places.update({copy[n]: (n, len(loop.steps)) for n in template.operations if n in copy})
         loop.steps.append(copy)
-        loop.places.update(places)
 
 
-def _states_before(tape: Tape, template: Template, states: Copy) -> Copy | None:
-    """Those from which one whole step leads to `states`, if there are any."""
-    copy = {result: states[state] for state, result in template.following.items()}
+def _step_before(tape: Tape, template: Template, later: Copy) -> Copy | None:
+    """The states and recurrent operations of a whole step that leads to the `later` one, if there is one."""
+    copy = {result: later[state] for state, result in template.following.items()}
     for number in sorted(template.recurrent, reverse=True):
         ours, theirs = tape.values[number], tape.values[copy[number]]
         if ours.signature != theirs.signature:
@@ -49,7 +55,7 @@ def _states_before(tape: Tape, template: Template, states: Copy) -> Copy | None:
             is_inner = arg in template.recurrent or arg in template.following
             if is_inner and copy.setdefault(arg, other) != other:
                 return None
-    return {state: copy[state] for state in template.following}
+    return copy
 
 
 def _alike(tape: Tape, number: int, copy: Copy, inner: set[int]) -> list[int]:
@@ -65,3 +71,10 @@ def _alike(tape: Tape, number: int, copy: Copy, inner: set[int]) -> list[int]:
             for arg, other in zip(args, values[user].args, strict=True)
         )
     ]
+
+
+def _difference(tape: Tape, number: int, other: int) -> int:
+    """Between the arguments of two operations. It tells a·s from b·s, which only the operands distinguish."""
+    pairs = zip(tape.values[number].args, tape.values[other].args, strict=True)
+    values = [(tape.values[a], tape.values[b]) for a, b in pairs if a != b]
+    return sum(1 + (a.signature != b.signature) + (a.height != b.height) for a, b in values)

@@ -45,9 +45,10 @@ class Tape:
         operations: The numbers of the values that have an `op`.
         elements: The values of each small node.
         users: For each value, the operations that read it, in order.
+        results: The values that anything else reads.
     """
 
-    def __init__(self, nodes: list[Node]) -> None:
+    def __init__(self, nodes: list[Node], roots: list[Node]) -> None:
         self.values: list[Value] = []
         self.operations: list[int] = []
         self.users: list[list[int]] = []
@@ -60,6 +61,13 @@ class Tape:
                 self.elements[node] = [self._add(node.op, each, node, i) for i, each in columns]
             elif isinstance(node, Scatter):
                 self.elements[node] = self._sums(node, args)
+        others = (
+            arg for node in nodes if not (is_taped(node) or isinstance(node, Gather)) for arg in node.args
+        )
+        small = (
+            node for node in [*roots, *others] if is_taped(node.source if isinstance(node, Gather) else node)
+        )
+        self.results = {number for node in small for number in self._read(node)}
 
     def node(self, number: int) -> Node:
         """A value as a node of size 1."""

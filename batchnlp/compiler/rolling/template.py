@@ -63,7 +63,10 @@ def _boundary(tape: Tape, window: list[int]) -> int:
         for first, stop in ((i, min(last, period)), (0, max(0, last - period))):
             crossings[first] += 1
             crossings[stop] -= 1
-    return int(np.argmin(np.cumsum(crossings[:-1]))) + 1
+    counts = np.cumsum(crossings[:-1])
+    fewest = np.flatnonzero(counts == counts.min())
+    # Some may lie between the updates of the states. The bulk of the next step follows the last of them.
+    return int(fewest[np.argmax(np.diff(fewest, append=fewest[0] + period))]) + 1
 
 
 def _template(tape: Tape, start: int, period: int) -> Template | None:
@@ -105,9 +108,11 @@ def _is_unseen_state(tape: Tape, number: int, earlier: list[int]) -> bool:
 
 
 def _is_total(tape: Tape, state: int, result: int) -> bool:
-    while (
-        state < result and len(users := tape.users[state]) == 1 and tape.values[users[0]].op in ("add", "sub")
-    ):
+    """Whether the step only adds to the state, and nothing else reads it."""
+    while state < result:
+        users = tape.users[state]
+        if len(users) != 1 or state in tape.results or tape.values[users[0]].op not in ("add", "sub"):
+            return False
         state = users[0]
     return state == result
 
