@@ -1,7 +1,7 @@
 """A sparse Jacobian through a scan. Each of its rows, or else each of its columns, gets a chain of slopes.
 
-A chain starts at the first step that its row or column touches. A fit has many rows and few columns, so it
-carries tangents; a terminal constraint or a Hessian carries adjoints.
+A chain starts at the first step that its row or column touches. A fit or a Hessian has no more columns than
+rows, so it carries tangents; a terminal constraint carries adjoints.
 """
 
 from collections import defaultdict
@@ -36,7 +36,7 @@ def sparsity(node: Scan, blocks: list[Entries], sweep: SparseSweep) -> Iterator[
     source = Input(0, (), sweep.wrt)
     below = [each for each in ordered([node], lambda each: sweep.wrt in each.slopes) if each.slopes]
     columns = [each.index.array for each in below if isinstance(each, Gather) and each.source is source]
-    if node not in sweep.derivatives and _count([block.rows for block in blocks]) <= _count(columns):
+    if node not in sweep.derivatives and _count([block.rows for block in blocks]) < _count(columns):
         yield from _by_adjoints(node, blocks, sweep)
         return
     for each in below:  # earlier scans first, so that a long series of them does not recurse
@@ -159,5 +159,5 @@ def _reached(parts: Parts, size: int) -> np.ndarray:
 
 
 def _shares_partials(node: Scan, chains: Chains) -> bool:
-    """Whether to store ∂f/∂(s, u), at one sweep for each result. A chain without it takes 1½ sweeps."""
-    return 3 * len(chains.rows) > (2 * len(node.step.results) + 1) * node.rows
+    """Whether to store ∂f/∂(s, u). That takes a sweep for each result, and saves one for each chain."""
+    return len(chains.rows) > (len(node.step.results) + 1) * node.rows
