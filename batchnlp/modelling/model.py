@@ -250,6 +250,10 @@ class Model:
         expr = as_expr(value, what)
         if expr.block is not None and not expr.block.is_in(self._blocks):
             raise ValueError(f"{what} uses {expr.block!r}, which belongs to another model")
+        if any("@" in name for name in expr.node.reads):  # as the inputs of a traced function are named
+            raise ValueError(
+                f"{what} uses a value from within a scan's step or a Method; return it from there"
+            )
         return expr
 
     def _fit(self, value: Any, shape: Shape, what: str) -> Node:

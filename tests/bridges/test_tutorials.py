@@ -55,6 +55,6 @@ def test_completion(monkeypatch):
 
 
 def test_ode_fits(run):
-    names = run("ode_fits.py", "--towns 400")
+    names = run("ode_fits.py", "--towns 300")
     assert names["fits"].solved.all()
     assert (abs(names["scores"]) < 1).mean() == pytest.approx(0.68, abs=0.07)

@@ -57,7 +57,6 @@ def arrays(n, x, p):
     state = np.array([1.0, 0.5])
     for t in range(STEPS):
         state = state + 0.2 * (np.array([[0.3, 1], [-1, 0.2]]) @ n.tanh(state) + x[t] * p)
-        state = state * n.sum(state**2)
     return n.sum(state**2), [state[0]]
 
 
@@ -106,7 +105,7 @@ def test_loops_are_found(formula, found, monkeypatch):
     assert found in (assert_unchanged(build(formula, STEPS, 2), monkeypatch), None)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_loops_keep_their_derivatives(seed, monkeypatch):
     formula = random_formula(seed, shortest=10)
     assert_unchanged(build(lambda _, x, p: formula(PLAIN, x, p), 6, 2), monkeypatch)

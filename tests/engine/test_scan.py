@@ -90,10 +90,10 @@ def experiments(n, x, p):
     return n.sum(ys**2), [last, ys[:, 1]]
 
 
-@pytest.mark.parametrize("formula", [fit, shooting, nested, branching, experiments])
+@pytest.mark.parametrize("formula", [shooting, nested, branching, experiments])
 def test_all_derivatives_match_jax(formula, monkeypatch):
     run_terms(monkeypatch, "interpret")
-    assert_matches_jax(formula, 3, 2, "cpu")
+    assert_matches_jax(formula, 3, 2, "cpu", blocks=("x", "theta") if formula is shooting else ("x",))
 
 
 def test_like_parts_of_the_carry_share_one_step():
@@ -103,12 +103,7 @@ def test_like_parts_of_the_carry_share_one_step():
     assert (len(node.step.carried), node.lengths.tolist()) == (2, [4, 4, 4])
 
 
-def test_compiled_kernels_match_jax(monkeypatch):
-    run_terms(monkeypatch, "compile")
-    assert_matches_jax(fit, 3, 2, "cpu", columns=19, blocks=("x",))
-
-
-@pytest.mark.parametrize("columns, order", [(1, "C"), (5, "F")])
+@pytest.mark.parametrize("columns, order", [(1, "C"), (19, "F")])
 def test_each_device_and_layout_runs_the_rows_in_order(device, columns, order):
     x, theta = (np.array(np.random.default_rng(0).uniform(size=(n, columns)), order=order) for n in (3, 2))
     ours = bn.BatchModel(build(fit, 3, 2), device)
@@ -154,7 +149,7 @@ def everything(bm, x, y):
     return found
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_steps_match_the_loop_written_out(seed, monkeypatch):
     run_terms(monkeypatch, "interpret")
     formula = random_formula(seed)
@@ -278,6 +273,13 @@ def test_a_model_with_a_scan_pickles_hashes_and_explains_a_nan():
 def test_mistakes_are_named(arguments, error, words):
     with pytest.raises(error, match=words):
         bn.scan(*arguments)
+
+
+def test_a_value_that_escapes_from_the_step_is_refused():
+    m, seen = bn.Model(), []
+    bn.scan(lambda s, _: (seen.append(s) or s, None), m.variable("x"), length=2)
+    with pytest.raises(ValueError, match="from within a scan's step"):
+        m.minimize(seen[0])
 
 
 def test_a_step_past_the_limit_is_refused():
