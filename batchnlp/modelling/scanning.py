@@ -194,9 +194,8 @@ def _as_recurrence(loop: _Loop) -> list[Node]:
         state: build.gather(rows, np.array([length - 1])) for state, rows in zip(carried, after, strict=True)
     }
     values |= dict.fromkeys(totals, build.filled(0, length))
-    for state, terms in zip(
-        totals, on_rows([following[state] for state in totals], values, length), strict=True
-    ):
+    summands = on_rows([following[state] for state in totals], values, length)
+    for state, terms in zip(totals, summands, strict=True):
         last[state] = build.apply("add", firsts[state], build.scatter(1, [(terms, every_step)]))
     carry = [_interleaved([last[state] for state in given[source]], 1) for source in loop.carry]
     return [*carry, *(_interleaved(on_rows(leaf, values, length), length) for leaf in ys)]

@@ -70,6 +70,7 @@ def _boundary(tape: Tape, window: list[int]) -> int:
 
 
 def _template(tape: Tape, start: int, period: int) -> Template | None:
+    """The step that `period` operations from the `start`-th would be, if they hold a nonlinear recurrence."""
     values, operations = tape.values, tape.operations[start : start + period]
     earlier = tape.operations[max(0, start - 2 * period) : start - period]
     if start < period or len(operations) < period or not earlier:
@@ -94,14 +95,14 @@ def _template(tape: Tape, start: int, period: int) -> Template | None:
         outside |= {state for state in idle if following[state] in varying}
         following = {state: result for state, result in following.items() if state not in idle}
     if all(_is_linear(tape, number) for number in recurrent):
-        return None  # as it stands, a solver can see that it is
+        return None  # a solver can tell that the loop is linear, but not that a scan is
     return Template(following, recurrent, sorted(varying))
 
 
 def _is_unseen_state(tape: Tape, number: int, earlier: list[int]) -> bool:
     """Whether a value comes from the step before the last, or from a large node of the loop."""
     value = tape.values[number]
-    if value.op is not None:
+    if value.op is not None:  # a shallow one is only an invariant, which an early step computed first
         return earlier[0] <= number <= earlier[-1] and value.height > tape.values[earlier[0]].height / 2 > 1
     is_computed = not isinstance(value.node, Constant | Input)
     return is_computed and value.node.serial > tape.values[earlier[-1]].node.serial
@@ -129,4 +130,13 @@ def _is_linear(tape: Tape, number: int) -> bool:
     """In the variables, if its arguments are."""
     op, _, args, *_ = tape.values[number]
     moves = ["x" in tape.values[arg].node.reads for arg in args]
-    return op in ("add", "sub", "neg") or (op == "mul" and not all(moves)) or (op == "div" and not moves[1])
+    match op:
+        case "add" | "sub" | "neg":
+            return True
+        case "mul":
+            return not all(moves)
+        case "div":
+            return not moves[1]
+        case "where":
+            return not moves[0]
+    return not any(moves)
