@@ -39,7 +39,7 @@ def side_by_side(subsystems: Sequence[Bound], length: int) -> list[list[Node]]:
     alike = defaultdict(list)
     for number, subsystem in enumerate(subsystems):
         alike[_formula(subsystem.step)].append(number)
-    found = {}
+    found: dict[int, list[Node]] = {}
     for numbers in alike.values():
         node = _merged([subsystems[number] for number in numbers], length)
         places = np.arange(node.size - 1).reshape(-1, len(numbers), length)
