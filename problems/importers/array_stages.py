@@ -57,4 +57,5 @@ def _elementwise(parts: list[Part], is_chosen: np.ndarray) -> Part:
         entries = np.flatnonzero(is_chosen[rows])
         table = entries[np.argsort(rows[entries], kind="stable")].reshape(len(chosen), -1)
         summands += [values[column] for column in table.T]
+    summands = [each for each in summands if isinstance(each, bn.Expr) or each.any()] or summands
     return Part(sum(summands[1:], summands[0]), chosen)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from batchnlp.problems.importers.operators import CODES, LISTED, NUMBER, OPERATORS, VARIABLE
 from batchnlp.problems.importers.tape import NO_PARENT, Tape
 
+_MOST_REPEATED = 32  # tokens
+
 
 class Dag:
     """A directed acyclic graph of numbered nodes: the variables, the parameters, and then what is added.
@@ -39,7 +41,7 @@ class Dag:
         return self.add(CODES[name], operands)
 
     def tape(self, rows: Sequence[int], objective: int | None = None) -> Tape:
-        """A tape with these nodes as its constraints and objective. A shared node is written once."""
+        """A tape with these nodes as its constraints and objective. Shared nodes become cells."""
         tape = Tape(self.inputs)
         tape.operators = self.operators
         cells = {node: node for node in range(self.inputs)}
@@ -51,16 +53,30 @@ class Dag:
         return tape
 
     def _shared(self, pending: list[int]) -> list[int]:
-        """The operators that these nodes reach more than once, in order."""
-        seen, shared = set(), set()
+        """The operators that these nodes reach more than once, in order, unless they are cheap to repeat."""
+        uses: dict[int, int] = {}
         while pending:
             node = pending.pop()
-            if node in seen:
-                shared.add(node)
+            if node in uses:
+                uses[node] += 1
             elif operands := self.operands[node]:
-                seen.add(node)
+                uses[node] = 1
                 pending += operands
-        return sorted(shared)
+        return sorted(
+            node for node, n in uses.items() if n > 2 or (n == 2 and not self._is_small(node, uses))
+        )
+
+    def _is_small(self, root: int, uses: dict[int, int]) -> bool:
+        """Whether it is a short formula with no shared part.
+
+        Written twice, it fuses with both readers. As a cell, it may send their derivatives through memory.
+        """
+        parts = list(self.operands[root])
+        for node in parts:
+            parts += self.operands[node]
+            if uses.get(node, 1) > 1 or len(parts) > _MOST_REPEATED:
+                return False
+        return True
 
     def _write(self, tape: Tape, root: int, cells: dict[int, int]) -> int:
         """Append an expression down to the nodes that have `cells`, and return its own cell."""
