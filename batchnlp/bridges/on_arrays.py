@@ -19,7 +19,8 @@ def precise_shape(size: int, dtype: np.dtype) -> Shape:
 
 
 class OnArrays:
-    """Runs `call`, whose arguments and results are those of `function`.
+    """Runs `call`, whose arguments and results are those of `function`. A result may come as a tuple of
+    parts, which are stacked.
 
     Args:
         precise: The positions, among the inputs and then the outputs, of those with a `precise_shape`.
@@ -48,7 +49,12 @@ class OnArrays:
             arrays = [self._view((*shape, batch), address, steps) for shape, address, steps in layouts]
             results = self._call(*(self._read(i, arrays[i]) for i in range(self._count)))
             for i, result in enumerate(results, self._count):
-                self._write(i, arrays[i], self._device.xp.asarray(result))
+                if isinstance(result, tuple):
+                    ends = np.cumsum([len(part) for part in result]) * (1 + (i in self._split))
+                    for part, start, end in zip(result, [0, *ends], ends, strict=False):
+                        self._write(i, arrays[i][start:end], part)
+                else:
+                    self._write(i, arrays[i], self._device.xp.asarray(result))
 
     def _view(self, shape: Shape, address: int, strides: Strides) -> Array:
         if 0 in shape:

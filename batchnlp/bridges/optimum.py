@@ -114,16 +114,17 @@ class Optimum:
     ) -> OnArrays:
         return OnArrays(partial(call, self._on(device)), function, device, dtype, precise)
 
-    def _solve(self, parts: tuple[str, ...], bm: BatchModel, theta: Array, *start: Array) -> list[Array]:
+    def _solve(self, parts: tuple[str, ...], bm: BatchModel, theta: Array, *start: Array) -> list[Any]:
         given, xp = dict(zip(parts, start, strict=True)), device_of(theta).xp
         if "x" in given and bm.start_varies:
             given["x"] = xp.where(xp.isnan(given["x"]), bm.start_at(theta), given["x"])
         solution = solve(bm, theta, Start(**given) if parts else None, **self.options)
         if not self.mask:
             _refuse_unsolved(solution)
-        values = (getattr(solution, name) for name in self._names)
-        whole = xp.concatenate([getattr(solution, name) for name in VECTORS])
-        return [solution.solved, whole, *(xp.where(xp.isfinite(value), value, 0) for value in values)]
+        values = [getattr(solution, name) for name in self._names]
+        if not solution.solved.all():
+            values = [xp.where(xp.isfinite(value), value, 0) for value in values]
+        return [solution.solved, tuple(getattr(solution, name) for name in VECTORS), *values]
 
     def _derivative(self, function: Function, device: str, dtype: np.dtype) -> OnArrays:
         bm, zeros = self._on(device), [0.0] * len(function.shapes)

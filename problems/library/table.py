@@ -29,7 +29,8 @@ class Problem:
 
 def _on_generated_grid(usual: str) -> Callable[..., bn.Model]:
     def build(buses: int = 100, *, seed: int = 0, **options: Any) -> bn.Model:
-        return formulate(generate_grid(buses, seed=seed), **{"formulation": usual} | options)
+        options.setdefault("formulation", usual)
+        return formulate(generate_grid(buses, seed=seed), **options)
 
     own, passed = (list(inspect.signature(f).parameters.values()) for f in (build, formulate))
     build.__signature__ = inspect.Signature([*own[:-1], *passed[1:]])  # type: ignore[attr-defined]
