@@ -106,7 +106,7 @@ def evaluations(name: str, rollout: Rollout, count: int, clock: Cpu) -> Iterator
 def ipopt(rollout: Rollout, theta: np.ndarray) -> Solver:
     problem = casadi_problem(rollout)
     del problem["g"]
-    solver = compiled_solvers("ipopt", problem)(tol=TOL, print_level=0, sb="yes")
+    solver = compiled_solvers("ipopt", problem, show_eval_warnings=False)(tol=TOL, print_level=0, sb="yes")
     instances = ({"x0": rollout.inputs.ravel(), "p": column} for column in theta.T)
     return one_by_one(solver, instances, lambda found: found["x"].full().ravel())
 

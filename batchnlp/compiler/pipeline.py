@@ -1,7 +1,10 @@
 """The compiler's passes, in order."""
 
+import contextlib
+import gc
 import os
 import threading
+from collections.abc import Iterator
 
 from batchnlp.compiler.fusion import fuse
 from batchnlp.compiler.schedule import schedule
@@ -20,6 +23,19 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+@contextlib.contextmanager
+def building() -> Iterator[None]:
+    """Hold `BUILDING` for long work. The cycle collector rests: it would search large graphs in vain."""
+    with BUILDING:
+        was_enabled = gc.isenabled()
+        try:
+            gc.disable()
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
+
+
 class Compilation:
     """The programs that compute `outputs` in one pass, sharing what they have in common."""
 
@@ -33,7 +49,7 @@ class Compilation:
 
     def program(self, may_be_ordered: bool = False) -> Program:
         if may_be_ordered not in self._programs:
-            with BUILDING:
+            with building():
                 nodes = order_sums(self._nodes, may_be_ordered)  # no scatter is left that needs atomics
                 program = schedule(nodes, self.inputs, self._is_host)  # loops in stages, and scratch rows
                 self._programs.setdefault(may_be_ordered, program)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from batchnlp.compiler.pipeline import BUILDING
+from batchnlp.compiler.pipeline import building
 from batchnlp.evaluation.blocks import stacked
 from batchnlp.evaluation.call import Call, Slot
 from batchnlp.evaluation.matrices import csr_matrix
@@ -192,13 +192,13 @@ class BatchModel:
 
     def jacobian_structure(self, wrt: str = "x") -> tuple[Integers, Integers]:
         """(rows, cols), sorted by row and then column, each entry once."""
-        with BUILDING:
+        with building():
             matrix = self.outputs.jacobian(str(checked_wrt("constraints_jacobian", wrt)))
         return matrix.rows.copy(), matrix.columns.copy()
 
     def hessian_structure(self, wrt: Wrt = "x") -> tuple[Integers, Integers]:
         """The same for the Hessian's lower triangle, or for the whole of a mixed block."""
-        with BUILDING:
+        with building():
             matrix = self.outputs.hessian(checked_wrt("lagrangian_hessian", wrt))
         return matrix.rows.copy(), matrix.columns.copy()
 
@@ -270,7 +270,7 @@ class BatchModel:
         return selection, call
 
     def _compile(self, key: Any, requests: Sequence[Request], has_x: bool = True) -> Call:
-        with BUILDING:
+        with building():
             if key in self._calls:
                 return self._calls[key]
             arguments = {

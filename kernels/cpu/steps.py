@@ -23,7 +23,7 @@ _PRICE, _PRICE_PER_COST = 2e7, 2.5e5
 _LARGEST_COMPILED_COST = 6000
 # The first two seconds of compiling are spent readily, after a few milliseconds of interpreting.
 _READY_PRICE, _READINESS = 1e9, 400
-_SOONEST = 2  # vectors, so that one look at one instance does not wait for that
+_SOONEST = 3  # vectors, so that the first call for one instance, which counts twice, does not wait for that
 _MOST_LOOKED_UP = 64
 
 Recipe = tuple[type[Wrapper], Variant]  # with the dtype, the arguments of `make_term_kernel`
