@@ -14,6 +14,7 @@ ROUNDING = 1e-14  # of a sum, relative to its terms
 _SMALLEST_ROW = 1e-3  # the size of a row whose terms vanish
 _NEGLIGIBLE = 1e-4  # of its variation: an objective nearer to zero has an absolute tolerance
 _SLOPE_SHARE, _FORCE_SHARE, _LARGEST_FORCE = 1e-2, 1e-5, 1e8
+_MOST_EXCUSED = 1e-2  # of a scaled slope: far enough along an unbounded ray, rounding x would excuse any
 
 
 class Point(NamedTuple):
@@ -79,9 +80,8 @@ def errors_at(problem: Scaled, point: Point, tol: Expr) -> Errors:
     slope = fn.where(sizes.is_free, abs(point.lagrangian_gradient - point.z_lower + point.z_upper), 0)
     slope_size = fn.maximum(sizes.slope / sizes.x, _SLOPE_SHARE * sizes.slopes)
     slope_size = fn.minimum(slope_size, sizes.in_model_units * problem.units.x)
-    slope_size = fn.maximum(
-        slope_size, noise * (sizes.force / sizes.x + sizes.slopes + sizes.hessian_terms())
-    )
+    of_rounding_x = fn.minimum(sizes.hessian_terms(), _MOST_EXCUSED / ROUNDING)
+    slope_size = fn.maximum(slope_size, noise * (sizes.force / sizes.x + sizes.slopes + of_rounding_x))
 
     products = [fn.where(is_held, abs(y) * fn.relu(abs(values - held_at) - ROUNDING * sizes.rows), 0)]
     for z, bound in zip((point.z_lower, point.z_upper), problem.x_bounds, strict=True):

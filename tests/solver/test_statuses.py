@@ -118,3 +118,10 @@ def test_a_state_that_starts_on_its_bound_keeps_its_multipliers_bounded():
     theta = np.vstack([random.uniform(1, 2, (hours, 500)), random.choice([0, 0.3], 500)])
     assert_optimal(bm := bn.BatchModel(m), solution := bn.solve(bm, theta))
     assert abs(solution.y).max() < 1e6 and np.median(abs(solution.y).max(axis=0)) < 100
+
+
+def test_rounding_far_along_an_unbounded_ray_excuses_no_slope():
+    random, m = np.random.default_rng(0), bn.Model()
+    u = random.normal(size=(10, 20)) @ m.variable("t", 20)
+    m.minimize(bn.sum(1e-3 * bn.exp(u) - random.normal(size=10) * u))
+    assert not bn.solve(bn.BatchModel(m), max_iter=100).solved
