@@ -117,3 +117,11 @@ def test_what_a_power_flow_lacks_is_named(case_file):
         load(unset, formulation="pf")
     with pytest.warns(UserWarning, match="DC lines of three carry nothing"):
         load(case_file(append="mpc.dcline = [1 7 1 0 0 0 0 1 1 0 20 0 0 0 0 0 0];"), formulation="pf")
+
+
+def test_a_long_grid_is_solved_although_its_residual_rises_on_the_way():
+    bm = bn.BatchModel(power_flow(generate_grid(1000)))
+    loads = {"pd": 0.975 * bm.model.grid.buses.pd}
+    found = bn.solve(bm, loads)
+    assert found.solved and not found.handed_over
+    assert abs(bm.constraints(found.x, loads)).max() < 1e-6

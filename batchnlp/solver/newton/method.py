@@ -117,7 +117,10 @@ def _iterate(
             terms = abs(residual) + abs(base.residual) + square.row_terms(jacobian, abs(x) + abs(base.step))
             weights = fn.where(terms > 0, 1 / terms, 0)
         now, before = (fn.sum((weights * r) ** 2) for r in (residual, base.residual))
-        is_accepted = (is_first | (now < (1 - _DECREASE * s.length) * before)) & (fn.sum(abs(step)) < np.inf)
+        is_nearer = now < (1 - _DECREASE * s.length) * before
+        if square.size > 1:
+            is_nearer = is_nearer | _contracts(x, step, base.step, s.length)
+        is_accepted = (is_first | is_nearer) & (fn.sum(abs(step)) < np.inf)
         base.set_where(is_accepted, x=x, residual=residual, step=step)
         s.length = fn.where(is_accepted, fn.minimum(4 * s.length + is_first, 1), s.length / 2)
         s.iterations, s.rejections = iterations + is_accepted, s.rejections + ~is_accepted
@@ -126,6 +129,16 @@ def _iterate(
         return _Outcome(x, iterations, violation, is_root)
 
     return last
+
+
+def _contracts(x: Expr, step: Expr, previous: Expr, length: Expr) -> Expr:
+    """Whether Newton's step has shrunk, as in Deuflhard's test.
+
+    In an ill-conditioned system, such as a long grid, a step can near the root and still raise the residual.
+    """
+    sizes = abs(x) + abs(previous)
+    now, before = (fn.sum(fn.where(sizes > 0, each / sizes, 0) ** 2) for each in (step, previous))
+    return now < (1 - length / 2) ** 2 * before
 
 
 def _with_multipliers(instance: Instance, square: Square, lu: LU, found: _Outcome) -> Answer:
