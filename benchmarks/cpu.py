@@ -26,7 +26,7 @@ STEPS = {
         name: _benchmark(name)
         for name in (
             *("scaling", "irregular", "rollouts", "tables", "importing"),
-            *("solver_overheads", "sensitivity", "own_methods", "datasets", "grid_datasets"),
+            *("nist", "solver_overheads", "sensitivity", "own_methods", "datasets", "grid_datasets"),
             *("sparse_products", "margin_loss", "ldl"),
         )
     },

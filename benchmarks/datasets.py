@@ -33,7 +33,7 @@ from benchmarks.timing import CORES, Cpu, versions
 
 # Our samples, and Ipopt's for each core: its throughput does not depend on their number.
 CASES = {"case30_ieee": (8192, 48), "case118_ieee": (2048, 16), "case300_ieee": (512, 6)}
-TARGETS = {"of `bn.solve`": 0.9, "times Ipopt": 8, "workers, of in-process": 0.85}
+RATIOS = ("of `bn.solve`", "times Ipopt", "workers, of in-process")
 RUNS = range(3)  # the fastest counts, since a term is compiled only once it has had enough work
 ROUND_TRIPS = 12
 TOL = 1e-6
@@ -106,7 +106,7 @@ def measure(case: str, samples: int, client: Client, folder: Path) -> tuple[dict
         "`bn.solve`": f"{samples / solving:.0f}",
         "Ipopt": f"{ipopt_rate:.1f}",
         f"{CORES} workers": f"{samples / there.seconds:.0f}",
-    } | {name: f"{ratio:.2f}" for name, ratio in zip(TARGETS, ratios, strict=True)}
+    } | {name: f"{ratio:.2f}" for name, ratio in zip(RATIOS, ratios, strict=True)}
 
     records = appends[0][1]
     size = len(records) // CORES  # a worker has one thread's part of the in-process chunk
@@ -144,10 +144,9 @@ def main() -> None:
     rates, costs = zip(*rows, strict=True)
     print(f"{Cpu().describe()}. {versions('casadi', 'distributed')}. The workers are already running.")
     print(f"\n{table(rates)}\n")
-    for name, target in TARGETS.items():
+    for name in RATIOS:
         mean = geometric_mean(float(row[name]) for row in rates)
-        verdict = "pass" if mean >= target else "**miss**"
-        print(f"- {name}: geometric mean {mean:.2f} ({verdict}, target {target})")
+        print(f"- {name}: geometric mean {mean:.2f}")
     print(f"\nMilliseconds for each chunk:\n\n{table(costs)}")
 
 

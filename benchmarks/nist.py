@@ -3,11 +3,12 @@
     python -m benchmarks.nist FOLDER
 
 FOLDER holds the .dat files of NIST's Statistical Reference Datasets. Both solvers have default settings.
-The table gives the correct digits of the worst parameter, and of the worst standard deviation.
+The table on standard error gives the correct digits of the worst parameter, and of the worst standard deviation.
 """
 
 import argparse
 import re
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -95,11 +96,13 @@ def digits(found, certified):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument(
+        "folder", type=Path, nargs="?", default=Path(__file__).parents[2] / "shared/data/nist"
+    )
     paths = sorted(parser.parse_args().folder.glob("*.dat"))
     if not paths:
         parser.error("the folder has no .dat files")
-    print("Data       Start  SciPy  batchnlp  Deviations  Iterations  Status")
+    print("Data       Start  SciPy  batchnlp  Deviations  Iterations  Status", file=sys.stderr)
     ours = theirs = 0
     for regression in map(Regression.read, paths):
         bm = regression.model()
@@ -114,9 +117,10 @@ def main():
             print(
                 f"{regression.name:10} {k + 1:5} {other:6.1f} {mine:9.1f} "
                 f"{digits(deviations[k], regression.deviations):11.1f} {one.iterations:11}  "
-                f"{one.status.label}{', by the general method' if one.handed_over else ''}"
+                f"{one.status.label}{', by the general method' if one.handed_over else ''}",
+                file=sys.stderr,
             )
-    print(f"Runs of {2 * len(paths)} with {ENOUGH_DIGITS} digits: batchnlp {ours}, SciPy {theirs}")
+    print(f"Runs of {2 * len(paths)} with {ENOUGH_DIGITS} digits: batchnlp {ours}, SciPy {theirs}.")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import splu
 import batchnlp as bn
 from benchmarks.report import table
 from benchmarks.solving import draw, problem
-from benchmarks.timing import CpuTime, settled_time
+from benchmarks.timing import Cpu, CpuTime, settled_time
 
 PROBLEMS = ("optimal-control:20", "optimal-control:100", "pglib:case30_ieee", "pglib:case118_ieee")
 BATCH, PEER_BATCH = 256, 16
@@ -50,7 +50,11 @@ def measure(name: str) -> dict[str, str]:
 def main() -> None:
     bn.set_num_threads(1)
     rows = [measure(name) for name in PROBLEMS]
-    print(f"CPU time for each instance, on one thread at B = {BATCH}.", table(rows), sep="\n\n")
+    print(
+        f"{Cpu().describe()}. CPU time for each instance, on one thread at B = {BATCH}.",
+        table(rows),
+        sep="\n\n",
+    )
 
 
 if __name__ == "__main__":
