@@ -3,7 +3,7 @@
     python -m benchmarks.nist FOLDER
 
 FOLDER holds the .dat files of NIST's Statistical Reference Datasets. Both solvers have default settings.
-The table on standard error gives the correct digits of the worst parameter, and of the worst standard deviation.
+Standard error gets the correct digits of each run's worst parameter, and of its worst standard deviation.
 """
 
 import argparse

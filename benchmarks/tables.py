@@ -196,9 +196,8 @@ def main() -> None:
     clock = CpuTime() if options.cpu_time else Cpu()
     chosen = [case for case in cases() if any(word in case.name for word in options.words or [""])]
     rows = [race(case, call, options.batch, clock) for case in chosen for call in ("value", "gradient")]
-    print(
-        f"{clock.describe()}. Milliseconds for {options.batch:,} instances, of {POINTS} look-ups or one matrix each."
-    )
+    print(f"{clock.describe()}. Milliseconds for {options.batch:,} instances,", end=" ")
+    print(f"of {POINTS} look-ups or one matrix each.")
     print(f"The ratio is the faster peer's time over ours. {versions('casadi', 'jax')}.\n")
     print(table(rows))
 
