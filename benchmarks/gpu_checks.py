@@ -161,29 +161,31 @@ def ldl(device: str = "cuda", problems: Sequence[str] = SOLVED, batch: int = 409
                 row[f"{label}, {name}"] = f"{clock.median(call) / batch * 1e6:.2f}"
             row[f"{label}, error"] = f"{float(factor.solve(rhs)[1].max()):.0e}"
         rows.append(row)
-    print(table(rows))
+    print(f"Microseconds for each of {batch:,} KKT matrices.\n\n{table(rows)}")
 
 
-def solving(device: str = "cuda", problems: Sequence[str] = SOLVED, batch: int = 4096) -> None:
+def solving(
+    device: str = "cuda", problems: Sequence[str] = (*SOLVED, "dc-opf:118"), batch: int = 8192
+) -> None:
     """Solved instances a second, beside all of the host's cores: `benchmarks.solving` needs CasADi."""
     rows = []
     for name in problems:
-        model, row, objectives = load(name), {"problem": name}, []
+        model, row, objectives = load(name), {"problem": name, "B": f"{batch:,}"}, []
         for label, place in (("device", device), ("host", "cpu")):
             batched = bn.BatchModel(model, place)
             theta = batched.theta[:, None] * np.random.default_rng(0).uniform(0.95, 1, (batched.npar, batch))
-            bn.solve(batched, theta, max_iter=5)  # compiles
-            begin = time.perf_counter()
-            solution = bn.solve(batched, theta)
-            rate = solution.solved.sum() / (time.perf_counter() - begin)
+            seconds = []
+            for _ in range(3):
+                begin, solution = time.perf_counter(), bn.solve(batched, theta)
+                seconds.append(time.perf_counter() - begin)
             row |= {
-                f"{label}, solved": f"{solution.solved.sum()} of {batch}",
-                f"{label}, a second": f"{rate:.1f}",
+                f"{label}, first call, s": f"{seconds[0]:.1f}",
+                f"{label}, solved a second": f"{solution.solved.sum() / min(seconds):,.0f}",
             }
             objectives.append(solution.objective)
         rows.append(row | {"same objective": str(np.isclose(*objectives, rtol=1e-4).sum())})
         print(*rows[-1].values(), sep=" | ", file=sys.stderr)  # in case the time runs out
-    print(table(rows))
+    print(f"The host is {DEVICES['cpu']().describe()}. θ and the results are NumPy's.\n\n{table(rows)}")
 
 
 def unpooled_tests(arguments: Sequence[str]) -> int:
