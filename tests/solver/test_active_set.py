@@ -76,6 +76,17 @@ def test_infeasible_instances_come_with_a_proof(program):
     assert np.all(least > (found.y * program.b[:, -3:]).sum(axis=0)) and found.y[3:].min() > -1e-9
 
 
+def test_a_tiny_entry_spoils_a_proof():
+    """The points with x₁ ≥ 10¹¹ are feasible."""
+    m = bn.Model()
+    x = m.variable("x", 3, lower=0, upper=np.array([1, INF, INF]))
+    rows = np.array([[1, 1e-11, 0], [1, 1, 1], [1, 1, -1], [-1, 1, 2]])
+    m.constraint("rows", rows @ x >= m.parameter("least", default=np.array([0.5, 1, 1, 1])))
+    m.minimize(bn.sum(x))
+    found = solve(bn.BatchModel(m), np.array([2.0, 1, 1, 1]), max_iter=50)
+    assert found.handed_over and found.status != bn.Status.INFEASIBLE
+
+
 def test_an_answer_does_not_depend_on_its_neighbours(program):
     theta = program.theta[:, :12].copy()
     theta[[0, 1, -1], [3, 4, 5]] = np.nan

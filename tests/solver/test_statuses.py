@@ -1,5 +1,7 @@
 """Stationary points that are no optimum, degenerate rows, and solving in slices."""
 
+import operator
+
 import numpy as np
 import pytest
 
@@ -29,6 +31,64 @@ def test_leaves_a_point_where_the_gradients_vanish(name):
     build, optimum = STATIONARY_STARTS[name]
     solution = bn.solve(build())
     assert solution.solved and solution.objective == pytest.approx(optimum, abs=1e-5)
+
+
+# fmt: off
+SADDLES = {
+    "in large units": (lambda x: (x[1] ** 2 - 1) ** 2 + x[2] ** 2, [], INF),
+    "between bounds and rows": (lambda x: (x[1] * x[2] - 1) ** 2, [(lambda x: x[1] - x[2], 0, 0)], 3),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("name", SADDLES)
+def test_leaves_a_saddle_that_is_slight_beside_the_start(name):
+    (saddle, rows, reach), m = SADDLES[name], bn.Model()
+    upper = np.array([INF, reach, reach])
+    x = m.variable("x", 3, lower=-upper, upper=upper)
+    m.minimize((x[0] - m.parameter("far", 1.0)) ** 2 + saddle(x))
+    for row, lower, upper in rows:
+        m.constraint("row", row(x), lower=lower, upper=upper)
+    solution = bn.solve(bn.BatchModel(m), {"far": np.array([1e4, 1e6, 1e8, 1e10])})
+    assert solution.solved.all() and solution.objective.max() < 1e-5
+
+
+def growth(size, relation, is_varying):
+    """Each x is at least, or just, `factor` times the one before. The first is from `first` to `cap`."""
+    m = bn.Model()
+    x, factor = m.variable("x", size, lower=0), m.parameter("factor", 2.0) if is_varying else 2
+    m.constraint("growth", relation(x[1:], factor * x[:-1]))
+    m.constraint("first", x[0] >= m.parameter("first", 0.0))
+    m.constraint("cap", x[0] <= m.parameter("cap", INF))
+    m.constraint("total", bn.sum(x) >= 1)
+    m.minimize(x[-1])
+    return bn.BatchModel(m)
+
+
+def test_a_linear_program_whose_feasible_points_are_far_away():
+    theta = {"first": np.array([0.01, 1, 30, 1]), "cap": np.array([INF, INF, INF, 0.5])}
+    solution = bn.solve(growth(25, operator.ge, is_varying=False), theta)
+    assert solution.status.tolist() == [Status.SOLVED] * 3 + [Status.INFEASIBLE]
+    np.testing.assert_allclose(solution.objective[:3], 2**24 * theta["first"][:3], rtol=1e-5)
+
+
+@pytest.mark.parametrize("relation", [operator.ge, operator.eq])
+def test_a_slight_slope_of_the_violation_is_followed(relation):
+    factors = np.random.default_rng(0).uniform(1.5, 2.3, 8)
+    solution = bn.solve(growth(25, relation, is_varying=True), {"first": 1.0, "factor": factors})
+    assert solution.solved.all()
+    np.testing.assert_allclose(solution.objective, factors**24, rtol=1e-4)
+
+
+def test_rows_that_are_nearly_parallel_are_infeasible_only_if_they_never_meet():
+    m, angles = bn.Model(), np.array([1e-3, 1e-5, 1e-7, 0, -1e-3])
+    x = m.variable("x", 2, lower=0)
+    m.constraint("below", x[1] <= x[0] - 1)
+    m.constraint("above", x[1] >= (1 - m.parameter("angle", 0.1)) * x[0])
+    m.minimize(x[0])
+    solution = bn.solve(bn.BatchModel(m), {"angle": angles})
+    assert solution.status.tolist() == [Status.SOLVED] * 3 + [Status.INFEASIBLE] * 2
+    np.testing.assert_allclose(solution.objective[:3], 1 / angles[:3], rtol=1e-4)
 
 
 def test_a_variable_that_an_equality_pins_to_its_bound_has_small_multipliers():

@@ -46,6 +46,7 @@ class Region(State):
     target: Expr  # an equality's value, and zero for other rows
     caution: Expr  # if not zero, a step changes no variable by more than its size over this
     anchor: Expr  # in the elastic form, the w to stay near
+    tether: Expr  # and the weight of doing so
 
 
 class Merit(NamedTuple):
@@ -89,7 +90,8 @@ class Position:
         # Regularisation bears on relative changes.
         self.metric = 1 / fn.minimum(fn.maximum(1, w**2), _LARGEST_GROWTH**2)
         if form.is_elastic:
-            self.stiffness = (np.arange(form.size) < form.nvar) / fn.maximum(1, region.anchor**2)
+            is_variable = np.arange(form.size) < form.nvar
+            self.stiffness = region.tether * is_variable / fn.maximum(1, region.anchor**2)
             self.offset = w - region.anchor
 
     def residual(self, constraints: Expr, size: int | None = None) -> Expr:

@@ -53,6 +53,7 @@ class History(State):
     steps_at_mu: Expr  # since the monotone rule last changed it
     mu_rises: Expr
     setbacks: Expr  # of probing for μ
+    doubts: Expr  # iterates of a restoration whose violation seemed least, but might fall far away
     was_feasible: Expr  # at any iterate
     saddles: Expr  # that were left
     has_shrunk: Expr  # the multipliers

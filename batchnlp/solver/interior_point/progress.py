@@ -19,6 +19,7 @@ _TYPICAL_MULTIPLIER = 100.0  # larger ones make the barrier problem's dual error
 BARRIER_TOLERANCE = 10.0  # times μ
 _GAP_SHARE = 0.3  # of the tolerance, that the last barrier problem leaves
 _ELASTIC_SHARE, _LEAST_ELASTIC_MU = 1e-6, 1e-18  # √μ pulls against a penalty that may be slight
+_DOUBTING_MU = 1e-10  # the barrier's own slopes must be below those in doubt
 _FAR, _SMALL_SIZE = 100.0, 1e-4
 MOST_SETBACKS = 3.0  # of probing for μ
 _DIVERGED = 1e20
@@ -119,6 +120,7 @@ def conclude(path: Path, now: Measures) -> Expr:
 def least_mu(path: Path, now: Measures) -> Expr:
     """What the tolerance needs."""
     if path.form.is_elastic:
-        return clip(_ELASTIC_SHARE * now.merit.objective**2, _LEAST_ELASTIC_MU, path.setup.stopping.tol / 10)
+        most = fn.minimum(path.setup.stopping.tol / 10, fn.where(path.history.doubts > 0, _DOUBTING_MU, 1))
+        return clip(_ELASTIC_SHARE * now.merit.objective**2, _LEAST_ELASTIC_MU, most)
     each = now.errors.objective_size / fn.maximum(now.bound_count, 1)
     return _GAP_SHARE * path.setup.stopping.tol * fn.minimum(each, now.errors.product_size)

@@ -20,13 +20,14 @@ from batchnlp.solver.interior_point.progress import (
 )
 from batchnlp.solver.interior_point.saddles import leave_saddle
 from batchnlp.solver.interior_point.stepping import advance
-from batchnlp.solver.interior_point.symptoms import multipliers_diverge, seems_infeasible
+from batchnlp.solver.interior_point.symptoms import may_fall_far_away, multipliers_diverge, seems_infeasible
 from batchnlp.solver.solution import Status
 
 # An instance that crawled, or that keeps coming back, is restored thoroughly or found infeasible.
 _REDUCTION, _THOROUGH_REDUCTION, _QUICK_RESTORATIONS = 0.9, 0.02, 3
 _FULL_REDUCTION = 1e-5  # after multipliers have diverged, which they do where no point is feasible
 _DOUBT, _FAR, _FLAT = 0.1, 10.0, 1e-3
+_LOOSER, _MOST_DOUBTS = 1e-2, 50
 _LARGEST_KEPT_MULTIPLIER, _STUMBLE = 1e3, 0.2
 
 
@@ -43,10 +44,14 @@ def restore(outer: Path, before: Measures) -> None:
         stop_if(is_restored | (elastic.iterate.iterations >= max_iter) | is_late())
         log_iteration(elastic, now)
         is_stationary = _is_least_violation(elastic, now)
+        is_doubted = choose(is_stationary, lambda: may_fall_far_away(elastic, now), lambda: False)
+        is_stationary &= ~is_doubted
         is_lost = (elastic.history.tiny_steps >= MOST_TINY_STEPS) | ~(abs(now.dual_error) < np.inf)
+        is_lost |= elastic.history.doubts > _MOST_DOUBTS
         has_failed = choose(
             is_stationary | is_lost, lambda: ~leave_saddle(elastic, now), lambda: advance(elastic, now)
         )
+        when(is_doubted)(lambda: _loosen(elastic))
 
         @when(has_failed)
         def _() -> None:
@@ -80,6 +85,7 @@ def _stretch(outer: Path, before: Measures) -> Path:
         lower=fn.concatenate([region.lower, zeros]),
         upper=fn.concatenate([region.upper, zeros + np.inf]),
         anchor=fn.concatenate([it.w, zeros]),
+        tether=1.0,
         target=region.target,
         caution=region.caution,
     )
@@ -102,6 +108,7 @@ def _is_restored(outer: Path, before: Measures, elastic: Path, now: Measures) ->
     value = now.point.objective + outer.iterate.mu * fn.sum(at.barriers()[: outer.form.size])
     wanted = fn.where(_is_thorough(history), _THOROUGH_REDUCTION, _REDUCTION) * before.merit.infeasibility
     is_suspect = multipliers_diverge(history) | _is_thorough(history) & (history.restorations > 0)
+    is_suspect |= elastic.history.doubts > 0
     wanted = fn.where(is_suspect, _FULL_REDUCTION * before.merit.infeasibility, wanted)
     has_moved = elastic.iterate.iterations > outer.iterate.iterations
     return has_moved & (infeasibility <= wanted) & outer.filter.accepts(infeasibility, value)
@@ -116,6 +123,13 @@ def _is_least_violation(elastic: Path, now: Measures) -> Expr:
     # The slacks must hold the violation, which the shift could otherwise hide.
     is_absorbed = now.primal_error <= _DOUBT * largest(it.w[elastic.form.outer_size :])
     return stays & is_absorbed | (now.barrier_error(0.0) <= tol) & (now.errors.primal <= tol)
+
+
+def _loosen(elastic: Path) -> None:
+    """Let the iterate follow a slope that the proximity term has balanced."""
+    elastic.history.doubts += 1
+    elastic.region.tether *= _LOOSER
+    elastic.filter.clear(True)
 
 
 def _note_failure(outer: Path, now: Measures, is_stationary: Expr) -> None:
