@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from tests.modes import run_terms
 
 os.environ.setdefault("BATCHNLP_CACHE_DIR", str(Path(tempfile.gettempdir()) / "batchnlp-tests"))
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+# A shell's background job ignores Ctrl-C, and the tests that send one would then wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # For the whole process, since CuPy can be redirected only before anything imports it.
 _IS_EMULATED = emulated_cards.install()
