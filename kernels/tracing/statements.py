@@ -13,6 +13,7 @@ import ast
 import functools
 import inspect
 import textwrap
+import threading
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from batchnlp.kernels.tracing.scalars import WORD, Flag, Word, larger, smaller, word
+
+_PARSING = threading.Lock()  # some releases of Python 3.11 count the parser's depth for all threads at once
 
 
 def inlined(builder: ir.IRBuilder, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,7 +41,7 @@ def inlined(builder: ir.IRBuilder, function: Callable[..., Any]) -> Callable[...
 
 def inlined_source(builder: ir.IRBuilder, source: str, known: dict[str, Any]) -> Callable[..., Any]:
     """The same for the generated text of one function, with `known` as its globals."""
-    definition: Any = ast.parse(source).body[0]
+    definition = _definition(source)
 
     def call(*arguments: Any) -> Any:
         names = dict(zip([parameter.arg for parameter in definition.args.args], arguments, strict=True))
@@ -64,9 +67,12 @@ def word_function(body: Callable[..., Word | None], arity: int) -> ir.Function:
 @functools.cache
 def _statements(code: CodeType) -> list[ast.stmt]:
     lines, first = inspect.getsourcelines(code)
-    module = ast.increment_lineno(ast.parse(textwrap.dedent("".join(lines))), first - 1)
-    definition: Any = module.body[0]
-    return definition.body
+    return ast.increment_lineno(_definition(textwrap.dedent("".join(lines))), first - 1).body
+
+
+def _definition(source: str) -> Any:
+    with _PARSING:
+        return ast.parse(source).body[0]
 
 
 @functools.lru_cache(4096)

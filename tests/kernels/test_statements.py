@@ -84,18 +84,17 @@ def make_chained(ops):
     return task
 
 
-def make_continued(ops):
+def make_deleting(ops):
     @ops.function
     def task(job, phase, index, worker):
-        while index > 0:
-            continue
+        del index
 
     return task
 
 
 @pytest.mark.parametrize(
     ("make", "kind", "message"),
-    [(make_chained, TypeError, "combine tests with &"), (make_continued, SyntaxError, "cannot be traced")],
+    [(make_chained, TypeError, "combine tests with &"), (make_deleting, SyntaxError, "cannot be traced")],
 )
 def test_what_cannot_be_traced_is_refused(make, kind, message):
     with pytest.raises(kind, match=message):
