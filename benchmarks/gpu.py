@@ -14,6 +14,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from benchmarks.page import publish
 from benchmarks.report import table
 from benchmarks.steps import ROOT, Step, run_step
 
@@ -49,7 +50,7 @@ STEPS = {
     "card": Step("nvidia-smi", 0.5),
     "small-calls": Step(f"{_CHECK} small-calls", 1.5),
     "huge-arrays": Step(f"{_CHECK} huge-arrays", 2),
-    "evaluation": _benchmark("evaluation", f"--peer jax {_MAIN_CELLS} --json {{out}}/evaluation.json", 4),
+    "evaluation": _benchmark("evaluation", f"--peer jax {_MAIN_CELLS} --brief", 4),
     "memcheck": Step(f"{_SANITISER} memcheck {_SANITISED} {_MORE_SANITISED}", 3),
     "tensor-cores": _benchmark("sparse_products", "--nonzeros 300000 5000000 --tensor-cores tf32", 2),
     "margin-loss": _benchmark("margin_loss", "", 2),
@@ -80,9 +81,11 @@ def environment(site: Path) -> dict[str, str]:
 
 
 def record(name: str, step: Step, folder: Path, variables: Mapping[str, str]) -> dict[str, str]:
-    """Run one step, and move all that it printed to the end of the report."""
+    """Run one step, publish its figures, and move all that it printed to the end of the report."""
     begin = time.perf_counter()
     result = run_step(name, step, folder, 60 * step.minutes, variables)
+    if result == "done":
+        publish(f"gpu-{name}", (folder / f"{name}.md").read_text(encoding="utf-8"))
     seconds, lines = f"{time.perf_counter() - begin:.0f}", []
     for path in (folder / f"{name}.log", folder / f"{name}.md"):
         if path.exists():

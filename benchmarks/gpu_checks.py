@@ -101,7 +101,7 @@ def small_calls(problem: str = "ac-opf:30", batch: int = 32, repeats: int = 2000
             stream.begin_capture()
             in_place()
             rows.append(row | {"graph": microseconds(stream.end_capture().launch)})
-    print(f"Microseconds for {problem} at B = {batch}.\n\n{table(rows)}")
+    print(f"{Cuda().describe()}. Microseconds for {problem} at B = {batch}.\n\n{table(rows)}")
 
 
 def layouts(device: str = "cuda", problem: str = "ac-opf:1354", batch: int = 4096) -> None:
@@ -127,7 +127,7 @@ def layouts(device: str = "cuda", problem: str = "ac-opf:1354", batch: int = 409
                     f"{clock.median(partial(getattr(staged, method), **given, out=out)) / floor:.2f}×"
                 )
             rows.append(row)
-    print(f"{problem} at B = {batch}.\n\n{table(rows)}")
+    print(f"{clock.describe()}. {problem} at B = {batch}.\n\n{table(rows)}")
 
 
 def one_of_each(device: str = "cuda", problem: str = "ac-opf:1354", batch: int = 4096) -> None:
@@ -143,6 +143,10 @@ def one_of_each(device: str = "cuda", problem: str = "ac-opf:1354", batch: int =
         kernels.spmm(kernels.SparseMatrix(band, device, tensor_cores=tensor_cores), X)
     grad = kernels.cross_entropy_backward(kernels.lsoftmax(X, W, labels, 4), labels)
     kernels.lsoftmax_backward(X, W, labels, grad, 4)
+
+
+def _both(device: str) -> str:
+    return f"The device is {DEVICES[device]().describe()}. The host is {DEVICES['cpu']().describe()}."
 
 
 def ldl(device: str = "cuda", problems: Sequence[str] = SOLVED, batch: int = 4096) -> None:
@@ -161,7 +165,7 @@ def ldl(device: str = "cuda", problems: Sequence[str] = SOLVED, batch: int = 409
                 row[f"{label}, {name}"] = f"{clock.median(call) / batch * 1e6:.2f}"
             row[f"{label}, error"] = f"{float(factor.solve(rhs)[1].max()):.0e}"
         rows.append(row)
-    print(f"Microseconds for each of {batch:,} KKT matrices.\n\n{table(rows)}")
+    print(f"{_both(device)} Microseconds for each of {batch:,} KKT matrices.\n\n{table(rows)}")
 
 
 def solving(
@@ -185,7 +189,7 @@ def solving(
             objectives.append(solution.objective)
         rows.append(row | {"same objective": str(np.isclose(*objectives, rtol=1e-4).sum())})
         print(*rows[-1].values(), sep=" | ", file=sys.stderr)  # in case the time runs out
-    print(f"The host is {DEVICES['cpu']().describe()}. θ and the results are NumPy's.\n\n{table(rows)}")
+    print(f"{_both(device)} θ and the results are NumPy's.\n\n{table(rows)}")
 
 
 def unpooled_tests(arguments: Sequence[str]) -> int:

@@ -14,4 +14,6 @@ def publish(step: str, output: str, page: Path = PAGE) -> None:
         new = f"<!-- benchmark: {step} -->\n\n{output.strip()}\n\n<!-- end -->\n"
         return new if section["step"] == step else section[0]
 
-    page.write_text(SECTION.sub(rewritten, page.read_text(encoding="utf-8")), encoding="utf-8")
+    before = page.read_text(encoding="utf-8")
+    if (after := SECTION.sub(rewritten, before)) != before:
+        page.write_text(after, encoding="utf-8")

@@ -14,7 +14,7 @@ from tests.engine.reference import build
 from tests.engine.test_scan import PLAIN, everything, random_formula
 from tests.modes import run_terms
 
-STEPS = 7
+STEPS = 13
 
 
 @pytest.fixture(autouse=True)
