@@ -20,7 +20,7 @@ from batchnlp.solver.units import diagonal
 _FLAT, _GROWTH, _LARGEST_DELTA = 1e-8, 4.0, 1e20
 _INVERSE_ITERATIONS, _TRIALS, _MOST_TRIALS = 15, 12, 60
 _LONGEST, _SHORTER = 0.5, -0.5  # the trials alternate between the two ways
-_MOST_SADDLES, _MOST_SLIGHT_SADDLES = 10, 5
+_MOST_SADDLES = 10
 _SLIGHT, _FALLEN = 1e-2, 1e-2
 
 
@@ -58,9 +58,7 @@ def leave_saddle(path: Path, now: Measures) -> Expr:
         search.alpha = _LONGEST / fn.maximum(reach, 1)
         before = now.merit.value(it.mu) + fn.sum(it.y * now.residual)
         size = fn.maximum(abs(now.merit.objective), 1) if path.form.is_elastic else now.errors.objective_size
-        # Slight gains are taken only a few times, so that an endless run of them is no reason to stall.
-        takes_slight = (level < 1) & (path.history.saddles < _MOST_SLIGHT_SADDLES)
-        least = tol * fn.where(takes_slight, fn.minimum(size, level), size)
+        least = tol * fn.where(level < 1, fn.minimum(size, level), size)
         curvature = _curvature_along(path, now, way.dw)
 
         @repeat(most=_MOST_TRIALS, ends_when_late=False)
