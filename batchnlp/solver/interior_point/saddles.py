@@ -20,7 +20,7 @@ from batchnlp.solver.units import diagonal
 _FLAT, _GROWTH, _LARGEST_DELTA = 1e-8, 4.0, 1e20
 _INVERSE_ITERATIONS, _TRIALS, _MOST_TRIALS = 15, 12, 60
 _LONGEST, _SHORTER = 0.5, -0.5  # the trials alternate between the two ways
-_MOST_SADDLES = 10
+_MOST_SADDLES = 100  # a flat valley can hold dozens in a row
 _SLIGHT, _FALLEN = 1e-2, 1e-2
 
 
