@@ -37,7 +37,7 @@ def _shows(shown: np.ndarray, exact: np.ndarray, terms: int) -> np.ndarray:
     unit = next((10.0**-digits for digits in range(12) if (shown.round(digits) == shown).all()), 0)
     rounding = unit * min((1 + terms) / 2, 1.5 * terms**0.5)
     allowed = np.minimum(rounding, _LOOSEST * abs(exact)) + 1e-9 * abs(exact) + 1e-12
-    return abs(shown - exact) <= allowed
+    return (abs(shown - exact) <= allowed) & np.isfinite(exact)
 
 
 def _may_be_chance(rows: np.ndarray, has_header: bool) -> bool:
