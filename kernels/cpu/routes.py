@@ -13,7 +13,7 @@ from batchnlp.kernels.runtime.caches import CACHES, STREAMED_BYTES
 from batchnlp.kernels.runtime.device import Strides
 from batchnlp.kernels.runtime.host_arrays import CACHE_LINE
 
-_PREFETCHED_BYTES = CACHES.shared
+_PREFETCHED_BYTES = _UNCACHED_BYTES = CACHES.shared
 _ALIGNED_COLUMNS = 256
 _PACKED_BYTES = 2 * CACHES.private
 
@@ -59,8 +59,18 @@ def alignment_matters(program: Program, dtype: np.dtype, columns: int) -> bool:
     return columns >= _ALIGNED_COLUMNS or is_streamed(program, dtype.itemsize, columns)
 
 
+def is_uncached(program: Program, itemsize: int, columns: int) -> bool:
+    """Whether a call's arrays together are too large for the cache, and so come from memory."""
+    return sum(map(len, program.spans)) * columns * itemsize >= _UNCACHED_BYTES
+
+
 def is_streamed(program: Program, itemsize: int, columns: int) -> bool:
-    return sum(program.output_rows) * columns * itemsize >= STREAMED_BYTES
+    return sum(program.output_rows) * columns * itemsize >= _least_streamed(program, itemsize, columns)
+
+
+def _least_streamed(program: Program, itemsize: int, columns: int) -> int:
+    """The bytes of results. Beside large inputs, even smaller ones would not stay in the cache."""
+    return STREAMED_BYTES // 2 if is_uncached(program, itemsize, columns) else STREAMED_BYTES
 
 
 def choose_route(program: Program, dtype: np.dtype, layout: Layout) -> Route:
@@ -133,7 +143,7 @@ def choose_access(
     regular = [
         i for i in direct if offsets and strides[i][0] % vector_bytes() == 0 and offsets[i] % size == 0
     ]
-    streams = sum(touched[i] for i in direct if i >= inputs) >= STREAMED_BYTES
+    streams = sum(touched[i] for i in direct if i >= inputs) >= _least_streamed(program, size, columns)
     leader = max(
         regular, key=lambda i: touched[i] * (1 if i < inputs else 64 if streams else 4), default=None
     )
