@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from batchnlp import kernels
+from batchnlp.kernels.devices import open_device
 from benchmarks.report import milliseconds, table
 from benchmarks.timing import DEVICES, Cpu, versions
 
@@ -50,10 +51,11 @@ def measure(device: Cpu, shape: str, dtype: str) -> dict[str, str]:
         wanted = wanted.cpu().numpy()
         np.testing.assert_allclose(device.to_host(found), wanted, atol=1e-3 * abs(wanted).max())
 
-    grad = X @ W.T
+    matmul = open_device(device.name).matmul  # NumPy's threads would spin on through the next timing
+    grad = matmul(X, W.T)
     mine = device.median(lambda: ours(X, W, labels))
     theirs = device.median(lambda: pytorch(*tensors))
-    dense = device.median(lambda: (X @ W.T, grad @ W, grad.T @ X))
+    dense = device.median(lambda: (matmul(X, W.T), matmul(grad, W), matmul(grad.T, X)))
     return {
         "samples × features × classes": shape.replace("x", " × "),
         "dtype": dtype,

@@ -75,7 +75,7 @@ def product_calls(clock: Cpu, A: Any, S: SparseMatrix, width: int) -> Calls:
 
 def layer_calls(clock: Cpu, A: Any, S: SparseMatrix, inputs: int, outputs: int) -> Calls:
     """A GCN layer forward and backward, and the three dense products in it alone."""
-    nodes, a = A.shape[0], torch_csr(A, clock.name)
+    nodes, a, matmul = A.shape[0], torch_csr(A, clock.name), S.memory.matmul
     shapes = (nodes, inputs), (inputs, outputs), (nodes, outputs)
     (X, x), (W, w), (G, g) = (features(clock, A, *shape) for shape in shapes)
     leaves = x.requires_grad_(), w.requires_grad_()
@@ -84,7 +84,7 @@ def layer_calls(clock: Cpu, A: Any, S: SparseMatrix, inputs: int, outputs: int) 
         "batchnlp": lambda: (gcn(S, X, W), gcn_backward(S, X, W, G)),
         "PyTorch": lambda: torch.autograd.grad((a @ x) @ w if inputs < outputs else a @ (x @ w), leaves, g),
         "our `GCNConv`": lambda: torch.autograd.grad(module(x, S), (x, module.weight), g),
-        "NumPy's dense products alone": lambda: (X @ W, G @ W.T, X.T @ G),
+        "the dense products alone": lambda: (matmul(X, W), matmul(G, W.T), matmul(X.T, G)),
     }
 
 

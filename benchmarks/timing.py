@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
 
+from threadpoolctl import threadpool_info
+
 from batchnlp.timing import CORES, DEVICES, Cpu, Cuda
 
 __all__ = ["CORES", "DEVICES", "Cpu", "CpuTime", "Cuda", "settled_time", "versions"]
@@ -35,9 +37,11 @@ def settled_time(clock: Cpu, run: Callable[[], object], window: float) -> float:
 
 
 def versions(*packages: str) -> str:
-    """The versions of Python, of batchnlp and what it runs on, and of `packages`."""
-    names = ("batchnlp", "numpy", "numba", *packages)
-    return ", ".join([f"Python {platform.python_version()}", *(f"{name} {_version(name)}" for name in names)])
+    """The versions of Python, of batchnlp and what it runs on, and of `packages`; and OpenBLAS's kernels."""
+    named = [f"{name} {_version(name)}" for name in ("batchnlp", "numpy", "numba", *packages)]
+    libraries = [library for library in threadpool_info() if library["internal_api"] == "openblas"]
+    blas = sorted({f"OpenBLAS for {library['architecture']}" for library in libraries})
+    return ", ".join([f"Python {platform.python_version()}", *named, *blas])
 
 
 def _version(package: str) -> str:
