@@ -29,7 +29,7 @@ from benchmarks.report import milliseconds, table
 from benchmarks.rollout_models import predator_prey
 from benchmarks.timing import Cpu, settled_time, versions
 
-_WINDOW = 0.1  # seconds
+_FIRST_WINDOW, _WINDOW = 1.5, 0.1  # seconds; the first gives every kernel the use that has it compiled
 
 
 def _near_the_defaults(bm: bn.BatchModel, size: int, batch: int) -> np.ndarray:
@@ -111,7 +111,7 @@ def measure(name: str, size: int, batch: int, clock: Cpu) -> dict[str, str]:
         "PyTorch": lambda: in_torch(tensor).numpy().T,
         "JAX": lambda: np.asarray(in_jax(array)).T,
     }
-    plain = settled_time(clock, partial(bn.solve, bm, theta), _WINDOW)
+    plain = settled_time(clock, partial(bn.solve, bm, theta), _FIRST_WINDOW)
     row = {"model": name, "size": f"{size:,}", "B": f"{batch:,}", "method": solution.method}
     row["arrays, ms"] = milliseconds(plain)
     for label, run in interfaces.items():
