@@ -80,7 +80,7 @@ def kernels(dtype: np.dtype) -> Iterator[tuple[str, Kernel]]:
             launches = [launch for stage in plan_stages(program) for launch in stage]
             for number, launch in enumerate(launches, 1):
                 yield f"{name} {call}, {number} of {len(launches)}", launch.kernel(dtype)
-            if blocks := plan_blocks(program, dtype.itemsize, True, (program.scratch - 1,), 1):
+            if blocks := plan_blocks(program, dtype.itemsize, True, (program.scratch - 1,)):
                 yield f"{name} {call}, batch-first", blocks.launch.kernel(dtype)
     yield "interpreter", interpreted_launch(program.terms, program.scratch + 1).kernel(dtype)
     yield "SpMM", segment_kernel(dtype, 16 // dtype.itemsize, dtype.itemsize // 4)

@@ -49,7 +49,7 @@ class BlockLaunch(NamedTuple):
 
 
 def plan_blocks(
-    program: Program, size: int, is_batch_first: bool, buffered: tuple[int, ...], depth: int
+    program: Program, size: int, is_batch_first: bool, buffered: tuple[int, ...]
 ) -> BlockLaunch | None:
     """The launch for numbers of `size` bytes, if it touches less memory than a launch for each stage."""
 
@@ -69,7 +69,7 @@ def plan_blocks(
     whole = with_terms(program, parts)
     for columns, most_repeats in options:
         if shares := partition(whole, buffered, _SHARED_BYTES // (size * columns) - 1, most_repeats):
-            return _launch(shares, size, columns, min(depth, columns))
+            return _launch(shares, size, columns)
     return None
 
 
@@ -87,7 +87,7 @@ def _is_heavy_on_scratch(program: Program) -> bool:
     return 2 * program.scratch_rows > _TOLERATED_SCRATCH * sum(map(len, program.spans))
 
 
-def _launch(shares: list[Share], size: int, columns: int, depth: int) -> BlockLaunch:
+def _launch(shares: list[Share], size: int, columns: int) -> BlockLaunch:
     slots = max(share.slots for share in shares) | 1  # odd, so that columns fall into different banks
     tables, chunks = Tables(shares[0].program.terms), 1
     tables.layout.append(slots)
@@ -98,11 +98,11 @@ def _launch(shares: list[Share], size: int, columns: int, depth: int) -> BlockLa
         for buffer, rows in share.rows.items():
             tables.layout += [first_slots[buffer], len(rows), tables.index.add(rows[::GRANULE])]
     # A small share leaves room for more columns, and needs them to give each thread a chunk.
-    while columns // depth * chunks < _THREADS and 2 * columns * slots * size <= _SHARED_BYTES:
+    while columns * chunks < _THREADS and 2 * columns * slots * size <= _SHARED_BYTES:
         columns *= 2
-    threads = max(columns // depth, min(_THREADS, max(2 * WARP, power_of_two(columns // depth * chunks))))
-    source = _source(program, list(first_slots), tables.constants, depth)  # all shares have the same bodies
-    launch = Launch(source, list(range(program.scratch)), len(shares), *tables.arrays(), depth)
+    threads = max(columns, min(_THREADS, max(2 * WARP, power_of_two(columns * chunks))))
+    source = _source(program, list(first_slots), tables.constants)  # all shares have the same bodies
+    launch = Launch(source, list(range(program.scratch)), len(shares), *tables.arrays())
     return BlockLaunch(launch, columns, threads, slots)
 
 
@@ -124,7 +124,7 @@ def _in_shared_memory(share: Share) -> tuple[Program, dict[int, int]]:
     return with_terms(share.program, moved), first_slots
 
 
-def _source(program: Program, buffered: list[int], constants: dict[bytes, int], depth: int) -> str:
+def _source(program: Program, buffered: list[int], constants: dict[bytes, int]) -> str:
     lines, word = [], 0
     for stage in filter(lambda stage: stage.terms, program.stages):
         loop = ["chunk = following", "following += cuda.blockDim.y"]
@@ -133,7 +133,7 @@ def _source(program: Program, buffered: list[int], constants: dict[bytes, int], 
                 "own_slots[{}]" if buffer in (*buffered, program.scratch) else global_place(buffer)
                 for buffer in term.buffers
             ]
-            loop += term_lines(term, f"words + {word}", places, "continue", constants, depth)
+            loop += term_lines(term, f"words + {word}", places, "continue", constants)
             word += LAYOUT_WORDS
         lines += [
             "following = cuda.threadIdx.y",
@@ -150,15 +150,12 @@ def _source(program: Program, buffered: list[int], constants: dict[bytes, int], 
         "shared, slots = cuda.shared.array(0, real), layout[0]",
         "first_slots = pointer_to(shared, 0)",
         f"own_slots, words = pointer_to(shared, cuda.threadIdx.x * slots), 1 + cuda.blockIdx.x * {word}",
-        *(
-            f"own_slots_{k} = pointer_to(shared, (cuda.threadIdx.x + further{k}) * slots)"
-            for k in range(1, depth)
-        ),
         "thread = cuda.threadIdx.y * cuda.blockDim.x + cuda.threadIdx.x",
         "threads = cuda.blockDim.y * cuda.blockDim.x",
-        f"width = min({depth} * cuda.blockDim.x, columns - first_column)",
+        "first_column = cuda.blockIdx.y * cuda.blockDim.x",
+        "width = min(cuda.blockDim.x, columns - first_column)",
     ]
-    return "\n".join([*kernel_opening(program.scratch, depth), *indented(opening + lines), ""])
+    return "\n".join([*kernel_opening(program.scratch), *indented(opening + lines), ""])
 
 
 def _writing_lines(buffer: int) -> list[str]:

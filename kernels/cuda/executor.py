@@ -19,22 +19,17 @@ from batchnlp.kernels.cuda.grids import (
     power_of_two,
 )
 from batchnlp.kernels.cuda.interpreter import interpreted_launch
-from batchnlp.kernels.cuda.term_kernel import Launch, chunk_count, plan_launches
+from batchnlp.kernels.cuda.term_kernel import Launch, plan_launches
 from batchnlp.kernels.ir.program import Body, MatrixProduct, Program
 from batchnlp.kernels.runtime.device import Array, Runner, Strides
 
 SCRATCH_BYTES = 256 << 20  # of one tile of columns
 # Compiling takes about a millisecond a line. Past this many, the terms with the fewest rows are interpreted.
 _MOST_COMPILED_LINES = 12_000
-_DEPTH, _DEEP_THREADS = 2, 1 << 21
-_MOST_DEEP_SLOTS, _MOST_DEEP_COST = 48, 400
 
 
-def plan_stages(program: Program, is_guarded: bool = False, depth: int = 1) -> list[list[Launch]]:
-    """Each stage's launches. If `is_guarded`, they skip columns with 0 in the first input's row 0.
-
-    Only those without a guard can have a `depth`.
-    """
+def plan_stages(program: Program, is_guarded: bool = False) -> list[list[Launch]]:
+    """Each stage's launches. If `is_guarded`, they skip columns with 0 in the first input's row 0."""
     rows: Counter[Body] = Counter()
     for term in program.terms:
         rows[term.body] += term.rows
@@ -46,9 +41,7 @@ def plan_stages(program: Program, is_guarded: bool = False, depth: int = 1) -> l
             lines += own_lines
     stages = []
     for stage in program.stages:
-        stages.append(
-            plan_launches([term for term in stage.terms if term.body in compiled], is_guarded, depth)
-        )
+        stages.append(plan_launches([term for term in stage.terms if term.body in compiled], is_guarded))
         if others := [term for term in stage.terms if term.body not in compiled]:
             stages[-1].append(interpreted_launch(others, program.scratch + 1, is_guarded))
     return stages
@@ -94,9 +87,9 @@ class CudaExecutor:
 
     def __init__(self, device: CudaDevice, program: Program, dtype: np.dtype) -> None:
         self.device, self.program, self.dtype = device, program, dtype
-        self._launches = functools.cache(functools.partial(plan_stages, program, False))
+        self._launches = plan_stages(program)
         self.matrices = {product: product.load(device, dtype) for product in program.products}
-        self._block_launches: dict[tuple[bool, tuple[int, ...], int], BlockLaunch | None] = {}
+        self._block_launches: dict[tuple[bool, tuple[int, ...]], BlockLaunch | None] = {}
         self._loaded: dict[Launch, LoadedLaunch] = {}
         self._accesses: Counter[int] = Counter()  # of one instance, to each buffer
         for term in program.terms:
@@ -104,13 +97,12 @@ class CudaExecutor:
                 self._accesses[buffer] += term.rows
 
     def source(self) -> str:
-        return "\n\n".join(dict.fromkeys(launch.source for stage in self._launches(1) for launch in stage))
+        return "\n\n".join(dict.fromkeys(launch.source for stage in self._launches for launch in stage))
 
     def prepare(self, columns: int, strides: list[Strides]) -> Runner:
         size, is_batch_first = self.dtype.itemsize, self._is_batch_first(strides)
         pitches = [(row // size, step // size) for row, step in strides]
-        depth = self._depth(columns)
-        if blocks := self._blocks(is_batch_first, pitches, depth):
+        if blocks := self._blocks(is_batch_first, pitches):
             width = min(columns, MOST_BLOCKS_ACROSS * blocks.columns)
             tile = functools.partial(self._tile_by_blocks, blocks, pitches)
         else:
@@ -118,7 +110,7 @@ class CudaExecutor:
             fitting = SCRATCH_BYTES // scratch_bytes if scratch_bytes else columns
             addressable = MOST_BLOCKS_ACROSS * (1 if is_batch_first else BLOCK)
             width = min(columns, addressable, max(1, fitting // WARP * WARP or fitting))
-            tile = functools.partial(self._tile_by_stages, is_batch_first, pitches, depth)
+            tile = functools.partial(self._tile_by_stages, is_batch_first, pitches)
         whole = tile(width)
         if width == columns:
             return functools.partial(self._run, whole)
@@ -131,15 +123,6 @@ class CudaExecutor:
 
         return run_tiles
 
-    def _depth(self, columns: int) -> int:
-        """The columns for each thread: several, if threads are plenty and have the registers."""
-        terms = self.program.terms
-        threads = columns * sum(map(chunk_count, terms)) // max(1, len(self.program.stages))
-        is_light = all(
-            len(term.buffers) <= _MOST_DEEP_SLOTS and term.body.cost <= _MOST_DEEP_COST for term in terms
-        )
-        return _DEPTH if is_light and threads >= _DEEP_THREADS and columns >= _DEPTH * WARP else 1
-
     def _is_batch_first(self, strides: list[Strides]) -> bool:
         """Whether adjacent threads should take rows instead of columns, for most accesses to be adjacent."""
         size, votes = self.dtype.itemsize, 0
@@ -147,12 +130,11 @@ class CudaExecutor:
             votes += self._accesses[buffer] * ((abs(row) == size < abs(step)) - (abs(step) == size))
         return votes > 0 and not self.program.products
 
-    def _blocks(self, is_batch_first: bool, pitches: list[Strides], depth: int) -> BlockLaunch | None:
+    def _blocks(self, is_batch_first: bool, pitches: list[Strides]) -> BlockLaunch | None:
         outputs = range(len(self.program.inputs), self.program.scratch)
         key = (
             is_batch_first,
             tuple(buffer for buffer in outputs if pitches[buffer][0] == 1 < abs(pitches[buffer][1])),
-            depth,
         )
         if key not in self._block_launches:
             self._block_launches.setdefault(key, plan_blocks(self.program, self.dtype.itemsize, *key))
@@ -169,13 +151,12 @@ class CudaExecutor:
         return _Step(loaded.launch, *shape, launch.buffers, others, shared_bytes)
 
     def _tile_by_blocks(self, blocks: BlockLaunch, pitches: list[Strides], count: int) -> _Tile:
-        width = min(blocks.columns, max(blocks.launch.depth, power_of_two(count)))
-        across = width // blocks.launch.depth
-        shape = (blocks.launch.chunks, -(-count // width)), (across, blocks.threads // across)
-        step = self._step(blocks.launch, shape, pitches, count, width * blocks.slots * self.dtype.itemsize)
+        across = min(blocks.columns, power_of_two(count))
+        shape = (blocks.launch.chunks, -(-count // across)), (across, blocks.threads // across)
+        step = self._step(blocks.launch, shape, pitches, count, across * blocks.slots * self.dtype.itemsize)
         return _Tile(count, 0, [([step], [])])
 
-    def _tile_by_stages(self, is_batch_first: bool, pitches: list[Strides], depth: int, count: int) -> _Tile:
+    def _tile_by_stages(self, is_batch_first: bool, pitches: list[Strides], count: int) -> _Tile:
         outputs = zip(self.program.output_rows, pitches[len(self.program.inputs) :], strict=True)
         has_columns = any(rows > 1 and abs(step) == 1 for rows, (_, step) in outputs)
         least = SECTOR // self.dtype.itemsize if has_columns else 1  # so that stores fill their sectors
@@ -183,15 +164,13 @@ class CudaExecutor:
 
         def step(launch: Launch) -> _Step:
             room = max(least, BLOCK // power_of_two(launch.chunks)) if is_batch_first else BLOCK
-            needed = -(-count // launch.depth)
-            across = min(room, power_of_two(needed))
+            across = min(room, power_of_two(count))
             return self._step(
-                launch, launch_shape(launch.chunks, across, -(-needed // across)), pitches, count
+                launch, launch_shape(launch.chunks, across, -(-count // across)), pitches, count
             )
 
-        planned = self._launches(depth)
-        self.device.load(launch.kernel(self.dtype) for launches in planned for launch in launches)
-        pairs = zip(planned, self.program.stages, strict=True)
+        self.device.load(launch.kernel(self.dtype) for launches in self._launches for launch in launches)
+        pairs = zip(self._launches, self.program.stages, strict=True)
         stages = [([*map(step, launches)], stage.products) for launches, stage in pairs]
         return _Tile(count, self.program.scratch_rows, stages)
 

@@ -1,6 +1,5 @@
 """The CUDA wrapper of bodies: one kernel for several terms, one thread for a column of a few rows."""
 
-import re
 import textwrap
 from dataclasses import dataclass
 
@@ -16,7 +15,6 @@ from batchnlp.kernels.ir.program import CARRY, FOLD_START, Term
 _MOST_TERMS, _MOST_COST = 16, 4000
 LAYOUT_WORDS = 6
 _GROUP = 4  # the most indices or data in one load
-_OF_A_COLUMN = re.compile(r"\b(?:(?:a|t|sum|at)\d+|own_slots)\b")  # the names that differ between columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +23,6 @@ class Launch:
 
     The kernel takes a pointer for each of `buffers`; each one's row and column strides in elements; the
     three tables; and the number of columns. Its source depends on the terms' bodies, not on their rows.
-
-    Each thread takes `depth` columns, a block's width apart. They share its loads of indices, and their own
-    loads are in flight together.
     """
 
     source: str
@@ -36,7 +31,6 @@ class Launch:
     layout: NDArray[np.int64]
     index: NDArray[np.int32]
     data: NDArray[np.float64]
-    depth: int = 1
 
     def kernel(self, dtype: np.dtype) -> Kernel:
         count = len(self.buffers)
@@ -45,7 +39,7 @@ class Launch:
         return Kernel(from_source, dtype, signature, (self.source,), is_traced=True)
 
 
-def plan_launches(terms: list[Term], is_guarded: bool, depth: int) -> list[Launch]:
+def plan_launches(terms: list[Term], is_guarded: bool) -> list[Launch]:
     """Launches for the terms of one stage."""
     groups: list[list[Term]] = []
     for term in terms:
@@ -53,7 +47,7 @@ def plan_launches(terms: list[Term], is_guarded: bool, depth: int) -> list[Launc
             groups[-1].append(term)
         else:
             groups.append([term])
-    return [_launch(group, is_guarded, depth) for group in groups]
+    return [_launch(group, is_guarded) for group in groups]
 
 
 def fit_one_kernel(terms: list[Term]) -> bool:
@@ -127,16 +121,14 @@ class Tables:
         return np.array(self.layout, np.int64), self.index.array(), self.data.array()
 
 
-def _launch(terms: list[Term], is_guarded: bool, depth: int) -> Launch:
+def _launch(terms: list[Term], is_guarded: bool) -> Launch:
     used = [0] * is_guarded + [buffer for term in terms for buffer in term.buffers]
     buffers, tables = list(dict.fromkeys(used)), Tables(terms)
     chunks, lines = tables.add_terms(terms), []
     for number, term in enumerate(terms):
         places = [global_place(buffers.index(buffer)) for buffer in term.buffers]
-        lines += term_lines(term, f"{number * LAYOUT_WORDS}", places, "return", tables.constants, depth)
-    return Launch(
-        kernel_source(len(buffers), lines, is_guarded, depth), buffers, chunks, *tables.arrays(), depth
-    )
+        lines += term_lines(term, f"{number * LAYOUT_WORDS}", places, "return", tables.constants)
+    return Launch(kernel_source(len(buffers), lines, is_guarded), buffers, chunks, *tables.arrays())
 
 
 def global_place(buffer: int) -> str:
@@ -144,37 +136,24 @@ def global_place(buffer: int) -> str:
     return f"row_at(buffer{buffer}, at{buffer}, {{}}, pitch{buffer})[0]"
 
 
-def kernel_opening(buffers: int, depth: int) -> list[str]:
-    """A further column that lies beyond the batch reads the thread's first one, and stores nothing."""
+def kernel_opening(buffers: int) -> list[str]:
     parameters = [f"buffer{i}" for i in range(buffers)] + [f"pitch{i}, step{i}" for i in range(buffers)]
     body = [
         "restrict()",  # no output of a call overlaps another of its buffers
-        f"first_column = cuda.blockIdx.y * cuda.blockDim.x * {depth}",
-        "column = first_column + cuda.threadIdx.x",
+        "column = cuda.blockIdx.y * cuda.blockDim.x + cuda.threadIdx.x",
         *(f"at{i} = column * step{i}" for i in range(buffers)),
     ]
-    for k in range(1, depth):
-        body += [
-            f"has_column{k} = column + {k} * cuda.blockDim.x < columns",
-            f"further{k} = chosen(has_column{k}, {k} * cuda.blockDim.x, 0)",
-            *(f"at{i}_{k} = at{i} + further{k} * step{i}" for i in range(buffers)),
-        ]
     return [f"def kernel({', '.join(parameters)}, layout, index, data, columns):", *indented(body)]
 
 
-def for_each_column(lines: list[str], depth: int) -> list[str]:
-    """The lines for a thread's first column, and then for each further one."""
-    return lines + [_OF_A_COLUMN.sub(rf"\g<0>_{k}", line) for k in range(1, depth) for line in lines]
-
-
-def kernel_source(buffers: int, lines: list[str], is_guarded: bool, depth: int = 1) -> str:
+def kernel_source(buffers: int, lines: list[str], is_guarded: bool) -> str:
     """A kernel that finds its thread's `column` and `chunk`, and then runs `lines`."""
     chunk = [
         "chunk = cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y",
         "if column >= columns: return",
         *[f"if {global_place(0).format(0)} == 0: return"] * is_guarded,
     ]
-    return "\n".join([*kernel_opening(buffers, depth), *indented(chunk + lines), ""])
+    return "\n".join([*kernel_opening(buffers), *indented(chunk + lines), ""])
 
 
 def indented(lines: list[str]) -> list[str]:
@@ -182,7 +161,7 @@ def indented(lines: list[str]) -> list[str]:
 
 
 def term_lines(
-    term: Term, word: str, places: list[str], leave: str, constants: dict[bytes, int], depth: int
+    term: Term, word: str, places: list[str], leave: str, constants: dict[bytes, int]
 ) -> list[str]:
     """If the thread's `chunk` is of the term whose layout is at `word`, run it and then `leave`."""
     body = term.body
@@ -205,22 +184,20 @@ def term_lines(
 
     # All indices come before the first branch, so that they are fetched together.
     indices, early = fetched("index", "i", len(places)), -(-body.loads // _group(len(places)))
-    loads = [f"a{slot} = {place(slot)}" for slot in range(body.loads) if slot not in dict(body.windows)]
-    loop = indices[:early] + for_each_column(loads, depth) + fetched("data", "d", body.data)
-    loop += for_each_column(body.lines(take), depth) + indices[early:]
+    loop = indices[:early] + [
+        f"a{slot} = {place(slot)}" for slot in range(body.loads) if slot not in dict(body.windows)
+    ]
+    loop += fetched("data", "d", body.data) + body.lines(take) + indices[early:]
     restarts = []
     for slot, (value, fold) in enumerate(body.results, body.loads):
         result = body.names[value]
         if fold:
-            folded = str(OPERATORS[fold].code).format(f"sum{slot}", result)
-            loop += for_each_column([f"sum{slot} = {folded}"], depth)
+            loop.append(f"sum{slot} = " + str(OPERATORS[fold].code).format(f"sum{slot}", result))
             result = f"sum{slot}"
-            restarts += for_each_column([f"sum{slot} = real({FOLD_START[fold]})"], depth)
-        first, *others = for_each_column([f"{place(slot)} = {result}"], depth)
-        stores = [first, *(f"if has_column{k}: {store}" for k, store in enumerate(others, 1))]
-        loop += [f"if i{slot} >= 0:", *indented(stores)]
+            restarts.append(f"sum{slot} = real({FOLD_START[fold]})")
+        loop += [f"if i{slot} >= 0:", f"    {place(slot)} = {result}"]
         if fold:
-            loop += [f"if i{slot} != {CARRY}:", *indented(restarts[-depth:])]
+            loop += [f"if i{slot} != {CARRY}:", f"    {restarts[-1]}"]
 
     fields = ["chunks", "rows", "index_start", "data_start", "starts"]
     lines = [f"{name} = layout[{word} + {i}]" for i, name in enumerate(fields, 1)]

@@ -21,32 +21,6 @@ def network(seed):
     return function, int(nodes)
 
 
-def deepen(monkeypatch, depth):
-    """Each thread takes so many columns, as in a large call."""
-    monkeypatch.setattr("batchnlp.kernels.cuda.executor.CudaExecutor._depth", lambda *_: depth)
-
-
-@pytest.mark.parametrize(
-    ("order", "columns", "depth"), [("C", 300, 2), ("C", 5, 4), ("F", 37, 4), ("F", 1, 2)]
-)
-def test_several_columns_for_each_thread_by_stages(cupy, order, columns, depth, monkeypatch):
-    monkeypatch.setattr("batchnlp.kernels.cuda.executor.plan_blocks", lambda *_: None)
-    deepen(monkeypatch, depth)
-    sums, size = network(0)
-
-    def function(x):
-        return (
-            *sums(x),
-            np.interp(x[:3], [-1, 0, 2], x[3:6]),
-            bn.scan(lambda s, a: (bn.sin(s) + a,) * 2, 0.0, x)[1],
-        )
-
-    x = np.random.default_rng(0).normal(size=(size, columns))
-    found = bn.BatchFunction(function, {"x": size}, "cuda")(cupy.asarray(x, order=order))
-    for out, wanted in zip(found, bn.BatchFunction(function, {"x": size})(x), strict=True):
-        np.testing.assert_allclose(out.get(), wanted, atol=1e-12)
-
-
 @pytest.mark.parametrize("orders", ["CCC", "FFF", "CFC", "FCF"])
 @pytest.mark.parametrize("seed", range(5))
 def test_any_cut_and_any_layouts_give_the_host_s_values(cupy, seed, orders, monkeypatch):
@@ -54,7 +28,6 @@ def test_any_cut_and_any_layouts_give_the_host_s_values(cupy, seed, orders, monk
 
     monkeypatch.setattr(block_kernel, "_SHARED_BYTES", 12 << 10)
     monkeypatch.setattr(block_kernel, "_MOST_REPEATS", 50)
-    deepen(monkeypatch, [1, 1, 4, 2, 4][seed])
     function, size = network(seed)
     x = np.random.default_rng(seed).normal(size=(size, [1, 3, 17, 33, 70][seed]))
     expected, tested = (
