@@ -1,7 +1,8 @@
 """The runner behind `make bench` and `make gpu`, and the GPU's check of large arrays at a small size."""
 
+from benchmarks import cpu, gpu
 from benchmarks.gpu_checks import huge_arrays
-from benchmarks.page import publish
+from benchmarks.page import PAGE, SECTION, publish
 from benchmarks.steps import Step, run_steps
 
 
@@ -31,6 +32,14 @@ def test_a_step_rewrites_only_its_own_section(tmp_path):
     (page := tmp_path / "page.md").write_text(section("one", "old") + section("two", "kept"))
     publish("one", "| new \\1 |\n", page)
     assert page.read_text() == section("one", "| new \\1 |") + section("two", "kept")
+
+
+def test_each_table_of_the_page_is_written_by_a_step():
+    page = PAGE.read_text(encoding="utf-8")
+    sections = {section["step"]: section[0] for section in SECTION.finditer(page)}
+    assert sections.keys() <= {*cpu.STEPS, *(f"gpu-{name}" for name in gpu.STEPS)}
+    assert all(text.count("\n") > 3 for step, text in sections.items() if step in cpu.STEPS)
+    assert "| ---" not in SECTION.sub("", page) and "target" not in page
 
 
 def test_the_check_of_huge_arrays_passes_on_small_ones(capsys):
