@@ -110,7 +110,7 @@ def _derivative(
 
 def _factor(name: str, value: Any, shape: Shape, x: Tensor) -> Tensor:
     """A number or a tensor, broadcast to `shape`."""
-    if isinstance(value, int | float):
+    if isinstance(value, (int, float)):  # torch 2.8 cannot compile a union of types
         return x.new_full(shape, value)
     if not isinstance(value, Tensor) or value.dtype != x.dtype or value.device != x.device:
         check_alike(**{"x": x, name: value})
