@@ -13,7 +13,7 @@ from batchnlp.kernels.runtime.caches import CACHES, STREAMED_BYTES
 from batchnlp.kernels.runtime.device import Strides
 from batchnlp.kernels.runtime.host_arrays import CACHE_LINE
 
-_PREFETCHED_BYTES = _UNCACHED_BYTES = CACHES.shared
+_PREFETCHED_BYTES = CACHES.shared
 _ALIGNED_COLUMNS = 256
 _PACKED_BYTES = 2 * CACHES.private
 
@@ -59,9 +59,9 @@ def alignment_matters(program: Program, dtype: np.dtype, columns: int) -> bool:
     return columns >= _ALIGNED_COLUMNS or is_streamed(program, dtype.itemsize, columns)
 
 
-def is_uncached(program: Program, itemsize: int, columns: int) -> bool:
-    """Whether a call's arrays together are too large for the cache, and so come from memory."""
-    return sum(map(len, program.spans)) * columns * itemsize >= _UNCACHED_BYTES
+def exceeds_caches(program: Program, itemsize: int, columns: int) -> bool:
+    """Whether a call's arrays together are too large for the shared cache, and so come from memory."""
+    return sum(map(len, program.spans)) * columns * itemsize >= CACHES.shared
 
 
 def is_streamed(program: Program, itemsize: int, columns: int) -> bool:
@@ -70,7 +70,7 @@ def is_streamed(program: Program, itemsize: int, columns: int) -> bool:
 
 def _least_streamed(program: Program, itemsize: int, columns: int) -> int:
     """The bytes of results. Beside large inputs, even smaller ones would not stay in the cache."""
-    return STREAMED_BYTES // 2 if is_uncached(program, itemsize, columns) else STREAMED_BYTES
+    return STREAMED_BYTES // 2 if exceeds_caches(program, itemsize, columns) else STREAMED_BYTES
 
 
 def choose_route(program: Program, dtype: np.dtype, layout: Layout) -> Route:

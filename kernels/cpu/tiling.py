@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchnlp.kernels.cpu.records import WIDEST_TILE
-from batchnlp.kernels.cpu.routes import Route, is_streamed, is_uncached
+from batchnlp.kernels.cpu.routes import Route, exceeds_caches, is_streamed
 from batchnlp.kernels.cpu.shares import shared_out
 from batchnlp.kernels.ir.program import Program
 from batchnlp.kernels.runtime.caches import CACHES
@@ -16,7 +16,7 @@ _UNCACHED_BYTES, _UNCACHED_LOSS = 4 * CACHES.private, 1.5
 _MOST_SCRATCH_BYTES = 32 << 20
 # The bytes of each row that a tile should span.
 # Shorter stretches waste the prefetchers, and make threads fight over neighbouring lines.
-_STRETCH_BYTES, _UNCACHED_STRETCH_BYTES = 1024, 2048
+_STRETCH_BYTES, _STRETCH_BYTES_FROM_MEMORY = 1024, 2048
 _CYCLES_FOR_A_SHORT_INPUT, _CYCLES_FOR_A_SHORT_OUTPUT = 6, 200
 _CYCLES_FOR_A_SPLIT_ROW = 400
 _CYCLES_PER_THREAD = 10_000
@@ -97,7 +97,7 @@ def _narrowest(program: Program, route: Route, size: int, columns: int) -> int:
     """
     read = sum(len(span) for span in program.spans[: len(program.inputs)])
     traffic = _CYCLES_FOR_A_SHORT_INPUT * read + _CYCLES_FOR_A_SHORT_OUTPUT * sum(program.output_rows)
-    stretch = _UNCACHED_STRETCH_BYTES if is_uncached(program, size, columns) else _STRETCH_BYTES
+    stretch = _STRETCH_BYTES_FROM_MEMORY if exceeds_caches(program, size, columns) else _STRETCH_BYTES
     return stretch // size if route.is_by_rows and traffic > route.cost_of(program) else route.width
 
 
