@@ -50,7 +50,9 @@ STEPS = {
     "card": Step("nvidia-smi", 0.5),
     "small-calls": Step(f"{_CHECK} small-calls", 1.5),
     "huge-arrays": Step(f"{_CHECK} huge-arrays", 2),
-    "evaluation": _benchmark("evaluation", f"--peer jax {_MAIN_CELLS} --brief", 4),
+    "evaluation": _benchmark(
+        "evaluation", f"--peer jax {_MAIN_CELLS} --brief --json {{out}}/evaluation.json", 4
+    ),
     "memcheck": Step(f"{_SANITISER} memcheck {_SANITISED} {_MORE_SANITISED}", 3),
     "tensor-cores": _benchmark("sparse_products", "--nonzeros 300000 5000000 --tensor-cores tf32", 2),
     "margin-loss": _benchmark("margin_loss", "", 2),
